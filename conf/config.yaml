@@ -1,0 +1,17 @@
+# Plain keys and their defaults come from the typed schema; `bench --cfg job` prints them all.
+defaults:
+  - bench_schema
+  - _self_
+  - framework: pytorch
+  - model: resnet18
+  - optimizer: sgd
+  - loader: pytorch-cpu
+  - device: auto
+  - data_source: local
+  - dataset: sample
+  - determinism: seeded
+  - override hydra/sweeper: bench
+  - override hydra/launcher: local
+
+hydra:
+  mode: MULTIRUN

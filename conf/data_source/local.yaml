@@ -1,0 +1,2 @@
+# The files are read where they lie.
+{}

@@ -1,0 +1,3 @@
+seeded: true
+cudnn: false
+algorithms: false

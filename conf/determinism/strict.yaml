@@ -1,0 +1,3 @@
+seeded: true
+cudnn: true
+algorithms: true

@@ -1,0 +1,3 @@
+seeded: false
+cudnn: false
+algorithms: false

@@ -1,0 +1,5 @@
+# A GPU if PyTorch can use one, else the CPU. The result says which.
+index: 0
+impl:
+  entry: bench.workloads.devices.auto:open_device
+  reads: [index]

@@ -1,0 +1,2 @@
+impl:
+  entry: bench.workloads.devices.cpu:open_device

@@ -1,0 +1,1 @@
+_target_: hydra_plugins.bench_local_launcher.LocalLauncher

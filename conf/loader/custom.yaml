@@ -1,0 +1,2 @@
+# Your own loader: loader.factory=path/to/file.py:function
+factory: null

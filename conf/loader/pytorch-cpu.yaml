@@ -1,0 +1,6 @@
+impl:
+  entry: bench.workloads.loaders.pytorch_cpu:batches
+  reads: []
+  evaluates: true
+  packages: [torchvision]
+  install: pip install torchvision

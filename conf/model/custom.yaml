@@ -1,0 +1,2 @@
+# Your own model: model.factory=path/to/file.py:function
+factory: null

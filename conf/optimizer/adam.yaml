@@ -1,0 +1,3 @@
+lr: 0.001
+impl:
+  entry: bench.workloads.pytorch.optimizers:adam

@@ -1,0 +1,1 @@
+"""Results, warnings and verdicts, as pure functions of journals."""

@@ -1,0 +1,84 @@
+"""Intervals and verdicts for the ratio of two throughputs."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+ALPHA = 0.05
+MOST_ROUNDS = 1000
+# The chance that the advised number of rounds gives a verdict, if the estimates hold.
+_POWER = 0.8
+
+Verdict = Literal["faster", "slower", "equivalent", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A log ratio. With no degrees of freedom it has no error."""
+
+    mean: float
+    rounds: int
+    error: float | None = None
+    freedom: float = 0.0
+
+
+def paired(baseline: Sequence[float], other: Sequence[float]) -> Estimate:
+    logs = [math.log(b / a) for a, b in zip(baseline, other, strict=True)]
+    count = len(logs)
+    if count < 2:
+        return Estimate(logs[0], count)
+    error = statistics.stdev(logs) / math.sqrt(count)
+    return Estimate(statistics.fmean(logs), count, error, count - 1)
+
+
+def welch(baseline: Sequence[float], other: Sequence[float]) -> Estimate:
+    groups = [[math.log(value) for value in values] for values in (baseline, other)]
+    mean = statistics.fmean(groups[1]) - statistics.fmean(groups[0])
+    rounds = min(map(len, groups))
+    if rounds < 2:
+        return Estimate(mean, rounds)
+    shares = [statistics.variance(group) / len(group) for group in groups]
+    spread = sum(share**2 / (len(group) - 1) for share, group in zip(shares, groups, strict=True))
+    freedom = sum(shares) ** 2 / spread if spread else rounds - 1
+    return Estimate(mean, rounds, math.sqrt(sum(shares)), freedom)
+
+
+def interval(estimate: Estimate, comparisons: int) -> tuple[float, float] | None:
+    """The ratio's bounds, such that all `comparisons` intervals hold at once (Bonferroni)."""
+    if estimate.error is None:
+        return None
+    half = _t_quantile(estimate.freedom, 1 - ALPHA / 2 / comparisons) * estimate.error
+    # Two wild rounds among many comparisons can give a bound that no float holds.
+    half = min(half, 600.0)
+    return math.exp(estimate.mean - half), math.exp(estimate.mean + half)
+
+
+def verdict(low: float, high: float, margin: float) -> Verdict:
+    if 1 - margin <= low and high <= 1 + margin:
+        return "equivalent"
+    if low > 1:
+        return "faster"
+    return "slower" if high < 1 else "inconclusive"
+
+
+def rounds_needed(estimate: Estimate, comparisons: int, margin: float) -> int | None:
+    """How many rounds in all would probably give a verdict, if the ratio and the noise stay."""
+    assert estimate.error is not None
+    deviation = estimate.error * math.sqrt(estimate.rounds)
+    to_margin = min(math.log1p(margin) - estimate.mean, estimate.mean - math.log1p(-margin))
+    room = max(abs(estimate.mean), to_margin)
+    for rounds in range(estimate.rounds + 1, MOST_ROUNDS + 1):
+        reach = _t_quantile(rounds - 1, 1 - ALPHA / 2 / comparisons) + _t_quantile(
+            rounds - 1, _POWER
+        )
+        if reach * deviation / math.sqrt(rounds) < room:
+            return rounds
+    return None
+
+
+def _t_quantile(freedom: float, probability: float) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, probability))

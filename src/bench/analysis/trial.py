@@ -1,0 +1,67 @@
+"""One trial's journal, reduced to its result."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from bench.contract.journal import DamagedJournalError, Event, Status
+from bench.contract.spec import TrialSpec
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """A warning: `code` is for programs, `message` gives the evidence and the remedy."""
+
+    code: str
+    message: str
+
+
+@dataclass
+class TrialResult:
+    spec: TrialSpec
+    params: dict[str, Any]
+    status: Status = "pending"
+    reason: str | None = None
+    log_tail: str | None = None
+    digest: str | None = None
+    started: float | None = None
+    ended: float | None = None
+    has_end: bool = False
+    metrics: dict[str, float] = field(default_factory=dict)
+    environment: dict[str, Any] = field(default_factory=dict)
+    window: dict[str, float] = field(default_factory=dict)
+    # Those that the worker raised. `analysis.warnings` adds what follows from the figures.
+    reported: list[Caveat] = field(default_factory=list)
+
+    def absorb(self, event: Event) -> None:
+        kind = event["event"]
+        fields = {key: value for key, value in event.items() if key not in ("event", "time")}
+        self.ended = event["time"]
+        if kind == "header":
+            self.started = event["time"]
+            self.status, self.reason = "interrupted", "The trial was cut off before it ended."
+        elif kind == "environment":
+            self.environment |= fields
+        elif kind == "resolved":
+            self.params |= fields.pop("params")
+            self.environment |= fields
+        elif kind == "metrics":
+            self.metrics |= event["values"]
+        elif kind == "window":
+            self.window = fields
+        elif kind == "warning":
+            self.reported.append(Caveat(event["code"], event["message"]))
+        elif kind == "end":
+            self.has_end, self.status, self.reason = True, event["status"], event["reason"]
+            self.log_tail, self.digest = event.get("log_tail"), event.get("digest")
+
+
+def reduce_trial(spec: TrialSpec, events: Iterable[Event]) -> TrialResult:
+    result = TrialResult(spec, spec.config.params())
+    try:
+        for event in events:
+            result.absorb(event)
+    except DamagedJournalError as error:
+        result.status, result.reason = "failed", f"{error}, so the trial's figures are not used."
+        result.metrics = {}
+    return result

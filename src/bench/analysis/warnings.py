@@ -1,0 +1,90 @@
+"""Reasons to doubt a result, each with its evidence and a remedy."""
+
+from collections.abc import Iterator, Sequence
+
+from bench.analysis.trial import Caveat, TrialResult
+
+FEWEST_STEPS = 10
+FEWEST_SECONDS = 1.0
+# Of the window: how much one unmatched burst may move the throughput.
+LARGEST_EDGE_ERROR = 0.03
+# Others are in the way if they use this many cores, and this share of those that the trial may use.
+BUSY_CORES, BUSY_SHARE = 0.25, 0.1
+BUSY_GPU_PERCENT = 20
+
+
+def trial_warnings(trial: TrialResult) -> list[Caveat]:
+    checks = (_busy_machine, _short_window, _too_many_workers)
+    return [*trial.reported, *(caveat for check in checks for caveat in check(trial))]
+
+
+def sweep_warnings(trials: Sequence[TrialResult], has_verdicts: bool) -> list[Caveat]:
+    caveats = []
+    if has_verdicts and trials[0].spec.design.order == "sequential":
+        message = (
+            "sweep.order=sequential ran each cell's rounds back to back, so any drift of the "
+            "machine looks like a difference, and false verdicts are far above 5%. "
+            "Use sweep.order=random."
+        )
+        caveats.append(Caveat("sequential_order", message))
+    return [*caveats, *_changed_between_rounds(trials)]
+
+
+def _busy_machine(trial: TrialResult) -> Iterator[Caveat]:
+    others, cores = trial.metrics.get("other_cores", 0), trial.environment.get("allowed_cores", 0)
+    if others > max(BUSY_CORES, BUSY_SHARE * cores):
+        yield Caveat(
+            "busy_machine",
+            f"Other work used {others:.1f} of {cores} cores during the window. "
+            "Measure again when the machine is idle.",
+        )
+    if (load := trial.metrics.get("other_gpu_percent", 0)) > BUSY_GPU_PERCENT:
+        yield Caveat(
+            "busy_gpu",
+            f"The GPU was {load:.0f}% busy before the trial began. "
+            "Stop what uses it, or pick another with device.index.",
+        )
+
+
+def _short_window(trial: TrialResult) -> Iterator[Caveat]:
+    if "window_sec" not in trial.metrics:
+        return
+    steps, seconds = int(trial.metrics["steps"]), trial.metrics["window_sec"]
+    length = trial.spec.config.measure
+    key = "epochs" if length.epochs else "steps" if length.steps else "seconds"
+    longest, last = trial.window["longest_wait_sec"], trial.window["last_wait_sec"]
+    if not length.epochs and longest > LARGEST_EDGE_ERROR * seconds and last < longest / 2:
+        evidence = (
+            f"The loader delivers unevenly, and one of its waits was {longest / seconds:.0%} of "
+            f"the {seconds:.2g} s window, so the throughput may be off by about as much."
+        )
+    elif steps < FEWEST_STEPS or seconds < FEWEST_SECONDS:
+        evidence = f"The window held only {steps} step{'s' * (steps != 1)} in {seconds:.3g} s."
+    else:
+        return
+    yield Caveat("short_window", f"{evidence} Raise measure.{key}.")
+
+
+def _too_many_workers(trial: TrialResult) -> Iterator[Caveat]:
+    workers, cores = trial.params.get("loader.workers", 0), trial.environment.get("usable_cores")
+    if cores and workers > max(1, cores):
+        yield Caveat(
+            "too_many_workers",
+            f"loader.workers={workers} is more than the {cores:g} usable cores. Unless the workers "
+            "mostly wait for storage, they slow each other and the step: try fewer.",
+        )
+
+
+def _changed_between_rounds(trials: Sequence[TrialResult]) -> Iterator[Caveat]:
+    subjects = {"packages": "library versions", "python": "Python", "code": "your factory's file"}
+    for key, subject in subjects.items():
+        first: dict[int, TrialResult] = {}
+        for trial in (trial for trial in trials if trial.status == "finished"):
+            earlier = first.setdefault(trial.spec.cell_index, trial)
+            if trial.environment.get(key) != earlier.environment.get(key):
+                yield Caveat(
+                    "environment_changed",
+                    f"Rounds {earlier.spec.round} and {trial.spec.round} of {trial.spec.cell} "
+                    f"differ in {subject}, so they may not measure one thing. Start a new sweep.",
+                )
+                break

@@ -1,0 +1,101 @@
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from bench.cli.usage import command_parser, print_json
+from bench.data.cache import cache_root
+from bench.host.environment import describe_machine
+from bench.host.memory import MB
+from bench.report.console import make_console, make_table, plain
+from bench.report.json_output import JSON_FORMAT
+from bench.report.sweep_notes import describe_cores
+from bench.store.lookup import outputs_folder
+from bench.store.runs import chosen_uri, default_uri, redact
+from bench.tracking.client import check_store
+from bench.workloads.needs import deep_obstacle
+
+# Two batches a worker of 32 float images at 224 pixels, for 8 workers.
+_AMPLE_SHARED_MB = 500
+
+
+def main(arguments: list[str]) -> int:
+    options = command_parser("doctor").parse_args(arguments)
+    report = {
+        "format": JSON_FORMAT,
+        "machine": describe_machine(Path.cwd()),
+        "options": _options(),
+        "checks": _checks(),
+    }
+    if options.json:
+        print_json(report)
+    else:
+        _print(report)
+    return 0
+
+
+def _options() -> list[dict[str, Any]]:
+    from bench.plan.options import builtin_groups
+
+    groups = [(k, g) for k in ("framework", "device", "loader", "model") for g in builtin_groups(k)]
+    rows = []
+    for key, group in groups:
+        reason = deep_obstacle(key, group)
+        rows.append({"option": f"{key}={group.name}", "available": not reason, "reason": reason})
+    return rows
+
+
+def _checks() -> list[dict[str, Any]]:
+    uri = chosen_uri(None) or default_uri(outputs_folder())
+    failure = check_store(uri)
+    checks = [
+        (
+            "tracking",
+            redact(uri),
+            failure
+            and f"Cannot use it ({failure}). Sweeps still run, and `bench sync` uploads them later.",
+        ),
+        ("outputs", str(outputs_folder()), _unwritable(outputs_folder(), "BENCH_OUTPUTS")),
+        ("cache", str(cache_root()), _unwritable(cache_root(), "BENCH_CACHE")),
+    ]
+    if sys.platform == "linux" and Path("/dev/shm").is_dir():
+        free = shutil.disk_usage("/dev/shm").free / MB
+        small = "PyTorch's loader workers may run out. In Docker, pass --shm-size=2g."
+        checks.append(
+            ("shared memory", f"{free:.0f} MB free", small if free < _AMPLE_SHARED_MB else None)
+        )
+    return [{"check": name, "value": value, "problem": problem} for name, value, problem in checks]
+
+
+def _unwritable(folder: Path, variable: str) -> str | None:
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    writable = nearest.is_dir() and os.access(nearest, os.W_OK)
+    return None if writable else f"Cannot write there. Set {variable} to another folder."
+
+
+def _print(report: dict[str, Any]) -> None:
+    console, machine = make_console(), report["machine"]
+    gpus = [f"{gpu['name']} (driver {gpu['driver']})" for gpu in machine["gpus"]]
+    versions = {"Python": machine["python"], **machine["packages"]}
+    facts = make_table("this machine", "")
+    facts.add_row("CPU", plain(f"{describe_cores(machine)}, {machine['memory_mb'] / 1000:.0f} GB"))
+    facts.add_row("GPU", ", ".join(gpus) or "none")
+    facts.add_row("software", ", ".join(f"{name} {version}" for name, version in versions.items()))
+    for check in report["checks"]:
+        facts.add_row(
+            check["check"], plain("\n".join(filter(None, (check["value"], check["problem"]))))
+        )
+    console.print(facts)
+    ready: dict[str, list[str]] = {}
+    for key, _, name in (
+        row["option"].partition("=") for row in report["options"] if row["available"]
+    ):
+        ready.setdefault(key, []).append(name)
+    console.print("\nCan run", style="bold")
+    for key, names in ready.items():
+        console.print(f"  {key}={','.join(names)}")
+    if missing := [row["reason"] for row in report["options"] if not row["available"]]:
+        console.print("\nCannot run", style="bold")
+        for reason in missing:
+            console.print(plain(f"  {reason}"))

@@ -1,0 +1,58 @@
+"""Runs a sweep, with or without -m."""
+
+import argparse
+import contextlib
+import sys
+
+import bench
+from bench.cli.usage import COMMANDS, help_text, print_json
+from bench.contract.errors import InputError, choices_hint
+
+
+def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "bench", usage="bench [-m] KEY=VALUE... (see --help)", add_help=False, allow_abbrev=False
+    )
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("-h", "--help", action="store_true")
+    parser.add_argument("-m", "--multirun", action="store_true")
+    parser.add_argument("-cd", "--config-dir", action="append", default=[])
+    parser.add_argument("-c", "--cfg", choices=("job", "hydra", "all"))
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--version", action="version", version=f"bench {bench.__version__}")
+    options = parser.parse_intermixed_args(arguments)
+    if options.help:
+        print(help_text(), end="")
+        return 0
+    overrides = [_checked(override) for override in options.overrides]
+    if options.cfg:
+        from bench.plan.hydra_app import config_text
+
+        print(config_text(options.cfg, overrides, options.config_dir), end="")
+        return 0
+    return _run(overrides, options.config_dir, options.json)
+
+
+def _checked(override: str) -> str:
+    if "=" not in override and not override.startswith("~"):
+        hint = choices_hint(override, COMMANDS)
+        raise InputError(f"{override!r} is neither KEY=VALUE nor a command in first place. {hint}")
+    # No experiment is the default, so Hydra wants a plus that is easily forgotten.
+    return f"+{override}" if override.startswith("experiment=") else override
+
+
+def _run(overrides: list[str], config_dirs: list[str], as_json: bool) -> int:
+    from bench.cli.show import print_outcome
+    from bench.control.start import DryRun, start
+    from bench.report.console import make_console
+    from bench.report.plan_table import plan_json, print_plan
+
+    with contextlib.redirect_stdout(sys.stderr):
+        outcome = start(overrides, config_dirs)
+    if not isinstance(outcome, DryRun):
+        return print_outcome(outcome, as_json)
+    if as_json:
+        print_json(plan_json(outcome.plan, outcome.obstacles))
+    else:
+        print_plan(make_console(), outcome.plan, outcome.obstacles)
+    return 0

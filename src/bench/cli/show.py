@@ -1,0 +1,34 @@
+from bench.cli.usage import command_parser, print_json
+from bench.report.console import make_console
+from bench.report.json_output import sweep_json
+from bench.report.sweep_table import print_sweep
+from bench.report.trial_details import print_trial
+from bench.store.lookup import find
+from bench.store.sweep_folder import SweepFolder
+
+_EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 130}
+
+
+def main(arguments: list[str]) -> int:
+    parser = command_parser("show", id_default="latest")
+    parser.add_argument("--compare", metavar="KEY", help="compare along another swept key")
+    options = parser.parse_args(arguments)
+    sweep, index = find("latest" if options.id is None else options.id)
+    result = sweep.read(options.compare)
+    if options.json:
+        print_json(sweep_json(sweep, result) | {"selected_trial": index})
+    elif index is None:
+        print_sweep(make_console(), sweep, result)
+    else:
+        print_trial(make_console(), sweep, result.trials[index])
+    return 0
+
+
+def print_outcome(sweep: SweepFolder, as_json: bool) -> int:
+    """Show a sweep that has just been run, and return its exit code."""
+    result = sweep.read()
+    if as_json:
+        print_json(sweep_json(sweep, result) | {"selected_trial": None})
+    else:
+        print_sweep(make_console(), sweep, result)
+    return _EXIT_CODES[result.status]

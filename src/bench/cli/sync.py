@@ -1,0 +1,55 @@
+import contextlib
+import sys
+from typing import Any
+
+from bench.cli.usage import command_parser, print_json
+from bench.control.uploader import upload_sweep
+from bench.report.console import plain, say
+from bench.report.json_output import JSON_FORMAT
+from bench.store.lookup import all_sweeps, find
+from bench.store.runs import Runs, chosen_uri, redact
+from bench.store.sweep_folder import SweepFolder
+from bench.tracking.client import describe_failure
+
+
+def main(arguments: list[str]) -> int:
+    parser = command_parser("sync", id_default="every sweep that needs it")
+    parser.add_argument("--uri", help="upload to this store instead of the sweep's own")
+    parser.add_argument("--experiment", metavar="NAME", help="upload to this experiment instead")
+    options = parser.parse_args(arguments)
+    if options.id is None:
+        sweeps = [s for s in all_sweeps() if not s.is_running() and not Runs.read(s).uploaded]
+    else:
+        sweeps = [find(options.id)[0]]
+    with contextlib.redirect_stdout(sys.stderr):
+        rows = [_sync(sweep, options.uri, options.experiment) for sweep in reversed(sweeps)]
+    for row in rows:
+        if row["error"]:
+            say(
+                f"Cannot upload {row['sweep_id']} to {row['uri']} ({row['error']}). Nothing is "
+                "lost: try again later, or give another store with --uri."
+            )
+        elif not options.json:
+            print(plain(f"Sweep {row['sweep_id']} is in {row['uri']}"))
+    if options.json:
+        print_json({"format": JSON_FORMAT, "sweeps": rows})
+    elif not rows:
+        print("Every sweep is uploaded.")
+    return int(any(row["error"] for row in rows))
+
+
+def _sync(sweep: SweepFolder, uri: str | None, experiment: str | None) -> dict[str, Any]:
+    failure = None
+    with sweep.locked():
+        runs = Runs.read(sweep)
+        runs.uri = chosen_uri(uri) if uri else runs.uri
+        runs.experiment = experiment or runs.experiment
+        try:
+            upload_sweep(sweep, runs)
+        except Exception as error:
+            failure = describe_failure(error)
+    return {
+        "sweep_id": runs.sweep_id(sweep),
+        "uri": redact(runs.store_uri(sweep)),
+        "error": failure,
+    }

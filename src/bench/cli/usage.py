@@ -1,0 +1,101 @@
+"""The help text, and what the commands' parsers share."""
+
+import argparse
+import json
+import sys
+import textwrap
+from typing import Any
+
+from bench.plan.folders import builtin_options
+
+COMMANDS = {
+    "show": "print the result of a sweep or trial",
+    "list": "list the sweeps in this folder",
+    "resume": "run the trials that an interrupted sweep has left",
+    "sync": "upload sweeps that MLflow does not have in full",
+    "ui": "serve the MLflow UI on this machine, and print links to a sweep",
+    "doctor": "say what can run here, and how to get the rest",
+}
+_GROUPS = {
+    "model": "resnet18",
+    "loader": "pytorch-cpu",
+    "device": "auto",
+    "dataset": "sample",
+    "data_source": "local",
+    "determinism": "seeded",
+    "optimizer": "sgd",
+    "framework": "pytorch",
+    "experiment": None,
+    "hydra/launcher": "local",
+}
+_HELP = """\
+bench finds which loader, model, device or setting trains fastest, and how sure that is.
+
+usage: python -m bench [-m] KEY=VALUE[,VALUE...] ...    run a sweep
+       python -m bench COMMAND [ID] [--json]
+
+examples:
+  python -m bench -m loader=pytorch-cpu,dali-gpu model=resnet18,resnet50
+  python -m bench -m loader=pytorch-cpu,dali-cpu device=emulated device.step_ms=20
+  python -m bench -m loader.workers=2,4,8 task=load dataset=folder dataset.path=~/images
+  python -m bench +experiment=augmentation
+
+commands (an ID is a run ID, the start of one, or `latest`):
+{commands}
+
+groups (the default first):
+{groups}
+
+common keys:
+  task=train|infer|load  batch_size=32  image_size=224  aug_load=0  seed=1
+  precision=fp32|bf16|fp16  channels_last=true  compile=false
+  loader.workers=N  loader.prefetch=2  model.factory=FILE.py:FUNC  loader.factory=FILE.py:FUNC
+  measure.seconds=10  measure.steps=N  measure.epochs=N  timeout=300
+  sweep.rounds=3  sweep.order=random|interleave|sequential  sweep.compare=KEY
+  tracking.uri=URI  tracking.experiment=bench  dry_run=true
+
+options:
+  --json               write the result as JSON, and nothing else, to standard output
+  --config-dir FOLDER  add your own options and experiments
+  --cfg job            print every key with its value, and run nothing
+  --version
+"""
+
+
+def help_text() -> str:
+    groups = {
+        group: " ".join(sorted(builtin_options(group), key=lambda name: name != default))
+        for group, default in _GROUPS.items()
+    }
+    groups["experiment"] = f"none; add one with +experiment=NAME: {groups['experiment']}"
+    return _HELP.format(commands=_columns(COMMANDS), groups=_columns(groups))
+
+
+def _columns(rows: dict[str, str]) -> str:
+    return "\n".join(
+        textwrap.fill(
+            text,
+            96,
+            initial_indent=f"  {name:16}",
+            subsequent_indent=" " * 18,
+            break_on_hyphens=False,
+        )
+        for name, text in rows.items()
+    )
+
+
+def command_parser(name: str, id_default: str | None = None) -> argparse.ArgumentParser:
+    """`id_default` says what a missing ID means; None is for a command that takes no ID."""
+    parser = argparse.ArgumentParser(
+        f"bench {name}", description=COMMANDS[name], allow_abbrev=False
+    )
+    if id_default:
+        meaning = f"a run ID, the start of one, or `latest` (default: {id_default})"
+        parser.add_argument("id", nargs="?", metavar="ID", help=meaning)
+    parser.add_argument("--json", action="store_true", help="write JSON to standard output")
+    return parser
+
+
+def print_json(content: dict[str, Any]) -> None:
+    json.dump(content, sys.stdout, indent=2, allow_nan=False)
+    print(flush=True)

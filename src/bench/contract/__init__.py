@@ -1,0 +1,1 @@
+"""What the controller and the worker agree on. Standard library only."""

@@ -1,0 +1,191 @@
+"""The typed settings of one trial. The planner composes them and the worker obeys them."""
+
+import dataclasses
+import typing
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def setting(default: Any, **rules: Any) -> Any:
+    """Declare a key with rules for the planner.
+
+    `choices`, `at_least`, `above` and `at_most` bound the value. `optional=True` marks a key that
+    has an effect only on the options that name it in `impl.reads`.
+    """
+    if isinstance(default, (dict, list)):
+        return field(default_factory=default.copy, metadata=rules)
+    return field(default=default, metadata=rules)
+
+
+@dataclass
+class Impl:
+    """How an option's YAML file names the code behind it, and what that code needs."""
+
+    entry: str | None = None
+    # Given the TrialConfig before any trial starts; raises InputError.
+    check: str | None = None
+    reads: list[str] = field(default_factory=list)
+    packages: list[str] = field(default_factory=list)
+    install: str | None = None
+    needs_gpu: bool = False
+    without_gpu: str | None = None
+    # True of a loader that is known to deliver the split that it is asked for.
+    evaluates: bool = False
+
+
+def _impl(entry: str, *reads: str) -> Any:
+    """The default is the user's own part, so that a YAML file for one needs no `impl`."""
+    return field(default_factory=lambda: Impl(entry=entry, reads=list(reads)))
+
+
+@dataclass
+class Group:
+    # The chosen option. The planner fills it in.
+    name: str = ""
+    impl: Impl = field(default_factory=Impl)
+
+
+@dataclass
+class ModelConfig(Group):
+    impl: Impl = _impl("bench.workloads.models.custom:build", "factory", "options")
+    num_classes: int | None = setting(None, at_least=1)
+    arch: str | None = setting(None, optional=True)
+    factory: str | None = setting(None, optional=True)
+    options: dict[str, Any] = setting({}, optional=True)
+
+
+@dataclass
+class OptimizerConfig(Group):
+    lr: float = setting(0.01, at_least=0)
+    weight_decay: float = setting(0.0, at_least=0)
+    momentum: float | None = setting(None, optional=True, at_least=0, at_most=1)
+
+
+@dataclass
+class LoaderConfig(Group):
+    impl: Impl = _impl("bench.workloads.loaders.custom:batches", "factory", "options")
+    # None leaves it to the machine that runs the trial.
+    workers: int | None = setting(None, at_least=0, at_most=1024)
+    prefetch: int = setting(2, at_least=1)
+    factory: str | None = setting(None, optional=True)
+    options: dict[str, Any] = setting({}, optional=True)
+
+
+@dataclass
+class DeviceConfig(Group):
+    count: int = setting(1, choices=(1,))
+    index: int | None = setting(None, optional=True, at_least=0)
+    step_ms: float | None = setting(None, optional=True, at_least=0)
+
+
+@dataclass
+class DatasetConfig(Group):
+    impl: Impl = _impl("bench.data.folder:prepare", "path")
+    path: str | None = setting(None, optional=True)
+    count: int | None = setting(None, optional=True, at_least=1, at_most=1_000_000)
+    classes: int | None = setting(None, optional=True, at_least=1, at_most=1000)
+    seed: int | None = setting(None, optional=True, at_least=0)
+
+
+@dataclass
+class DeterminismConfig(Group):
+    seeded: bool = True
+    cudnn: bool = False
+    algorithms: bool = False
+
+
+@dataclass
+class MeasureConfig:
+    seconds: float = setting(10.0, above=0)
+    steps: int | None = setting(None, at_least=1)
+    epochs: int | None = setting(None, at_least=1)
+    warmup_steps: int = setting(2, at_least=1)
+
+    @property
+    def fixed_work(self) -> bool:
+        return self.steps is not None or self.epochs is not None
+
+
+@dataclass
+class TrialConfig:
+    framework: Group = field(default_factory=Group)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    loader: LoaderConfig = field(default_factory=LoaderConfig)
+    device: DeviceConfig = field(default_factory=DeviceConfig)
+    data_source: Group = field(default_factory=Group)
+    dataset: DatasetConfig = field(default_factory=DatasetConfig)
+    determinism: DeterminismConfig = field(default_factory=DeterminismConfig)
+    task: str = setting("train", choices=("train", "infer", "load"))
+    batch_size: int = setting(32, at_least=1)
+    image_size: int = setting(224, at_least=1)
+    seed: int = setting(1, at_least=0, at_most=2**32 - 1)
+    aug_load: int = setting(0, at_least=0)
+    precision: str = setting("fp32", choices=("fp32", "bf16", "fp16"))
+    channels_last: bool = True
+    compile: bool = False
+    measure: MeasureConfig = field(default_factory=MeasureConfig)
+    timeout: float = setting(300.0, above=0)
+    # Free text with no effect. Sweeping it compares a cell with itself.
+    label: str | None = None
+
+    @property
+    def emulated(self) -> bool:
+        return self.task != "load" and self.device.step_ms is not None
+
+    @property
+    def builds_model(self) -> bool:
+        return self.task != "load" and not self.emulated
+
+    def groups(self) -> dict[str, Group]:
+        return {key: value for key, value in vars(self).items() if isinstance(value, Group)}
+
+    def groups_in_use(self) -> dict[str, Group]:
+        idle = () if self.builds_model else ("framework", "model", "optimizer")
+        return {key: group for key, group in self.groups().items() if key not in idle}
+
+    def factories(self) -> dict[str, str]:
+        """The user's own functions that the trial calls, by config key."""
+        return {
+            f"{key}.factory": factory
+            for key, group in self.groups_in_use().items()
+            if (factory := getattr(group, "factory", None))
+        }
+
+    def params(self) -> dict[str, Any]:
+        """The settings under the keys that users type. What is unset is absent."""
+        return dict(_flatten(dataclasses.asdict(self), "", set(self.groups())))
+
+
+def _flatten(node: dict[str, Any], prefix: str, groups: set[str]) -> Iterator[tuple[str, Any]]:
+    for key, value in node.items():
+        path = f"{prefix}{key}"
+        if path in groups:
+            yield path, value["name"]
+            value = {name: item for name, item in value.items() if name not in ("name", "impl")}
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{path}.", groups)
+        elif value is not None:
+            yield path, value
+
+
+def from_dict(kind: type[T], content: dict[str, Any]) -> T:
+    """Rebuild nested dataclasses. Keys added since the content was stored take their defaults."""
+    values = {}
+    for name, hint in _hints(kind).items():
+        if name in content:
+            nested = isinstance(hint, type) and dataclasses.is_dataclass(hint)
+            values[name] = from_dict(hint, content[name]) if nested else content[name]
+    return kind(**values)
+
+
+_HINTS: dict[type, dict[str, Any]] = {}
+
+
+def _hints(kind: type) -> dict[str, Any]:
+    if kind not in _HINTS:
+        _HINTS[kind] = typing.get_type_hints(kind)
+    return _HINTS[kind]

@@ -1,0 +1,81 @@
+"""The one JSON file that tells a worker what to run, and the folder that holds it."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bench.contract.config import TrialConfig, from_dict
+from bench.contract.errors import InputError
+from bench.contract.files import read_json, write_json
+
+SPEC_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Design:
+    """How a sweep's cells are compared. Every spec repeats it, so journals alone give verdicts."""
+
+    compare: str | None
+    margin: float
+    order: str
+
+
+@dataclass(frozen=True)
+class TrialSpec:
+    sweep_key: str
+    # The place in the running order.
+    index: int
+    round: int
+    cell: str
+    cell_index: int
+    # The swept keys, with this cell's values as they were typed.
+    axes: dict[str, str]
+    design: Design
+    config: TrialConfig
+    # Where the sweep was started: user code runs there.
+    workdir: str
+    # The list of the dataset's files, relative to the trial's folder.
+    dataset_index: str
+
+    def as_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+@dataclass(frozen=True)
+class TrialFolder:
+    path: Path
+
+    @property
+    def spec(self) -> Path:
+        return self.path / "spec.json"
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def journal(self) -> Path:
+        return self.path / "journal.jsonl"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "log.txt"
+
+    def write_spec(self, spec: TrialSpec) -> None:
+        write_json(self.spec, spec.as_dict(), SPEC_FORMAT)
+
+    def read_spec(self) -> TrialSpec:
+        try:
+            return from_dict(TrialSpec, read_json(self.spec, SPEC_FORMAT))
+        except TypeError as error:
+            raise InputError(f"{self.spec} is damaged ({error}). Restore it from a copy.") from None
+
+    def log_tail(self, lines: int = 25) -> str:
+        try:
+            with self.log.open("rb") as file:
+                file.seek(max(0, self.log.stat().st_size - 16384))
+                text = file.read(16384).decode("utf-8", "replace")
+        except OSError:
+            return ""
+        return "\n".join(line[:240] for line in text.strip().splitlines()[-lines:])

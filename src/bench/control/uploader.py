@@ -1,0 +1,140 @@
+"""Keeps MLflow up to date from a thread, so that no store can hold up or disturb a trial."""
+
+import collections
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+from bench.report.json_output import sweep_json
+from bench.store.runs import SHORT_ID, Runs, redact
+from bench.store.sweep_folder import SweepFolder
+from bench.tracking.client import describe_failure
+from bench.tracking.export import Exporter
+
+# How often a running trial's series go up: some tens of milliseconds of work each time.
+_LIVE_SECONDS = 15.0
+_RETRY_SECONDS = 60.0
+# How long to sit idle for the store: before a trial, at the end, and after Ctrl-C.
+_PATIENCE_BETWEEN, _PATIENCE_AT_END, _PATIENCE_WHEN_STOPPED = 3.0, 60.0, 5.0
+
+
+def upload_sweep(sweep: SweepFolder, runs: Runs) -> None:
+    """Upload a sweep that nothing is running. Raises whatever the store does."""
+    exporter = Exporter(sweep, runs)
+    for index in sweep.indices:
+        exporter.update(index, is_over=True)
+    _close(sweep, exporter)
+
+
+def _close(sweep: SweepFolder, exporter: Exporter) -> None:
+    result = sweep.read(may_be_running=False)
+    exporter.close(result, sweep_json(sweep, result))
+
+
+def _failure_message(sweep: SweepFolder, cause: str) -> str:
+    runs = Runs.read(sweep)
+    return (
+        f"Cannot upload to MLflow at {redact(runs.store_uri(sweep))} ({cause}). Nothing is lost: "
+        f"`bench sync {runs.sweep_id(sweep)[:SHORT_ID]}` uploads the sweep later."
+    )
+
+
+class Uploader:
+    """The main thread says how things stand; this thread makes MLflow agree, when it may."""
+
+    def __init__(self, sweep: SweepFolder, over: Iterable[int], say: Callable[[str], None]) -> None:
+        self._sweep, self._say = sweep, say
+        self._over = collections.deque(over)
+        self._running: int | None = None
+        self._closing = False
+        self._requests: collections.deque[threading.Event] = collections.deque()
+        self._wake, self._between_trials = threading.Event(), threading.Event()
+        self._between_trials.set()
+        # The rest belongs to the thread.
+        self._exporter: Exporter | None = None
+        self._is_live_update = False
+        self._retry_at = 0.0
+        self._failure: str | None = None
+        threading.Thread(target=self._serve, name="bench-uploader", daemon=True).start()
+
+    @contextlib.contextmanager
+    def trial(self, index: int) -> Iterator[None]:
+        """Open the trial's run, then hold back everything but its live updates."""
+        self._running = index
+        try:
+            self._catch_up(_PATIENCE_BETWEEN)
+            self._between_trials.clear()
+            yield
+        finally:
+            self._running = None
+            self._over.append(index)
+            self._between_trials.set()
+
+    def finish(self, was_stopped: bool) -> None:
+        self._closing = True
+        if not self._catch_up(_PATIENCE_WHEN_STOPPED if was_stopped else _PATIENCE_AT_END):
+            self._between_trials.clear()
+            self._say(_failure_message(self._sweep, "it is too slow"))
+        elif self._failure:
+            self._say(_failure_message(self._sweep, self._failure))
+
+    def _catch_up(self, patience: float) -> bool:
+        """Wait for as long as the upload is computing, which would take a core from the trial,
+        but for only so long while it waits on the store."""
+        if self._requests and not self._closing:
+            patience = 0  # it is still stuck on an earlier request
+        done = threading.Event()
+        self._requests.append(done)
+        self._wake.set()
+        began, computed = time.monotonic(), time.process_time()
+        while not done.wait(0.1):
+            busy = time.process_time() - computed
+            # On a loaded machine, computing takes several times its CPU time.
+            if time.monotonic() - began - 3 * busy > patience:
+                return False
+        return True
+
+    def _serve(self) -> None:
+        while True:
+            self._is_live_update = not self._wake.wait(_LIVE_SECONDS)
+            self._wake.clear()
+            requests, closing = list(self._requests), self._closing
+            if self._is_due(closing):
+                self._attempt(closing)
+            for done in requests:
+                self._requests.popleft()
+                done.set()
+            if closing and requests and not self._requests:
+                return
+
+    def _is_due(self, closing: bool) -> bool:
+        if self._is_live_update:
+            return self._exporter is not None and self._running is not None
+        return closing or time.monotonic() >= self._retry_at
+
+    def _attempt(self, closing: bool) -> None:
+        try:
+            if self._exporter is None:
+                self._exporter = Exporter(self._sweep, Runs.read(self._sweep), self._hold_back)
+            exporter = self._exporter
+            while self._over and not self._is_live_update:
+                exporter.update(self._over[0], is_over=True)
+                self._over.popleft()
+            if closing:
+                _close(self._sweep, exporter)
+            elif (index := self._running) is not None:
+                exporter.reopen()
+                exporter.update(index, is_over=False)
+            self._failure = None
+        except Exception as error:
+            first_time, self._failure = self._failure is None, describe_failure(error)
+            self._exporter, self._retry_at = None, time.monotonic() + _RETRY_SECONDS
+            if first_time and not closing:
+                self._say(
+                    f"MLflow is not answering as it should ({self._failure}). The sweep goes on."
+                )
+
+    def _hold_back(self) -> None:
+        if not self._is_live_update:
+            self._between_trials.wait()

@@ -1,0 +1,1 @@
+"""Datasets: finding, generating and listing their files."""

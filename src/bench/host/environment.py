@@ -1,0 +1,73 @@
+"""The hardware and software that a result depends on."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import platform
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+import bench
+from bench.host.cores import allowed_cores, usable_cores
+from bench.host.gpus import list_gpus
+from bench.host.memory import MB
+
+_LIBRARIES = re.compile(r"(torch|torchvision|numpy|pillow|triton|nvidia_(dali|cudnn)_\w+)")
+
+
+def describe_machine(workdir: Path) -> dict[str, Any]:
+    return {
+        "host": socket.gethostname(),
+        "platform": platform.platform(),
+        "cpu": _cpu_model(),
+        "cores": psutil.cpu_count(),
+        "allowed_cores": len(allowed_cores()),
+        "usable_cores": usable_cores(),
+        "memory_mb": round(psutil.virtual_memory().total / MB),
+        "gpus": [dataclasses.asdict(gpu) for gpu in list_gpus()],
+        "python": platform.python_version(),
+        "packages": _library_versions(),
+        "git": _git_state(workdir),
+    }
+
+
+def _cpu_model() -> str:
+    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        for line in lines:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _library_versions() -> dict[str, str]:
+    # Folder names are enough to pick the few wanted; reading every package's metadata is slow.
+    names = {
+        info.name.partition("-")[0].lower()
+        for entry in sys.path
+        for info in Path(entry).glob("*.dist-info")
+    }
+    versions = {"bench": bench.__version__}
+    for name in sorted(filter(_LIBRARIES.fullmatch, names)):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name.replace("_", "-")] = importlib.metadata.version(name)
+    return versions
+
+
+def _git_state(workdir: Path) -> dict[str, Any] | None:
+    """The commit of the user's project, and whether tracked files differ from it."""
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
+    try:
+        done = subprocess.run(command, cwd=workdir, capture_output=True, timeout=5, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    commit = re.search(rb"^# branch\.oid ([0-9a-f]+)$", done.stdout, re.MULTILINE)
+    if commit is None:
+        return None
+    dirty = any(not line.startswith(b"#") for line in done.stdout.splitlines())
+    return {"commit": commit[1].decode(), "dirty": dirty}

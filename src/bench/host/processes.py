@@ -1,0 +1,51 @@
+"""Making sure that no process outlives the one that started it."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import time
+
+import psutil
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+
+
+def adopt_orphans() -> None:
+    """Keep descendants that detach themselves within reach of `kill_descendants`."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def kill_descendants(patience: float = 5.0) -> None:
+    """Kill and reap every descendant, again and again, since they may fork meanwhile."""
+    deadline = time.monotonic() + patience
+    while (family := psutil.Process().children(recursive=True)) and time.monotonic() < deadline:
+        for process in family:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        time.sleep(0.005)
+
+
+def describe_exit(code: int) -> str:
+    """Put a `subprocess` return code into words."""
+    if code >= 0:
+        return f"exited with code {code}"
+    try:
+        name = signal.Signals(-code).name
+    except ValueError:
+        name = f"signal {-code}"
+    return f"was killed by {name} ({signal.strsignal(-code)})"

@@ -1,0 +1,1 @@
+"""From overrides to checked cells and an order of trials."""

@@ -1,0 +1,95 @@
+"""One cell's config: typed, resolved and checked."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from omegaconf import DictConfig, OmegaConf
+
+from bench.contract.code import load_function
+from bench.contract.config import Group, TrialConfig, from_dict
+from bench.contract.errors import InputError
+from bench.plan.explain import unknown_key
+from bench.plan.factories import locate_factory
+from bench.plan.schema import Config, SweepWide, check_rules, settings
+from bench.workloads.needs import missing_packages
+
+T = TypeVar("T")
+
+
+def sweep_settings(composed: DictConfig) -> SweepWide:
+    return _typed(SweepWide, composed)
+
+
+def trial_config(composed: DictConfig) -> tuple[TrialConfig, list[str]]:
+    """The cell's settings, and the keys that were dropped because its options do not read them."""
+    config = _typed(TrialConfig, composed)
+    choices = cast(dict[str, str], composed.hydra.runtime.choices)
+    for key, group in config.groups().items():
+        if group.name:
+            raise InputError(f"{key}.name cannot be set. Choose an option with {key}=NAME.")
+        group.name = choices[key]
+    unread = _drop_unread(config)
+    _anchor_paths(config)
+    for key, group in config.groups_in_use().items():
+        _check_option(key, group, config)
+    return config, unread
+
+
+def _typed(kind: type[T], composed: DictConfig) -> T:
+    """Resolve one part of what Hydra composed, and hold each value to its rules."""
+    _refuse_extra_keys({str(key): {} for key in composed if key != "hydra"}, Config(), "")
+    content = {key: _resolved(composed[key]) for key in vars(kind())}
+    _refuse_extra_keys(content, kind(), "")
+    config = from_dict(kind, content)
+    for item in settings(config):
+        check_rules(item)
+    return config
+
+
+def _resolved(value: Any) -> Any:
+    if OmegaConf.is_config(value):
+        return OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+    return value
+
+
+def _refuse_extra_keys(content: dict[str, Any], schema: Any, prefix: str) -> None:
+    """Hydra's `+` adds any key at all, and one that nothing reads is a typo."""
+    for key, value in content.items():
+        if key not in vars(schema):
+            raise InputError(unknown_key(prefix + key))
+        if dataclasses.is_dataclass(inner := getattr(schema, key)):
+            _refuse_extra_keys(value, inner, f"{prefix}{key}.")
+
+
+def _drop_unread(config: TrialConfig) -> list[str]:
+    unread, in_use = [], config.groups_in_use()
+    for item in settings(config):
+        if not item.rules.get("optional"):
+            continue
+        group, name = item.key.split(".")
+        if name not in item.owner.impl.reads:
+            unread.append(item.key)
+            setattr(item.owner, name, {} if isinstance(item.value, dict) else None)
+        elif item.value in (None, "") and group in in_use:
+            raise InputError(f"{group}={item.owner.name} needs {item.key}. Add {item.key}=VALUE.")
+    return unread
+
+
+def _anchor_paths(config: TrialConfig) -> None:
+    if config.dataset.path:
+        config.dataset.path = str(Path(config.dataset.path).expanduser().resolve())
+    for key, reference in config.factories().items():
+        group = config.groups()[key.partition(".")[0]]
+        vars(group)["factory"] = locate_factory(key, reference)
+
+
+def _check_option(key: str, group: Group, config: TrialConfig) -> None:
+    try:
+        json.dumps(getattr(group, "options", {}), allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{key}.options may hold only what JSON can ({error}).") from None
+    # A cell whose package is missing will be skipped, which is not an error.
+    if group.impl.check and not missing_packages(group):
+        load_function(group.impl.check)(config)

@@ -1,0 +1,82 @@
+"""Hydra's and OmegaConf's errors, restated to name the key and what it takes."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+import yaml
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf.errors import (
+    ConfigAttributeError,
+    ConfigKeyError,
+    GrammarParseError,
+    InterpolationResolutionError,
+    MissingMandatoryValue,
+    OmegaConfBaseException,
+)
+
+from bench.contract.errors import InputError, choices_hint, nearest_hint
+from bench.plan.schema import Config, expected, known_keys, settings
+
+
+@contextlib.contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise InputError(_explain(error)) from None
+
+
+def unknown_key(key: str) -> str:
+    if ".options." in key:
+        return f"{key} is not set yet. Add it with a plus: +{key}=VALUE."
+    keys = known_keys()
+    parent = key.rpartition(".")[0]
+    # The key may be right but for its group, as `workers` is for `loader.workers`.
+    same_ending = [known for known in keys if known.endswith("." + key.rpartition(".")[2])]
+    near = f"Did you mean {' or '.join(same_ending)}? " if same_ending else nearest_hint(key, keys)
+    siblings = [known for known in keys if known.rpartition(".")[0] == parent]
+    top = dict.fromkeys(known.partition(".")[0] for known in keys)
+    return f"There is no key {key}. {near}Valid keys: {', '.join(siblings if parent and siblings else top)}."
+
+
+def _explain(error: Exception) -> str:
+    text = str(error).partition("\n\nConfig search path")[0].strip()
+    if isinstance(error, OverrideParseException):
+        return (
+            f"Cannot read the override {error.override!r}: {error.message.splitlines()[0]}. "
+            "Write KEY=VALUE or KEY=A,B, and quote a value that holds commas, accents or "
+            "brackets: \"KEY='VALUE'\"."
+        )
+    missing = re.search(r"Could not (?:find|load) '(.+)/(.+?)'", text)
+    if isinstance(error, MissingConfigException) and missing:
+        group, option = missing.groups()
+        if error.options:
+            return f"{group}={option} does not exist. {choices_hint(option, error.options)}"
+        return text
+    cause = error if isinstance(error, OmegaConfBaseException) else error.__cause__
+    cause = cause or error.__context__
+    if isinstance(cause, OmegaConfBaseException):
+        file = re.match(r"In '(.+?)'", text)
+        override = re.match(r"Could not override '(.+?)'|Error merging override \+*(.+?)=", text)
+        key = (override and (override[1] or override[2])) or str(cause.full_key or "")
+        return (f"In {file[1]}.yaml: " if file else "") + _explain_value(cause, key)
+    return f"A config file is not valid YAML: {text}" if isinstance(error, yaml.YAMLError) else text
+
+
+def _explain_value(error: OmegaConfBaseException, key: str) -> str:
+    detail = str(error).partition("\n")[0].rstrip(".")
+    if key.startswith("hydra") or not key:
+        return f"{key or 'Config'}: {detail}."
+    if isinstance(error, (ConfigAttributeError, ConfigKeyError)):
+        return unknown_key(key)
+    if isinstance(error, MissingMandatoryValue):
+        return f"{key} has no value. Give it one: {key}=VALUE."
+    if isinstance(error, (InterpolationResolutionError, GrammarParseError)):
+        return f"{key}: its ${{...}} cannot be resolved. {detail}."
+    item = next((item for item in settings(Config()) if item.key == key), None)
+    if item is not None:
+        return f"{key} must be {expected(item)}. {detail}."
+    if inner := [known for known in known_keys() if known.startswith(f"{key}.")]:
+        return f"{key} is not a single value. Set its keys: {', '.join(inner)}."
+    return f"{key}: {detail}."

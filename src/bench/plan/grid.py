@@ -1,0 +1,141 @@
+"""Sweep syntax and explicit lists of cells, expanded into each cell's overrides."""
+
+import itertools
+import json
+import math
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+
+from bench.contract.errors import InputError
+from bench.plan.schema import SweepWide
+
+MOST_TRIALS = 20_000
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One value of one key."""
+
+    text: str
+    override: str
+
+
+# A cell, before it is composed.
+Point = dict[str, Choice]
+
+
+@dataclass(frozen=True)
+class Grid:
+    points: list[Point]
+    # The keys that differ between points: the command line's first, in the order given.
+    swept: list[str]
+    typed_keys: list[str]
+
+
+def expand(
+    parser: OverridesParser,
+    arguments: Sequence[str],
+    params: Mapping[str, Any],
+    cells: Sequence[Any],
+    rounds: int,
+) -> Grid:
+    """The command line wins over `sweep.cells`, and those over `hydra.sweeper.params`."""
+    typed = _axes(parser, arguments)
+    shared = _axes(parser, (f"{key}={_sweep_text(value)}" for key, value in params.items()))
+    blocks = [shared | _axes(parser, _cell_overrides(cell)) | typed for cell in cells or [[]]]
+    count = sum(math.prod(map(len, block.values())) for block in blocks)
+    if count * rounds > MOST_TRIALS:
+        raise InputError(
+            f"{count} cells in {rounds} rounds are more than the {MOST_TRIALS} trials that a "
+            "sweep may have. Sweep fewer values, or lower sweep.rounds."
+        )
+    points = [
+        dict(zip(block, choices, strict=True))
+        for block in blocks
+        for choices in itertools.product(*block.values())
+    ]
+    keys = dict.fromkeys(
+        itertools.chain(typed, (k for b in blocks for k in b if k not in shared), shared)
+    )
+    swept = [key for key in keys if len({point.get(key) for point in points}) > 1]
+    for key in swept:
+        if key.partition(".")[0] in vars(SweepWide()) or key.startswith("hydra"):
+            raise InputError(f"{key} holds for the whole sweep. Give it one value.")
+    return Grid(points, swept, list(typed))
+
+
+def _axes(parser: OverridesParser, overrides: Iterable[str]) -> dict[str, list[Choice]]:
+    return {item.key_or_group: _choices(item) for item in parser.parse_overrides(list(overrides))}
+
+
+def _choices(item: Override) -> list[Choice]:
+    key, line = item.key_or_group, str(item.input_line)
+    if item.is_delete():
+        raise InputError(f"{line}: keys cannot be removed. Give {key} another value, or null.")
+    if not item.is_sweep_override():
+        return [Choice(item.get_value_element_as_str(), line)]
+    if not item.is_discrete_sweep():
+        raise InputError(f"{line}: an interval has no list of values. Use range(...) or A,B,C.")
+    texts = list(itertools.islice(item.sweep_string_iterator(), MOST_TRIALS + 1))
+    if not texts:
+        raise InputError(f"{line} gives no values, so there is nothing to run.")
+    if len(texts) > MOST_TRIALS:
+        raise InputError(f"{line} gives more than {MOST_TRIALS} values. Sweep fewer.")
+    if len(set(texts)) < len(texts):
+        raise InputError(
+            f"{line} lists a value twice. To repeat a cell, raise sweep.rounds; "
+            "to compare it with itself, sweep label=a,b."
+        )
+    return [Choice(text, f"{item.get_key_element()}={text}") for text in texts]
+
+
+def _cell_overrides(cell: Any) -> list[str]:
+    if isinstance(cell, dict):
+        return list(_from_mapping(cell, ""))
+    if isinstance(cell, list) and all(isinstance(item, str) for item in cell):
+        return cell
+    if isinstance(cell, str):
+        try:
+            return shlex.split(cell)
+        except ValueError as error:
+            raise InputError(f"sweep.cells: cannot split {cell!r} ({error}).") from None
+    raise InputError(
+        f"sweep.cells: {cell!r} is not a cell. Write each as {{loader: dali-cpu, aug_load: 12}} "
+        "or as 'loader=dali-cpu aug_load=12'."
+    )
+
+
+def _from_mapping(mapping: dict[Any, Any], prefix: str) -> Iterable[str]:
+    for name, value in mapping.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, dict):
+            yield from _from_mapping(value, f"{key}.")
+        else:
+            plus = "++" if ".options." in key and not key.startswith("+") else ""
+            yield f"{plus}{key}={_literal(value)}"
+
+
+def _sweep_text(value: Any) -> str:
+    if isinstance(value, list):
+        return ",".join(map(_literal, value))
+    return value if isinstance(value, str) else _literal(value)
+
+
+def _literal(value: Any) -> str:
+    """A YAML value in the override grammar."""
+    if isinstance(value, list):
+        return f"[{','.join(map(_literal, value))}]"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    if (
+        value.isascii()
+        and value[:1].isalpha()
+        and value.replace("-", "").replace("_", "").isalnum()
+    ):
+        return value
+    return QuotedString(value, Quote.single).with_quotes()

@@ -1,0 +1,57 @@
+"""Sets Hydra up for bench. The one module that reaches into Hydra's internals.
+
+`@hydra.main` would own `sys.argv`, the error messages and the exit code.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from hydra import version
+from hydra._internal.callbacks import Callbacks
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.config_store import ConfigStore
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from bench.plan.explain import explained
+from bench.plan.folders import builtin_folder, user_folder
+from bench.plan.schema import Config
+
+CONFIG_NAME = "config"
+USER_PROVIDER = "command-line"
+
+
+def create_hydra(config_dirs: Sequence[str] = ()) -> Hydra:
+    version.setbase("1.3")
+    ConfigStore.instance().store(name="bench_schema", node=Config)
+    search_path = create_config_search_path(f"file://{builtin_folder()}")
+    for folder in config_dirs:
+        search_path.prepend(
+            USER_PROVIDER, f"file://{user_folder(folder)}", SearchPathQuery(provider="schema")
+        )
+    return Hydra(task_name="bench", config_loader=ConfigLoaderImpl(search_path))
+
+
+def bare_context() -> tuple[HydraContext, DictConfig]:
+    """What a launcher needs to be set up, with no overrides."""
+    hydra = create_hydra()
+    config = hydra.compose_config(CONFIG_NAME, [], RunMode.MULTIRUN)
+    return HydraContext(hydra.config_loader, Callbacks(config)), config
+
+
+def config_text(part: str, overrides: Sequence[str], config_dirs: Sequence[str]) -> str:
+    """The composed config as YAML: the `job` part, the `hydra` part, or `all`."""
+    with explained():
+        config = create_hydra(config_dirs).compose_config(
+            CONFIG_NAME, list(overrides), RunMode.MULTIRUN
+        )
+    content: Any = OmegaConf.to_container(config)
+    if part == "job":
+        del content["hydra"]
+        for key in Config().groups():
+            content[key]["name"] = config.hydra.runtime.choices.get(key)
+            del content[key]["impl"]
+    return OmegaConf.to_yaml({"hydra": content["hydra"]} if part == "hydra" else content)

@@ -1,0 +1,24 @@
+"""The built-in options of each config group, apart from any sweep."""
+
+from typing import Any
+
+from hydra.types import RunMode
+from omegaconf import OmegaConf
+
+from bench.contract.config import Group, TrialConfig, from_dict
+from bench.plan.folders import builtin_options
+from bench.plan.hydra_app import create_hydra
+
+
+def builtin_groups(key: str) -> list[Group]:
+    loader, default = create_hydra().config_loader, TrialConfig().groups()[key]
+    groups = []
+    for name in builtin_options(key):
+        file = loader.load_configuration(f"{key}/{name}", [], RunMode.RUN)
+        content: Any = OmegaConf.to_container(OmegaConf.merge(default, file.get(key, {})))
+        groups.append(from_dict(type(default), content | {"name": name}))
+    return groups
+
+
+def options_reading(key: str, setting: str) -> list[str]:
+    return [group.name for group in builtin_groups(key) if setting in group.impl.reads]

@@ -1,0 +1,148 @@
+"""Everything that a sweep will run, worked out and checked before any of it starts."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import DictConfig, OmegaConf
+
+from bench.contract.config import TrialConfig
+from bench.contract.errors import InputError, choices_hint
+from bench.contract.spec import Design
+from bench.plan.cell import sweep_settings, trial_config
+from bench.plan.grid import Grid, Point, expand
+from bench.plan.hydra_app import USER_PROVIDER
+from bench.plan.options import options_reading
+from bench.plan.order import schedule
+from bench.plan.schema import SweepWide, known_keys
+
+
+@dataclass(frozen=True)
+class Cell:
+    label: str
+    axes: dict[str, str]
+    config: TrialConfig
+
+
+@dataclass(frozen=True)
+class Plan:
+    cells: list[Cell]
+    # Each trial's cell and round, in running order.
+    order: list[tuple[int, int]]
+    design: Design
+    settings: SweepWide
+    # What to type after `bench` to get this sweep.
+    arguments: list[str]
+    launcher: dict[str, Any]
+    notes: list[str]
+
+
+def make_plan(
+    master: DictConfig, loader: ConfigLoader, params: Mapping[str, Any], arguments: Sequence[str]
+) -> Plan:
+    wide = sweep_settings(master)
+    parser = OverridesParser.create(config_loader=loader)
+    grid = expand(parser, arguments, params, wide.sweep.cells, wide.sweep.rounds)
+    composed = [(point, *_compose(master, loader, point, wide)) for point in grid.points]
+    notes = list(_unread_keys(grid, composed))
+    cells = _distinct_cells(grid, composed)
+    notes += _idle_keys(grid, cells)
+    design = Design(
+        _compare_key(wide.sweep.compare, grid, cells), wide.sweep.margin, wide.sweep.order
+    )
+    launcher: Any = OmegaConf.to_container(master.hydra.launcher, resolve=True)
+    order = schedule(len(cells), wide.sweep)
+    return Plan(cells, order, design, wide, _arguments(master), launcher, notes)
+
+
+Composed = list[tuple[Point, TrialConfig, list[str]]]
+
+
+def _compose(
+    master: DictConfig, loader: ConfigLoader, point: Point, wide: SweepWide
+) -> tuple[TrialConfig, list[str]]:
+    composed = loader.load_sweep_config(master, [choice.override for choice in point.values()])
+    if sweep_settings(composed) != wide or composed.hydra.sweeper != master.hydra.sweeper:
+        raise InputError(
+            "A swept option sets sweep.*, tracking.* or hydra.sweeper.params, which hold for the "
+            "whole sweep. Run such experiments one at a time."
+        )
+    return trial_config(composed)
+
+
+def _is_within(key: str, parents: Sequence[str]) -> bool:
+    return any(key == parent or key.startswith(f"{parent}.") for parent in parents)
+
+
+def _unread_keys(grid: Grid, composed: Composed) -> Iterator[str]:
+    """A typed key that no cell reads usually means that its option was forgotten."""
+    for key in grid.typed_keys:
+        if all(_is_within(key, unread) for _, _, unread in composed):
+            group, name = key.split(".")[:2]
+            used = sorted({config.groups()[group].name for _, config, _ in composed})
+            problem = f"{key} has no effect with {group}={','.join(used)}."
+            if group not in grid.typed_keys:
+                readers = " or ".join(f"{group}={o}" for o in options_reading(group, name))
+                raise InputError(f"{problem} Add {readers}, or leave {key} out.")
+            yield problem
+
+
+def _distinct_cells(grid: Grid, composed: Composed) -> list[Cell]:
+    """Points that differ only in keys they do not read are one cell."""
+    distinct: dict[str, tuple[dict[str, str], TrialConfig]] = {}
+    for point, config, unread in composed:
+        params = config.params()
+        axes = {
+            key: point[key].text if key in point else _text(params.get(key))
+            for key in grid.swept
+            if not _is_within(key, unread)
+        }
+        distinct.setdefault(json.dumps(asdict(config), sort_keys=True), (axes, config))
+    cells = []
+    for axes, config in distinct.values():
+        shown = axes or {key: config.groups()[key].name for key in _naming_groups(config)}
+        cells.append(Cell(" ".join(f"{key}={text}" for key, text in shown.items()), axes, config))
+    return cells
+
+
+def _naming_groups(config: TrialConfig) -> tuple[str, ...]:
+    return ("model", "loader") if config.builds_model else ("loader",)
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _idle_keys(grid: Grid, cells: list[Cell]) -> Iterator[str]:
+    configs = [cell.config for cell in cells]
+    of_model = ("model", "optimizer", "framework", "precision", "channels_last", "compile")
+    reasons = [
+        (of_model, "no model is built", not any(c.builds_model for c in configs)),
+        (("aug_load",), "inference does not augment", all(c.task == "infer" for c in configs)),
+        (("seed",), "nothing is seeded", not any(c.determinism.seeded for c in configs)),
+    ]
+    for key in dict.fromkeys([*grid.typed_keys, *grid.swept]):
+        for keys, reason, holds in reasons:
+            if holds and _is_within(key, keys):
+                yield f"{key} has no effect, since {reason}."
+
+
+def _compare_key(wanted: str | None, grid: Grid, cells: list[Cell]) -> str | None:
+    swept = [key for key in grid.swept if len({cell.axes.get(key) for cell in cells} - {None}) > 1]
+    if wanted in swept:
+        return wanted
+    # An experiment's key may have been pinned to one value on the command line.
+    pinned = wanted in known_keys() and "sweep.compare" not in grid.typed_keys
+    if wanted is not None and not pinned:
+        hint = choices_hint(wanted, swept) if swept else "Give it several values."
+        raise InputError(f"sweep.compare={wanted} is not a swept key. {hint}")
+    return swept[0] if swept else None
+
+
+def _arguments(master: DictConfig) -> list[str]:
+    sources = master.hydra.runtime.config_sources
+    folders = [f"--config-dir={s.path}" for s in sources if s.provider == USER_PROVIDER]
+    return [*folders, *master.hydra.overrides.task, *master.hydra.overrides.hydra]

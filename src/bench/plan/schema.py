@@ -1,0 +1,106 @@
+"""The whole typed config: a trial's settings, and those of the sweep around it."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from bench.contract.config import Group, TrialConfig, setting
+from bench.contract.errors import InputError, choices_hint
+
+
+@dataclass
+class SweepConfig:
+    rounds: int = setting(3, at_least=1)
+    order: str = setting("random", choices=("random", "interleave", "sequential"))
+    # Shuffles the rounds; None gives another order every time.
+    seed: int | None = setting(None, at_least=0)
+    compare: str | None = None
+    margin: float = setting(0.03, above=0, at_most=0.5)
+    # Each is a mapping of keys to values, a list of overrides, or overrides in one string.
+    cells: list[Any] = field(default_factory=list)
+
+
+@dataclass
+class TrackingConfig:
+    uri: str | None = None
+    experiment: str = "bench"
+
+
+@dataclass
+class SweepWide:
+    """What holds for all of a sweep's cells."""
+
+    sweep: SweepConfig = field(default_factory=SweepConfig)
+    tracking: TrackingConfig = field(default_factory=TrackingConfig)
+    dry_run: bool = False
+
+
+@dataclass
+class Config(SweepWide, TrialConfig):
+    pass
+
+
+@dataclass(frozen=True)
+class Setting:
+    key: str
+    value: Any
+    field: dataclasses.Field[Any]
+    owner: Any
+
+    @property
+    def rules(self) -> Mapping[str, Any]:
+        return self.field.metadata
+
+
+def settings(node: Any, prefix: str = "") -> Iterator[Setting]:
+    """Every key that users may set."""
+    for item in dataclasses.fields(node):
+        value = getattr(node, item.name)
+        if isinstance(node, Group) and item.name in ("name", "impl"):
+            continue
+        if dataclasses.is_dataclass(value):
+            yield from settings(value, f"{prefix}{item.name}.")
+        else:
+            yield Setting(prefix + item.name, value, item, node)
+
+
+def known_keys() -> list[str]:
+    config = Config()
+    return [*config.groups(), *(item.key for item in settings(config))]
+
+
+def check_rules(item: Setting) -> None:
+    key, value, rules = item.key, item.value, item.rules
+    if value is None:
+        return
+    if "choices" in rules and value not in rules["choices"]:
+        hint = choices_hint(str(value), map(str, rules["choices"]))
+        raise InputError(f"{key}={value} is not possible. {hint}")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise InputError(f"{key}={value} is not possible. Give a finite number.")
+    if (
+        ("at_least" in rules and value < rules["at_least"])
+        or ("above" in rules and value <= rules["above"])
+        or ("at_most" in rules and value > rules["at_most"])
+    ):
+        raise InputError(f"{key}={value} is not possible. Give {expected(item)}.")
+
+
+def expected(item: Setting) -> str:
+    """What a key takes, in words."""
+    rules, kind = item.rules, item.field.type
+    if "choices" in rules:
+        return f"one of {', '.join(map(str, rules['choices']))}"
+    names = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+    members = getattr(kind, "__args__", (kind,)) if not hasattr(kind, "__origin__") else ()
+    noun = next((names[member] for member in members if member in names), None)
+    if noun is None:
+        return "a list" if isinstance(item.value, list) else "a mapping"
+    bounds = [
+        f"{word.replace('_', ' ')} {rules[word]}"
+        for word in ("above", "at_least", "at_most")
+        if word in rules
+    ]
+    return f"{noun}, {' and '.join(bounds)}" if bounds else noun

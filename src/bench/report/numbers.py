@@ -1,0 +1,55 @@
+"""Numbers with only the digits that their noise supports."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+from bench.analysis.sweep import Comparison
+
+_WIDEST_SHOWN = 1000
+
+
+def significant(value: float, digits: int = 3) -> str:
+    return _at(value, _place(value) - digits + 1) if value else "0"
+
+
+def mean_and_spread(points: Sequence[float]) -> str:
+    """Mean ± standard deviation, down to the deviation's first digit."""
+    mean = statistics.fmean(points)
+    if len(points) < 2:
+        return significant(mean)
+    spread = statistics.stdev(points)
+    # Two to four digits of the mean, however the few points happen to fall.
+    place = max(_place(mean) - 3, min(_place(mean) - 1, _place(spread or mean / 1e9)))
+    return f"{_at(mean, place)} ± {_at(max(spread, 10.0**place), place)}"
+
+
+def ratio_and_interval(comparison: Comparison) -> str:
+    ratio, low, high = comparison.ratio, comparison.low, comparison.high
+    if low is None or high is None:
+        return f"{significant(ratio)}×"
+    place = min(_place(ratio) - 1, max(-3, _place(max(high - low, 1e-9) / 2)))
+    # Rounding must not move a bound onto 1, where it would contradict the verdict.
+    while place > -4 and 1 in (_outward(low, place, -1), _outward(high, place, 1)):
+        place -= 1
+    top = f">{_WIDEST_SHOWN}" if high > _WIDEST_SHOWN else _at(_outward(high, place, 1), place)
+    return f"{_at(ratio, place)}× [{_at(_outward(low, place, -1), place)}, {top}]"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def _place(value: float) -> int:
+    return math.floor(math.log10(abs(value)))
+
+
+def _outward(value: float, place: int, direction: int) -> float:
+    return round(direction * math.ceil(direction * value / 10.0**place) * 10.0**place, 12)
+
+
+def _at(value: float, place: int) -> str:
+    return f"{round(value, -place):.{max(0, -place)}f}"

@@ -1,0 +1,129 @@
+"""The words around a sweep's table: its conditions, what limits it, and what to do next."""
+
+import textwrap
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from bench.analysis.statistics import MOST_ROUNDS
+from bench.analysis.sweep import SweepResult
+from bench.analysis.trial import Caveat, TrialResult
+from bench.analysis.warnings import trial_warnings
+from bench.store.runs import SHORT_ID, Runs
+from bench.store.sweep_folder import SweepFolder
+
+_MOST_NAMED = 4
+_MOST_LINKED_RUNS = 24
+
+
+def conditions(result: SweepResult) -> Iterator[str]:
+    finished = [trial for trial in result.trials if trial.status == "finished"]
+    if not finished:
+        return
+    keys = ["task", "loader", "dataset", "batch_size", "image_size", "loader.workers"]
+    if any(trial.spec.config.builds_model for trial in finished):
+        keys[1:1] = ["model", "precision"]
+    shared = [key for key in keys if len({trial.params[key] for trial in finished}) == 1]
+    yield " ".join(f"{key}={finished[0].params[key]}" for key in shared)
+    yield from dict.fromkeys(map(_place, finished))
+
+
+def _place(trial: TrialResult) -> str:
+    config, environment = trial.spec.config, trial.environment
+    if config.emulated:
+        device = f"Emulated device (a {config.device.step_ms:g} ms sleep a step, no model)"
+    else:
+        device = trial.params.get("device.gpu", "CPU")
+        if trial.params["device.kind"] == "cpu" and "device.gpu" in trial.params:
+            device = f"CPU, loading with {device},"
+    return f"{device} on {describe_cores(environment)}"
+
+
+def describe_cores(environment: dict[str, Any]) -> str:
+    return f"{environment['usable_cores']:g} cores of {environment['cpu']}"
+
+
+def notes(result: SweepResult, sweep: SweepFolder) -> Iterator[str]:
+    if reading := " ".join(_how_to_read(result)):
+        yield reading
+    yield from (f"Note: {note}" for note in sweep.manifest.notes)
+    for status in ("skipped", "failed"):
+        by_reason: dict[str | None, list[TrialResult]] = {}
+        for trial in result.trials:
+            if trial.status == status:
+                by_reason.setdefault(trial.reason, []).append(trial)
+        for reason, trials in by_reason.items():
+            yield f"{status.capitalize()}: {_cells(trials)}. {reason}{log_excerpt(trials[0], sweep)}"
+    yield from (f"Warning: {caveat.message}" for caveat in result.warnings)
+    by_code: dict[str, list[tuple[TrialResult, Caveat]]] = {}
+    for trial in result.trials:
+        for caveat in trial_warnings(trial) if trial.status == "finished" else ():
+            by_code.setdefault(caveat.code, []).append((trial, caveat))
+    for found in by_code.values():
+        trials, (first, caveat) = [trial for trial, _ in found], found[0]
+        varies = len({caveat for _, caveat in found}) > 1
+        example = f" In round {first.spec.round} of {first.spec.cell}:" if varies else ""
+        count = f"{len(trials)} trial{'s' * (len(trials) != 1)}"
+        yield f"Warning for {count} ({_cells(trials)}).{example} {caveat.message}"
+
+
+def log_excerpt(trial: TrialResult, sweep: SweepFolder) -> str:
+    if not trial.log_tail:
+        return ""
+    return f"\nThe end of {sweep.trial(trial.spec.index).log}:\n{textwrap.indent(trial.log_tail, '    ')}"
+
+
+def _cells(trials: Iterable[TrialResult]) -> str:
+    ordered = sorted(trials, key=lambda trial: trial.spec.cell_index)
+    names = list(dict.fromkeys(trial.spec.cell for trial in ordered))
+    more = f"; and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return "; ".join(names[:_MOST_NAMED]) + more
+
+
+def _how_to_read(result: SweepResult) -> Iterator[str]:
+    comparisons = [cell.comparison for cell in result.cells if cell.comparison]
+    if not comparisons:
+        return
+    yield f"Each ratio is to the baseline above it, along {result.compare}."
+    verdicts = {comparison.verdict for comparison in comparisons}
+    if "equivalent" in verdicts:
+        yield f"Equivalent means within {result.trials[0].spec.design.margin * 100:g}%."
+    if None in verdicts:
+        yield "A verdict needs at least two rounds."
+    for cell in result.cells:
+        if cell.comparison and cell.comparison.verdict == "inconclusive":
+            needed = cell.comparison.rounds_needed
+            rounds = f"about {needed}" if needed else f"more than {MOST_ROUNDS}"
+            yield f"\nTo settle {cell.spec.cell} would take {rounds} rounds (sweep.rounds)."
+
+
+def next_steps(sweep: SweepFolder, runs: Runs, result: SweepResult) -> Iterator[str]:
+    short = runs.sweep_id(sweep)[:SHORT_ID]
+    left = sum(trial.status in ("pending", "interrupted") for trial in result.trials)
+    if left and sweep.is_running():
+        yield f"Still running, with {left} of {len(result.trials)} trials to go."
+    elif left:
+        yield f"Run the remaining {left} of {len(result.trials)} trials: python -m bench resume {short}"
+    elif not runs.uploaded:
+        yield f"Upload to MLflow: python -m bench sync {short}"
+    if not any(cell.comparison for cell in result.cells):
+        measured = [cell.spec.axes for cell in result.cells if cell.finished]
+        for key in dict.fromkeys(key for axes in measured for key in axes):
+            if key != result.compare and len({axes.get(key) for axes in measured}) > 1:
+                yield f"Compare along {key}: python -m bench show {short} --compare {key}"
+    if server := runs.web_address():
+        yield from (f"{name}: {link}" for name, link in links(server, runs, result).items())
+    elif runs.sweep_run:
+        yield f"Open in MLflow: python -m bench ui {short}"
+
+
+def links(server: str, runs: Runs, result: SweepResult) -> dict[str, str]:
+    """The sweep's page, and its finished trials side by side, as many as a page can show."""
+    if not runs.sweep_run:
+        return {}
+    found = {"Sweep": runs.run_link(server, runs.sweep_run)}
+    rounds = max(1, _MOST_LINKED_RUNS // len(result.cells))
+    trials = [trial for cell in result.cells for trial in cell.finished[:rounds]]
+    run_ids = [run for trial in trials if (run := runs.trial_runs.get(str(trial.spec.index)))]
+    if len(run_ids) > 1:
+        found["Compare"] = runs.compare_link(server, run_ids[:_MOST_LINKED_RUNS])
+    return found

@@ -1,0 +1,88 @@
+"""A sweep's result in the terminal."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from bench.analysis.sweep import CellResult, SweepResult
+from bench.report.console import make_table, plain
+from bench.report.numbers import mean_and_spread, ratio_and_interval, significant
+from bench.report.sweep_notes import conditions, next_steps, notes
+from bench.store.runs import SHORT_ID, Runs
+from bench.store.sweep_folder import SweepFolder
+
+_STYLES = {"faster": "green", "slower": "red", "failed": "red", "skipped": "dim"}
+
+
+def print_sweep(console: Console, sweep: SweepFolder, result: SweepResult) -> None:
+    runs = Runs.read(sweep)
+    console.print(f"\nSweep {runs.sweep_id(sweep)}", style="bold")
+    for line in conditions(result):
+        console.print(plain(line))
+    for table in (_results(result), _raw_points(result, runs)):
+        if table.row_count:
+            console.print()
+            console.print(table)
+    for paragraph in notes(result, sweep):
+        console.print()
+        console.print(plain(paragraph))
+    console.print()
+    for line in next_steps(sweep, runs, result):
+        console.print(plain(line), soft_wrap=True)
+
+
+def _results(result: SweepResult) -> Table:
+    headings = ["cell", "samples/s", "data wait", "ratio [95% interval]", "verdict"]
+    table = make_table(*headings, right=("samples/s", "data wait"))
+    baselines = {id(cell.baseline) for cell in result.cells}
+    for cell in _beside_baselines(result.cells):
+        points, waits = cell.points(), cell.points("data_wait_fraction")
+        word = _verdict(cell, id(cell) in baselines)
+        table.add_row(
+            _name(cell),
+            mean_and_spread(points) if points else "",
+            f"{cell.metrics['data_wait_fraction']:.0%}" if waits else "",
+            ratio_and_interval(cell.comparison) if cell.comparison else "",
+            Text(word, style=_STYLES.get(word, "")),
+        )
+    for column in table.columns[1:]:
+        column.no_wrap = True
+    return table
+
+
+def _beside_baselines(cells: list[CellResult]) -> list[CellResult]:
+    return sorted(cells, key=lambda c: ((c.baseline or c).spec.cell_index, c.baseline is not None))
+
+
+def _name(cell: CellResult) -> str:
+    emulated = " (emulated)" if cell.spec.config.emulated and cell.finished else ""
+    return plain(cell.spec.cell) + emulated
+
+
+def _verdict(cell: CellResult, is_baseline: bool) -> str:
+    if not cell.finished:
+        return ", ".join(Counter(trial.status for trial in cell.trials))
+    if cell.comparison:
+        return cell.comparison.verdict or "none: 1 round"
+    if cell.baseline:
+        return "no baseline"
+    return "baseline" if is_baseline else ""
+
+
+def _raw_points(result: SweepResult, runs: Runs) -> Table:
+    table = make_table("cell", "each round: samples/s (run ID)")
+    for cell in _beside_baselines(result.cells):
+        if any(trial.status not in ("skipped", "pending") for trial in cell.trials):
+            table.add_row(_name(cell), "  ".join(_rounds(cell, runs)))
+    return table
+
+
+def _rounds(cell: CellResult, runs: Runs) -> Iterator[str]:
+    for trial in cell.trials:
+        finished = trial.status == "finished"
+        value = significant(trial.metrics["samples_per_sec"]) if finished else trial.status
+        run_id = runs.trial_runs.get(str(trial.spec.index))
+        yield f"{value} ({run_id[:SHORT_ID]})" if run_id else value

@@ -1,0 +1,1 @@
+"""Sweep folders on disk, and the IDs that lead to them."""

@@ -1,0 +1,96 @@
+"""Writes a plan to disk as a new sweep."""
+
+import shutil
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import astuple
+from datetime import datetime, timezone
+from pathlib import Path
+
+import yaml
+
+from bench.contract.code import load_function
+from bench.contract.config import TrialConfig
+from bench.contract.errors import InputError
+from bench.contract.spec import TrialSpec
+from bench.data.index import DatasetIndex
+from bench.plan.planner import Plan
+from bench.store.lookup import outputs_folder
+from bench.store.runs import Runs, chosen_uri, redact
+from bench.store.sweep_folder import Manifest, SweepFolder
+
+Say = Callable[[str], None]
+
+
+def create_sweep(plan: Plan, say: Say) -> SweepFolder:
+    datasets, of_cell = _prepare_datasets(plan, say)
+    key, created = uuid.uuid4().hex, time.time()
+    name = f"{datetime.fromtimestamp(created, timezone.utc):%Y%m%d-%H%M%S-%f}-{key[:6]}"
+    final = outputs_folder() / "sweeps" / name
+    # It gets its name when it is whole.
+    sweep = SweepFolder(final.with_name(f".{name}"))
+    try:
+        (sweep.path / "datasets").mkdir(parents=True)
+        for number, dataset in enumerate(datasets):
+            dataset.write(sweep.path / "datasets" / f"{number}.json")
+        _write_trials(sweep, plan, key, of_cell)
+        tracking = plan.settings.tracking
+        Runs(chosen_uri(tracking.uri), tracking.experiment).write(sweep)
+        arguments = [redact(argument) for argument in plan.arguments]
+        Manifest(key, created, arguments, len(plan.order), plan.launcher, plan.notes).write(
+            sweep.path
+        )
+        sweep.path.rename(final)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write the sweep to {final.parent} ({error.strerror}). "
+            "Run from another folder, or set BENCH_OUTPUTS."
+        ) from None
+    finally:
+        shutil.rmtree(sweep.path, ignore_errors=True)
+    return SweepFolder(final)
+
+
+def prepare_dataset(config: TrialConfig, say: Say) -> DatasetIndex:
+    dataset: DatasetIndex = load_function(config.dataset.impl.entry)(config.dataset, say)
+    return dataset
+
+
+def _prepare_datasets(plan: Plan, say: Say) -> tuple[list[DatasetIndex], list[int]]:
+    """Each distinct dataset, and which of them each cell reads."""
+    numbers: dict[str, int] = {}
+    datasets, of_cell = [], []
+    for config in (cell.config for cell in plan.cells):
+        number = numbers.setdefault(repr(astuple(config.dataset)), len(numbers))
+        if number == len(datasets):
+            datasets.append(prepare_dataset(config, say))
+        of_cell.append(number)
+        classes, outputs = len(datasets[number].classes), config.model.num_classes
+        if outputs and outputs < classes and config.loader.impl.evaluates:
+            raise InputError(
+                f"model.num_classes={outputs} is fewer than the dataset's {classes} classes. "
+                "Raise it, or leave it out."
+            )
+    return datasets, of_cell
+
+
+def _write_trials(sweep: SweepFolder, plan: Plan, key: str, dataset_of_cell: list[int]) -> None:
+    texts = [yaml.safe_dump(cell.config.params(), sort_keys=False) for cell in plan.cells]
+    for index, (cell_index, round_) in enumerate(plan.order):
+        cell, trial = plan.cells[cell_index], sweep.trial(index)
+        spec = TrialSpec(
+            sweep_key=key,
+            index=index,
+            round=round_,
+            cell=cell.label,
+            cell_index=cell_index,
+            axes=cell.axes,
+            design=plan.design,
+            config=cell.config,
+            workdir=str(Path.cwd()),
+            dataset_index=f"../../datasets/{dataset_of_cell[cell_index]}.json",
+        )
+        trial.path.mkdir(parents=True)
+        trial.write_spec(spec)
+        trial.config.write_text(texts[cell_index], encoding="utf-8")

@@ -1,0 +1,120 @@
+"""A sweep on disk: what was asked for, and a folder for each trial."""
+
+import contextlib
+import functools
+import shlex
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from bench.analysis.sweep import SweepResult, reduce_sweep
+from bench.analysis.trial import TrialResult, reduce_trial
+from bench.contract.config import from_dict
+from bench.contract.errors import InputError
+from bench.contract.files import read_json, write_json
+from bench.contract.journal import JournalReader, Status, read_end
+from bench.contract.spec import TrialFolder
+
+SWEEP_FORMAT = 1
+MANIFEST = "sweep.json"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    # The sweep's own ID. It exists before MLflow has given it one, and whether or not it does.
+    key: str
+    created: float
+    # What followed `bench` on the command line, less credentials.
+    arguments: list[str]
+    trials: int
+    launcher: dict[str, Any]
+    notes: list[str]
+
+    @property
+    def command(self) -> str:
+        return shlex.join(["python", "-m", "bench", "-m", *self.arguments])
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / MANIFEST, asdict(self), SWEEP_FORMAT)
+
+
+@dataclass(frozen=True)
+class SweepFolder:
+    path: Path
+
+    @functools.cached_property
+    def manifest(self) -> Manifest:
+        return from_dict(Manifest, read_json(self.path / MANIFEST, SWEEP_FORMAT))
+
+    @property
+    def indices(self) -> range:
+        return range(self.manifest.trials)
+
+    @property
+    def outputs(self) -> Path:
+        return self.path.parents[1]
+
+    def trial(self, index: int) -> TrialFolder:
+        return TrialFolder(self.path / "trials" / f"{index:04d}")
+
+    def status(self, index: int) -> Status:
+        journal = self.trial(index).journal
+        if end := read_end(journal):
+            status: Status = end["status"]
+            return status
+        return "interrupted" if journal.exists() else "pending"
+
+    def unfinished(self) -> list[int]:
+        return [i for i in self.indices if self.status(i) in ("pending", "interrupted")]
+
+    def attempt(self, index: int) -> int:
+        """How many earlier attempts at the trial have been set aside."""
+        return sum(1 for _ in self.trial(index).path.glob("attempt-*/journal.jsonl"))
+
+    def set_aside(self, index: int) -> None:
+        """Keep what an interrupted attempt left, out of the way of the next."""
+        trial = self.trial(index)
+        if trial.journal.exists():
+            earlier = trial.path / f"attempt-{self.attempt(index)}"
+            earlier.mkdir(exist_ok=True)
+            for file in (trial.log, trial.journal):
+                if file.exists():
+                    file.replace(earlier / file.name)
+
+    def read_trial(self, index: int) -> TrialResult:
+        trial = self.trial(index)
+        return reduce_trial(trial.read_spec(), JournalReader(trial.journal).events())
+
+    def read(self, compare: str | None = None, may_be_running: bool = True) -> SweepResult:
+        running = may_be_running and self.is_running()
+        trials = [self.read_trial(index) for index in self.indices]
+        for trial in trials:
+            if running and trial.status == "interrupted" and not trial.has_end:
+                trial.status, trial.reason = "pending", "It is running now."
+        return reduce_sweep(trials, compare)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        try:
+            # The wait outlasts another process's `is_running`.
+            held = FileLock(self.path / "lock").acquire(timeout=0.5)
+        except Timeout:
+            raise InputError(
+                f"Another process is running the sweep in {self.path}. Wait for it, or stop it."
+            ) from None
+        except OSError as error:
+            raise InputError(f"Cannot write in {self.path}: {error.strerror}.") from None
+        with held:
+            yield
+
+    def is_running(self) -> bool:
+        try:
+            with FileLock(self.path / "lock", timeout=0):
+                return False
+        except Timeout:
+            return True
+        except OSError:  # a read-only copy
+            return False

@@ -1,0 +1,1 @@
+"""The export of journals to MLflow. No other package imports it."""

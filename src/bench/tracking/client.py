@@ -1,0 +1,83 @@
+"""An MLflow client that is quiet, gives up in good time, and reports to nobody."""
+
+import logging
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+
+from bench.store.runs import SQLITE, redact
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+# Each gives way to the user's own setting.
+_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    # MLflow's own retries block for four minutes; the journal makes giving up free.
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "0",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+}
+
+
+def set_default_environment() -> None:
+    for name, value in _DEFAULTS.items():
+        os.environ.setdefault(name, value)
+
+
+def connect(uri: str) -> "MlflowClient":
+    set_default_environment()
+    from mlflow import MlflowClient
+
+    logging.getLogger("urllib3").setLevel(logging.ERROR)
+    logging.getLogger("alembic").setLevel(logging.ERROR)
+    if uri.startswith(SQLITE):
+        _ensure_store(Path(uri.removeprefix(SQLITE).partition("?")[0]))
+    return MlflowClient(uri)
+
+
+def _ensure_store(path: Path) -> None:
+    """Create an SQLite store under another name first.
+
+    Its tables take seconds to make, and a store that was interrupted, or made by two processes
+    at once, cannot be opened again.
+    """
+    if path.exists():
+        return
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    with FileLock(path.with_name(f".{path.name}.lock")):
+        if not path.exists():
+            for leftover in path.parent.glob(f"{partial.name}*"):
+                leftover.unlink()
+            artifacts = (path.parent / "mlartifacts").as_uri()
+            SqlAlchemyStore(f"{SQLITE}{partial}", artifacts).engine.dispose()
+            partial.rename(path)
+
+
+def describe_failure(error: BaseException) -> str:
+    """One line: MLflow's own messages nest the whole chain of retries."""
+    text = " ".join(str(error).split())
+    for known in ("Connection refused", "timed out", "Name or service not known"):
+        if known in text:
+            return known.lower()
+    return redact(text)[:300].rstrip(".") or type(error).__name__
+
+
+def check_store(uri: str) -> str | None:
+    """Why the store cannot be used, or None. An SQLite store is not created just to be checked."""
+    if uri.startswith(SQLITE) and not Path(uri.removeprefix(SQLITE).partition("?")[0]).exists():
+        return None
+    try:
+        connect(uri).search_experiments(max_results=1)
+    except Exception as error:
+        return describe_failure(error)
+    return None

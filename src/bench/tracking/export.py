@@ -1,0 +1,235 @@
+"""Copies a sweep's journals to MLflow. Doing it again, from any point, adds no duplicates.
+
+Runs are recognised by their tags, so the store itself says what it already has.
+"""
+
+import getpass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from bench.analysis.sweep import SweepResult
+from bench.analysis.trial import TrialResult
+from bench.contract.errors import InputError
+from bench.contract.journal import DamagedJournalError, JournalReader
+from bench.store.runs import Runs
+from bench.store.sweep_folder import MANIFEST, SweepFolder
+from bench.tracking import records
+from bench.tracking.client import connect
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+# Within MLflow's limits for one request.
+_POINTS_A_BATCH, _PARAMS_A_BATCH = 1000, 90
+
+
+@dataclass
+class _Upload:
+    """How far one trial's run has got."""
+
+    run_id: str
+    reader: JournalReader
+    result: TrialResult
+    series: records.Series = field(default_factory=records.Series)
+    params: set[str] = field(default_factory=set)
+    # Points that an earlier, broken-off export left in the store.
+    present: set[tuple[str, int, int]] = field(default_factory=set)
+
+
+class Exporter:
+    """After any error it must be replaced by a new one, which asks the store where things stand."""
+
+    def __init__(
+        self, sweep: SweepFolder, runs: Runs, before_request: Callable[[], object] = lambda: None
+    ) -> None:
+        self._sweep, self._runs = sweep, runs
+        self._before_request = before_request
+        self._connection = connect(self._runs.store_uri(sweep))
+        self._uploads: dict[int, _Upload] = {}
+        self._experiment = self._open_experiment()
+        found = list(self._search())
+        parent = next((run for run in found if "bench.trial" not in run.data.tags), None)
+        self._parent: str = parent.info.run_id if parent else self._create_parent()
+        self._parent_is_open = parent is None
+        self._found: dict[tuple[int, int], Any] = {
+            (int(run.data.tags["bench.trial"]), int(run.data.tags["bench.attempt"])): run
+            for run in found
+            if "bench.trial" in run.data.tags
+        }
+        self._runs.note_sweep(self._experiment, self._parent)
+        self._runs.write(sweep)
+
+    @property
+    def _client(self) -> "MlflowClient":
+        self._before_request()
+        return self._connection
+
+    def reopen(self) -> None:
+        """Mark the sweep as running."""
+        if not self._parent_is_open:
+            self._client.update_run(self._parent, "RUNNING")
+            self._parent_is_open = True
+
+    def update(self, index: int, is_over: bool) -> None:
+        """Bring a trial's run up to date with its journal, and close it if the trial is over."""
+        upload = self._uploads.get(index) or self._open_trial(index, is_over)
+        if upload is None:
+            return
+        points: list[records.Point] = []
+        try:
+            for event in upload.reader.events():
+                upload.result.absorb(event)
+                points += upload.series.points(event)
+                if len(points) > 10 * _POINTS_A_BATCH:
+                    self._log_points(upload, points)
+        except DamagedJournalError:
+            upload.result, points = self._sweep.read_trial(index), []
+        self._log_points(upload, points)
+        params = records.as_params(upload.result.params)
+        self._log_params(upload.run_id, {k: v for k, v in params.items() if k not in upload.params})
+        upload.params.update(params)
+        if is_over:
+            self._close_trial(index, upload)
+            del self._uploads[index]
+
+    def close(self, result: SweepResult, summary: dict[str, Any]) -> None:
+        """End the sweep's own run. Every trial that has started must have been closed."""
+        trials, status = result.trials, result.status
+        self._log_params(self._parent, records.sweep_params(trials))
+        self._client.log_artifact(self._parent, str(self._sweep.path / MANIFEST))
+        self._client.log_dict(self._parent, summary, "summary.json")
+        self._client.set_tag(self._parent, "bench.status", status)
+        ended = max(trial.ended or self._sweep.manifest.created for trial in trials)
+        self._client.set_terminated(
+            self._parent, records.RUN_STATUS[status], records.milliseconds(ended)
+        )
+        self._runs.uploaded = True
+        self._runs.write(self._sweep)
+
+    def _open_experiment(self) -> str:
+        from mlflow.exceptions import MlflowException
+
+        name = self._runs.experiment
+        if self._client.get_experiment_by_name(name) is None:
+            # A bare database would put artifacts in ./mlruns; a server has its own place for them.
+            scheme = urlsplit(self._runs.store_uri(self._sweep)).scheme.partition("+")[0]
+            local = (self._sweep.outputs / "mlartifacts").as_uri() if scheme in _DATABASES else None
+            try:
+                self._client.create_experiment(name, local)
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                    raise
+        experiment = self._client.get_experiment_by_name(name)
+        assert experiment is not None
+        if experiment.lifecycle_stage != "active":
+            raise InputError(
+                f"the experiment {name!r} is deleted; restore it, or give `sync` another with "
+                "--experiment"
+            )
+        return str(experiment.experiment_id)
+
+    def _search(self) -> Iterator[Any]:
+        query, token = f"tags.`bench.sweep` = '{self._sweep.manifest.key}'", None
+        while True:
+            page = self._client.search_runs([self._experiment], query, page_token=token)
+            yield from page
+            if not (token := page.token):
+                return
+
+    def _create_run(self, name: str, started: float | None, tags: dict[str, str]) -> str:
+        tags = tags | {
+            "bench.sweep": self._sweep.manifest.key,
+            "mlflow.source.name": "bench",
+            "mlflow.user": _user(),
+        }
+        start = records.milliseconds(started) if started else None
+        return str(self._client.create_run(self._experiment, start, tags, name).info.run_id)
+
+    def _create_parent(self) -> str:
+        manifest = self._sweep.manifest
+        name = f"sweep {' '.join(manifest.arguments)}".strip()[:200]
+        return self._create_run(name, manifest.created, {"bench.command": manifest.command[:5000]})
+
+    def _open_trial(self, index: int, is_over: bool) -> _Upload | None:
+        """None if the trial needs no run, or its run is complete."""
+        folder, attempt = self._sweep.trial(index), self._sweep.attempt(index)
+        for earlier in range(attempt):
+            if replaced := self._found.pop((index, earlier), None):
+                # Its series would interleave with the new attempt's. Deleting only hides a run.
+                self._client.set_terminated(replaced.info.run_id, "KILLED")
+                self._client.delete_run(replaced.info.run_id)
+        spec, run = folder.read_spec(), self._found.get((index, attempt))
+        if is_over and not run and not folder.journal.exists():
+            self._remember(index, None)
+            return None
+        if run and "bench.uploaded" in run.data.tags:
+            self._remember(index, run.info.run_id)
+            return None
+        result = TrialResult(spec, spec.config.params())
+        if run:
+            run_id = run.info.run_id
+        else:
+            tags = {
+                "mlflow.parentRunId": self._parent,
+                "bench.trial": str(index),
+                "bench.attempt": str(attempt),
+                "bench.round": str(spec.round),
+                "bench.cell": records.as_params({"cell": spec.cell})["cell"],
+            }
+            so_far = self._sweep.read_trial(index)
+            run_id = self._create_run(records.run_name(so_far), so_far.started, tags)
+        upload = self._uploads[index] = _Upload(run_id, JournalReader(folder.journal), result)
+        self._remember(index, run_id)
+        for key in run.data.metrics if run else ():
+            history = self._client.get_metric_history(run_id, key)
+            upload.present.update((key, point.timestamp, point.step) for point in history)
+        return upload
+
+    def _remember(self, index: int, run_id: str | None) -> None:
+        if self._runs.note_trial(index, run_id):
+            self._runs.write(self._sweep)
+
+    def _close_trial(self, index: int, upload: _Upload) -> None:
+        from mlflow.entities import RunTag
+
+        folder, result, run_id = self._sweep.trial(index), upload.result, upload.run_id
+        if result.status == "pending":  # stopped before it had written anything
+            result.status = "interrupted"
+        tags = records.trial_tags(result) | {"mlflow.runName": records.run_name(result)}
+        self._client.log_batch(
+            run_id, tags=[RunTag(*tag) for tag in tags.items()], synchronous=True
+        )
+        for file in (folder.config, folder.journal, folder.log):
+            if file.exists():
+                self._client.log_artifact(run_id, str(file))
+        ended = records.milliseconds(result.ended) if result.ended else None
+        self._client.set_terminated(run_id, records.RUN_STATUS[result.status], ended)
+        if folder.journal.exists():
+            self._client.set_tag(run_id, "bench.uploaded", "true", synchronous=True)
+
+    def _log_points(self, upload: _Upload, points: list[records.Point]) -> None:
+        from mlflow.entities import Metric
+
+        new = [Metric(*p) for p in points if (p.key, p.timestamp, p.step) not in upload.present]
+        for start in range(0, len(new), _POINTS_A_BATCH):
+            batch = new[start : start + _POINTS_A_BATCH]
+            self._client.log_batch(upload.run_id, metrics=batch, synchronous=True)
+        points.clear()
+
+    def _log_params(self, run_id: str, params: dict[str, str]) -> None:
+        from mlflow.entities import Param
+
+        pairs = [Param(*pair) for pair in params.items()]
+        for start in range(0, len(pairs), _PARAMS_A_BATCH):
+            batch = pairs[start : start + _PARAMS_A_BATCH]
+            self._client.log_batch(run_id, params=batch, synchronous=True)
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "unknown"

@@ -1,0 +1,1 @@
+"""Takes one spec and writes one journal: `python -m bench.worker TRIAL_FOLDER`."""

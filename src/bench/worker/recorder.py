@@ -1,0 +1,107 @@
+"""Turns the loop's marks into totals, percentiles and a series, in bounded memory."""
+
+import collections
+import math
+import threading
+import time
+from typing import Any, SupportsFloat
+
+from bench.workloads.clock import Clock
+
+# Step times fall into bins a thousandth apart.
+_BINS_PER_E = 1000
+# Up to twice this many steps get a point each; from then on a point spans 1/500 of those so far.
+_SERIES_RESOLUTION = 500
+_LOSS_STEPS = 10
+_MOST_PENDING = 1024
+
+# When a step's turn began, when its work started and ended, when its turn ended, and its loss.
+Marks = tuple[Any, Any, Any, Any, SupportsFloat | None]
+
+
+class Recorder:
+    def __init__(self, clock: Clock) -> None:
+        self.steps = 0
+        self.first_bad_loss: int | None = None
+        self._clock = clock
+        self._pending: collections.deque[Marks] = collections.deque()
+        self._lock = threading.Lock()
+        self._opened = time.time()
+        self._elapsed = self._waited = 0.0
+        self._bins: collections.Counter[int] = collections.Counter()
+        self._losses: collections.deque[float] = collections.deque(maxlen=_LOSS_STEPS)
+        self._points: list[dict[str, float]] = []
+        # The steps, seconds, waiting and loss that the next point will average.
+        self._point = [0.0, 0.0, 0.0, 0.0]
+
+    def add(self, marks: Marks) -> None:
+        self._pending.append(marks)
+        if len(self._pending) > _MOST_PENDING:
+            with self._lock:
+                self._fold()
+
+    def take_points(self, final: bool) -> list[dict[str, float]]:
+        with self._lock:
+            self._fold()
+            if final and self._point[0]:
+                self._close_point()
+            points, self._points = self._points, []
+        return points
+
+    def metrics(self, window_sec: float) -> dict[str, float]:
+        """Call once the clock has been synchronised."""
+        with self._lock:
+            self._fold()
+        values = {
+            "step_ms_p50": self._percentile(0.50),
+            "step_ms_p95": self._percentile(0.95),
+            "data_wait_fraction": min(1.0, self._waited / window_sec),
+        }
+        if self._losses and math.isfinite(total := sum(self._losses)):
+            values["loss"] = total / len(self._losses)
+        return values
+
+    def _fold(self) -> None:
+        clock, pending = self._clock, self._pending
+        while pending and clock.ready(pending[0][3]):
+            began, started, ended, over, loss = pending.popleft()
+            seconds = clock.seconds(began, over)
+            waited = max(0.0, seconds - clock.seconds(started, ended))
+            self.steps += 1
+            self._elapsed += seconds
+            self._waited += waited
+            self._bins[round(math.log(max(seconds, 1e-9)) * _BINS_PER_E)] += 1
+            point = self._point
+            point[0] += 1
+            point[1] += seconds
+            point[2] += waited
+            point[3] += math.nan if loss is None else self._note_loss(float(loss))
+            if point[0] >= self.steps // _SERIES_RESOLUTION:
+                self._close_point()
+
+    def _note_loss(self, loss: float) -> float:
+        self._losses.append(loss)
+        if self.first_bad_loss is None and not math.isfinite(loss):
+            self.first_bad_loss = self.steps
+        return loss
+
+    def _close_point(self) -> None:
+        count, seconds, waited, loss = self._point
+        point = {
+            "step": self.steps,
+            "time": round(self._opened + self._elapsed, 4),
+            "step_ms": round(1000 * seconds / count, 4),
+            "data_wait_ms": round(1000 * waited / count, 4),
+        }
+        if math.isfinite(loss):
+            point["step_loss"] = loss / count
+        self._points.append(point)
+        self._point = [0.0, 0.0, 0.0, 0.0]
+
+    def _percentile(self, share: float) -> float:
+        left = math.ceil(share * self.steps)
+        for key in sorted(self._bins):
+            left -= self._bins[key]
+            if left <= 0:
+                break
+        return 1000 * math.exp(key / _BINS_PER_E)

@@ -1,0 +1,62 @@
+"""The trial's line to its supervisor, and the thread that keeps writes off the timed path."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+from bench.contract.journal import encode
+from bench.worker.recorder import Recorder
+
+T = TypeVar("T")
+
+_REPORT_SECONDS = 0.5
+
+
+class Reporter:
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self._pipe = os.fdopen(descriptor, "wb")
+        self._lock = threading.RLock()
+        self._stopped = threading.Event()
+        # Counts what is done outside the window; a plain number, so that raising it costs nothing.
+        self.progress = 0
+        self.recorder: Recorder | None = None
+        threading.Thread(target=self._run, name="bench-reporter", daemon=True).start()
+
+    def send(self, kind: str, **fields: Any) -> None:
+        with self._lock:
+            self._pipe.write(encode(kind, **fields))
+            self._pipe.flush()
+
+    def phase(self, name: str) -> None:
+        self.send("phase", name=name)
+
+    def warn(self, code: str, message: str) -> None:
+        self.send("warning", code=code, message=message)
+
+    def counting(self, items: Iterable[T]) -> Iterator[T]:
+        for item in items:
+            self.progress += 1
+            yield item
+
+    def send_steps(self, final: bool = False) -> None:
+        with self._lock:
+            if self.recorder and (points := self.recorder.take_points(final)):
+                self.send("steps", points=points)
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self.recorder = None
+
+    def _run(self) -> None:
+        last = None
+        while not self._stopped.wait(_REPORT_SECONDS):
+            self.send_steps()
+            # Importing a framework takes seconds, and is progress too.
+            recorder = self.recorder
+            state = (self.progress, recorder.steps if recorder else 0, len(sys.modules))
+            if state != last:
+                self.send("alive")
+                last = state

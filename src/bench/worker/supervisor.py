@@ -1,0 +1,157 @@
+"""Watches a trial's process from outside it, and is the only writer of its journal.
+
+Being outside, it samples the system without taking the trial's GIL, and is still there to record
+the cause and clean up when the trial crashes or hangs.
+"""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from bench.contract.journal import JournalWriter
+from bench.contract.spec import TrialFolder, TrialSpec
+from bench.host.environment import describe_machine
+from bench.host.memory import oom_kills
+from bench.host.processes import adopt_orphans, describe_exit, kill_descendants
+from bench.worker.sampler import SAMPLE_SECONDS, Sampler
+from bench.workloads.determinism import process_environment
+from bench.workloads.needs import obstacle
+
+# For the trial's own exit handlers, once it has reported its outcome.
+_EXIT_GRACE_SECONDS = 2.0
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+Outcome = dict[str, Any]
+
+
+def supervise(folder: TrialFolder, lifeline: bool) -> None:
+    spec = folder.read_spec()
+    adopt_orphans()
+    sys.path.append(spec.workdir)
+    with JournalWriter(folder.journal, spec) as journal:
+        if reason := obstacle(spec.config):
+            journal.end("skipped", reason)
+            return
+        journal.write("environment", **describe_machine(Path(spec.workdir)))
+        try:
+            outcome = _Watch(folder, spec, journal, lifeline).run()
+        finally:
+            kill_descendants()
+        if outcome["status"] == "failed":
+            outcome["log_tail"] = folder.log_tail()
+        journal.end(**outcome)
+
+
+class _Watch:
+    def __init__(
+        self, folder: TrialFolder, spec: TrialSpec, journal: JournalWriter, lifeline: bool
+    ) -> None:
+        self._journal, self._timeout = journal, spec.config.timeout
+        self._lifeline = [sys.stdin.fileno()] if lifeline else []
+        self._stopped: str | None = None
+        self._outcome: Outcome | None = None
+        self._phase, self._unread, self._listening = "setup", b"", True
+        for number in _STOP_SIGNALS:
+            signal.signal(number, self._on_signal)
+        self._oom_kills = oom_kills()
+        self._sampler = Sampler()
+        self._events, writable = os.pipe()
+        self._process = _start(folder, spec, writable)
+        os.close(writable)
+        self._heard = time.monotonic()
+
+    def run(self) -> Outcome:
+        outcome = self._until_it_ends()
+        self._journal.write("metrics", values=self._sampler.summary())
+        return outcome
+
+    def _until_it_ends(self) -> Outcome:
+        due = time.monotonic() + SAMPLE_SECONDS
+        while True:
+            self._listen(max(0.0, due - time.monotonic()))
+            if self._process.poll() is not None:
+                # Its last words may still be in the pipe, which its children can hold open.
+                while self._listening and select.select([self._events], [], [], 0)[0]:
+                    self._receive()
+                return self._outcome or {"status": "failed", "reason": self._cause_of_death()}
+            now = time.monotonic()
+            if self._outcome and (self._stopped or now - self._heard > _EXIT_GRACE_SECONDS):
+                return self._outcome
+            if self._stopped:
+                return {"status": "interrupted", "reason": self._stopped}
+            if not self._outcome and now - self._heard > self._timeout:
+                return {"status": "failed", "reason": self._hung()}
+            if now >= due:
+                due = now + SAMPLE_SECONDS
+                if not self._outcome:
+                    self._journal.write("system", values=self._sampler.sample())
+
+    def _listen(self, seconds: float) -> None:
+        sources = [self._events, *self._lifeline] if self._listening else self._lifeline
+        # Once the pipe has closed, the exit is moments away.
+        ready = select.select(sources, [], [], seconds if self._listening else 0.01)[0]
+        if self._events in ready:
+            self._receive()
+        if any(source in ready and not os.read(source, 4096) for source in self._lifeline):
+            self._stopped = "The sweep was stopped."
+
+    def _receive(self) -> None:
+        received = os.read(self._events, 1 << 20)
+        if not received:
+            self._listening = False
+            return
+        self._heard = time.monotonic()
+        *lines, self._unread = (self._unread + received).split(b"\n")
+        for line in lines:
+            event = json.loads(line)
+            kind = event["event"]
+            if kind == "outcome":
+                self._outcome = event["outcome"]
+                self._sampler.note_own_peak(event["peak_mb"])
+            elif kind == "gpus":
+                self._sampler.gpus.watch(event["uuids"])
+            elif kind != "alive":
+                self._journal.write_line(line + b"\n")
+            if kind == "phase":
+                self._phase = event["name"]
+                self._sampler.set_window(is_open=self._phase == "window")
+
+    def _on_signal(self, number: int, _: object) -> None:
+        self._stopped = f"The worker received {signal.Signals(number).name}."
+
+    def _hung(self) -> str:
+        self._process.send_signal(signal.SIGUSR1)  # asks for every thread's stack
+        time.sleep(0.3)
+        return (
+            f"The trial hung: no progress for {self._timeout:g} s in its {self._phase} phase. "
+            "Its log ends with where it was; if it is only slow, raise timeout."
+        )
+
+    def _cause_of_death(self) -> str:
+        code = self._process.returncode
+        cause = f"The trial {describe_exit(code)} in its {self._phase} phase, without a result."
+        if code == -signal.SIGKILL:
+            proven = oom_kills() > self._oom_kills
+            peak = self._sampler.summary().get("peak_rss_mb")
+            cause += " It ran out of memory" if proven else " That often means out of memory"
+            cause += f" (it last held up to {peak:.0f} MB)" if peak else ""
+            cause += ": lower batch_size, loader.workers or loader.prefetch."
+        return cause
+
+
+def _start(folder: TrialFolder, spec: TrialSpec, events: int) -> subprocess.Popen[bytes]:
+    with folder.log.open("ab") as log:
+        return subprocess.Popen(
+            [sys.executable, "-u", "-m", "bench.worker.process", str(folder.path), str(events)],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[events],
+            env=os.environ | process_environment(spec.config),
+        )

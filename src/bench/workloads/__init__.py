@@ -1,0 +1,1 @@
+"""What a trial runs: models, loaders, devices and frameworks."""

@@ -1,0 +1,19 @@
+"""Marks in time on the host. A device that works on its own brings a subclass."""
+
+import time
+from typing import Any
+
+
+class Clock:
+    def mark(self) -> Any:
+        return time.perf_counter()
+
+    def ready(self, mark: Any) -> bool:
+        """Whether the work before the mark is done. Never waits."""
+        return True
+
+    def seconds(self, start: Any, end: Any) -> float:
+        return float(end - start)
+
+    def synchronize(self) -> None:
+        """Wait for all work that has been started."""

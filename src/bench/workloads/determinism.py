@@ -1,0 +1,31 @@
+"""The parts of a determinism mode that belong to no framework."""
+
+import random
+import secrets
+import sys
+
+from bench.contract.config import TrialConfig
+
+
+def process_environment(config: TrialConfig) -> dict[str, str]:
+    """Variables that only count if they are set before the trial's process starts."""
+    variables = {}
+    if config.determinism.seeded:
+        variables["PYTHONHASHSEED"] = str(config.seed)
+    if config.determinism.algorithms:
+        variables["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+    return variables
+
+
+def choose_seed(config: TrialConfig) -> int:
+    return config.seed if config.determinism.seeded else secrets.randbits(31)
+
+
+def seed_generators(seed: int) -> None:
+    """Seed Python, NumPy and every framework that has been imported."""
+    import numpy as np
+
+    random.seed(seed)
+    np.random.seed(seed)
+    if (torch := sys.modules.get("torch")) is not None:
+        torch.manual_seed(seed)  # seeds CUDA too

@@ -1,0 +1,1 @@
+"""Devices. Each entry takes a TrialConfig and returns a Device."""

@@ -1,0 +1,86 @@
+"""The user's own loader, held to its contract."""
+
+import itertools
+import time
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from bench.contract.code import load_function
+from bench.contract.errors import WorkloadError
+from bench.data.index import Split
+from bench.workloads.job import Batch, Batches, Job
+
+_NOTABLE_SHARE = 0.03
+
+
+@contextmanager
+def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
+    settings = job.config.loader
+    loader = load_function(settings.factory)(job.context(split, settings.options))
+    if not hasattr(loader, "__iter__") and not hasattr(loader, "__getitem__"):
+        raise WorkloadError(
+            f"loader.factory returned {type(loader).__name__}. It must return an iterable of "
+            "(inputs, labels) batches."
+        )
+    with closing(_passes(job, loader, epochs)) as passes:
+        yield passes
+
+
+def _passes(job: Job, loader: Iterable[Any], epochs: int | None) -> Generator[Batch, None, None]:
+    # Seconds spent on the first batch of every pass but the first, and on all later batches.
+    restarts, restarting, others, fetching = 0, 0.0, 0, 0.0
+    began = asked = time.perf_counter()
+    try:
+        for epoch in itertools.count() if epochs is None else range(epochs):
+            first = True
+            for batch in loader:
+                waited = time.perf_counter() - asked
+                if not first:
+                    others, fetching = others + 1, fetching + waited
+                elif epoch:
+                    restarts, restarting = restarts + 1, restarting + waited
+                first = False
+                yield _checked(batch)
+                asked = time.perf_counter()
+            if first:
+                raise WorkloadError(_why_empty(epoch))
+    finally:
+        lost = restarting - restarts * fetching / others if others else 0.0
+        share = lost / (time.perf_counter() - began)
+        if epochs is None and share > _NOTABLE_SHARE:
+            job.warn(
+                "epoch_restarts",
+                f"The loader started a new epoch {restarts} times, which took {share:.0%} of its "
+                "time and counts against it. Built-in loaders run on across epochs: use a larger "
+                "dataset, or measure.epochs=N to make every loader pay for its starts.",
+            )
+
+
+def _why_empty(epoch: int) -> str:
+    if epoch == 0:
+        return "The loader gave no batches, so the timed window would be empty. Check its data."
+    return (
+        f"The loader gave no batches in pass {epoch + 1}. loader.factory must return something "
+        "that can be iterated again, such as a class with __iter__, and not a generator."
+    )
+
+
+def _checked(batch: Any) -> Batch:
+    if not isinstance(batch, (tuple, list)) or len(batch) != 2:
+        raise WorkloadError(
+            f"The loader gave a {type(batch).__name__} that is not an (inputs, labels) pair."
+        )
+    inputs, labels = batch
+    # len() of a dict or a tuple of tensors would be a wrong count of samples.
+    if not len(getattr(inputs, "shape", ())):
+        raise WorkloadError(
+            f"The loader's inputs are a {type(inputs).__name__}, so their samples cannot be "
+            "counted. Give an array or a tensor with the batch first."
+        )
+    if not hasattr(labels, "__len__") or len(labels) != len(inputs):
+        raise WorkloadError(
+            f"The loader gave {len(inputs)} inputs without as many labels. "
+            "Give whole batches, with one label a sample."
+        )
+    return inputs, labels

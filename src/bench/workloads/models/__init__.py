@@ -1,0 +1,1 @@
+"""Models. Each entry takes a Job and returns a module."""

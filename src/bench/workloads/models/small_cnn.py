@@ -1,0 +1,38 @@
+"""A LeNet-like network: conv 20@5×5, pool, conv 50@5×5, pool, dense 512, classes."""
+
+from typing import TYPE_CHECKING
+
+from bench.contract.config import TrialConfig
+from bench.contract.errors import InputError
+from bench.workloads.job import Job
+
+if TYPE_CHECKING:
+    from torch import nn
+
+SMALLEST_IMAGE = 16
+
+
+def check(config: TrialConfig) -> None:
+    if config.image_size < SMALLEST_IMAGE:
+        raise InputError(
+            f"image_size={config.image_size} is too small for model={config.model.name}. "
+            f"Use {SMALLEST_IMAGE} or more."
+        )
+
+
+def build(job: Job) -> "nn.Module":
+    from torch import nn
+
+    side = ((job.config.image_size - 4) // 2 - 4) // 2
+    return nn.Sequential(
+        nn.Conv2d(3, 20, 5),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Conv2d(20, 50, 5),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        nn.Linear(50 * side * side, 512),
+        nn.ReLU(),
+        nn.Linear(512, job.num_classes),
+    )

@@ -1,0 +1,44 @@
+"""torchvision's classifiers, with random weights."""
+
+from functools import partial
+from typing import Any
+
+from torch import nn
+from torchvision import models
+
+from bench.contract.config import TrialConfig
+from bench.contract.errors import InputError, choices_hint
+from bench.workloads.job import Job
+
+
+def check(config: TrialConfig) -> None:
+    arch, known = str(config.model.arch), models.list_models(module=models)
+    if arch not in known:
+        raise InputError(
+            f"model.arch: torchvision has no classifier {arch!r}. {choices_hint(arch, known)}"
+        )
+
+
+def by_name(job: Job) -> nn.Module:
+    return _build(str(job.config.model.arch), job)
+
+
+def _build(arch: str, job: Job) -> nn.Module:
+    size = job.config.image_size
+    arguments: dict[str, Any] = {"num_classes": job.num_classes}
+    if arch in ("googlenet", "inception_v3"):
+        # With auxiliary heads these return a tuple while they train.
+        arguments |= {"aux_logits": False, "init_weights": True}
+    elif arch.startswith("vit_"):
+        arguments["image_size"] = size
+    elif arch.startswith("maxvit_"):
+        arguments["input_size"] = (size, size)
+    model: nn.Module = models.get_model(arch, **(arguments | job.config.model.options))
+    return model
+
+
+resnet18 = partial(_build, "resnet18")
+resnet34 = partial(_build, "resnet34")
+resnet50 = partial(_build, "resnet50")
+resnet101 = partial(_build, "resnet101")
+resnet152 = partial(_build, "resnet152")

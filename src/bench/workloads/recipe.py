@@ -1,0 +1,59 @@
+"""The one augmentation recipe, as data. Each loader translates it into its own library."""
+
+import math
+import random
+from dataclasses import dataclass
+
+Box = tuple[int, int, int, int]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Decode to RGB; `repeats` × [flip, flip, rotate]; random resized crop; normalise.
+
+    Rotation is nearest-neighbour on the same canvas with black fill, and every resize is
+    antialiased bilinear. Without `training`: resize the shorter side, crop the centre, normalise.
+    """
+
+    training: bool
+    size: int
+    repeats: int
+    flip_probability: float = 0.5
+    degrees: float = 5.0
+    area: tuple[float, float] = (0.08, 1.0)
+    aspect: tuple[float, float] = (3 / 4, 4 / 3)
+    crop_attempts: int = 10
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+
+    @property
+    def shorter_side(self) -> int:
+        return round(self.size * 8 / 7)
+
+    @property
+    def byte_mean(self) -> list[float]:
+        return [255 * value for value in self.mean]
+
+    @property
+    def byte_std(self) -> list[float]:
+        return [255 * value for value in self.std]
+
+    def draw_turn(self, rng: random.Random) -> tuple[bool, bool, float]:
+        """One block: whether to flip horizontally and vertically, and the angle in degrees."""
+        return (
+            rng.random() < self.flip_probability,
+            rng.random() < self.flip_probability,
+            rng.uniform(-self.degrees, self.degrees),
+        )
+
+    def draw_crop(self, rng: random.Random, height: int, width: int) -> Box:
+        """Top, left, height and width of a random crop."""
+        low, high = self.aspect
+        for _ in range(self.crop_attempts):
+            area = height * width * rng.uniform(*self.area)
+            aspect = math.exp(rng.uniform(math.log(low), math.log(high)))
+            rows, columns = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
+            if 0 < rows <= height and 0 < columns <= width:
+                return rng.randint(0, height - rows), rng.randint(0, width - columns), rows, columns
+        rows, columns = min(height, round(width / low)), min(width, round(height * high))
+        return (height - rows) // 2, (width - columns) // 2, rows, columns
