@@ -13,7 +13,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 demo: install
 	$(BIN)/python -m bench -m loader=pytorch-cpu,dali-cpu aug_load=0,12 \
-		device=emulated device.step_ms=20 measure.seconds=4
+		device=emulated device.step_ms=20
 
 test: install
 	$(BIN)/python -m pytest -n 2

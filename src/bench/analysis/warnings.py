@@ -20,13 +20,14 @@ def trial_warnings(trial: TrialResult) -> list[Caveat]:
 
 def sweep_warnings(trials: Sequence[TrialResult], has_verdicts: bool) -> list[Caveat]:
     caveats = []
-    if has_verdicts and trials[0].spec.design.order == "sequential":
+    order = trials[0].spec.design.order
+    if has_verdicts and order != "random":
         message = (
-            "sweep.order=sequential ran each cell's rounds back to back, so any drift of the "
-            "machine looks like a difference, and false verdicts are far above 5%. "
+            f"sweep.order={order} always runs the cells in the same order, so a drift of the "
+            "machine looks like a difference, and more than 5% of verdicts may be false. "
             "Use sweep.order=random."
         )
-        caveats.append(Caveat("sequential_order", message))
+        caveats.append(Caveat("fixed_order", message))
     return [*caveats, *_changed_between_rounds(trials)]
 
 
@@ -52,7 +53,7 @@ def _short_window(trial: TrialResult) -> Iterator[Caveat]:
     steps, seconds = int(trial.metrics["steps"]), trial.metrics["window_sec"]
     length = trial.spec.config.measure
     key = "epochs" if length.epochs else "steps" if length.steps else "seconds"
-    longest, last = trial.window["longest_wait_sec"], trial.window["last_wait_sec"]
+    longest, last = trial.window["longest_wait_sec"], trial.window["closing_wait_sec"]
     if not length.epochs and longest > LARGEST_EDGE_ERROR * seconds and last < longest / 2:
         evidence = (
             f"The loader delivers unevenly, and one of its waits was {longest / seconds:.0%} of "

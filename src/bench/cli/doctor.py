@@ -8,7 +8,7 @@ from bench.cli.usage import command_parser, print_json
 from bench.data.cache import cache_root
 from bench.host.environment import describe_machine
 from bench.host.memory import MB
-from bench.report.console import make_console, make_table, plain
+from bench.report.console import make_console, make_table, plain, print_table, print_text
 from bench.report.json_output import JSON_FORMAT
 from bench.report.sweep_notes import describe_cores
 from bench.store.lookup import outputs_folder
@@ -53,8 +53,7 @@ def _checks() -> list[dict[str, Any]]:
         (
             "tracking",
             redact(uri),
-            failure
-            and f"Cannot use it ({failure}). Sweeps still run, and `bench sync` uploads them later.",
+            failure and f"Cannot use it ({failure}). Sweeps still run; `bench sync` uploads later.",
         ),
         ("outputs", str(outputs_folder()), _unwritable(outputs_folder(), "BENCH_OUTPUTS")),
         ("cache", str(cache_root()), _unwritable(cache_root(), "BENCH_CACHE")),
@@ -86,7 +85,7 @@ def _print(report: dict[str, Any]) -> None:
         facts.add_row(
             check["check"], plain("\n".join(filter(None, (check["value"], check["problem"]))))
         )
-    console.print(facts)
+    print_table(console, facts)
     ready: dict[str, list[str]] = {}
     for key, _, name in (
         row["option"].partition("=") for row in report["options"] if row["available"]
@@ -98,4 +97,4 @@ def _print(report: dict[str, Any]) -> None:
     if missing := [row["reason"] for row in report["options"] if not row["available"]]:
         console.print("\nCannot run", style="bold")
         for reason in missing:
-            console.print(plain(f"  {reason}"))
+            print_text(console, f"  {reason}")

@@ -5,7 +5,7 @@ from typing import Any
 from bench.analysis.sweep import sweep_status
 from bench.cli.usage import command_parser, print_json
 from bench.contract.errors import InputError
-from bench.report.console import make_console, make_table, plain, say
+from bench.report.console import make_console, make_table, plain, print_table, say
 from bench.report.json_output import JSON_FORMAT
 from bench.store.lookup import all_sweeps, outputs_folder
 from bench.store.runs import SHORT_ID, Runs
@@ -62,4 +62,4 @@ def _print(rows: list[dict[str, Any]]) -> None:
             plain(" ".join(row["arguments"])),
         )
     table.columns[0].no_wrap = table.columns[1].no_wrap = True
-    make_console().print(table)
+    print_table(make_console(), table)

@@ -50,7 +50,7 @@ common keys:
   task=train|infer|load  batch_size=32  image_size=224  aug_load=0  seed=1
   precision=fp32|bf16|fp16  channels_last=true  compile=false
   loader.workers=N  loader.prefetch=2  model.factory=FILE.py:FUNC  loader.factory=FILE.py:FUNC
-  measure.seconds=10  measure.steps=N  measure.epochs=N  timeout=300
+  measure.seconds=5  measure.steps=N  measure.epochs=N  timeout=300
   sweep.rounds=3  sweep.order=random|interleave|sequential  sweep.compare=KEY
   tracking.uri=URI  tracking.experiment=bench  dry_run=true
 

@@ -99,7 +99,7 @@ class DeterminismConfig(Group):
 
 @dataclass
 class MeasureConfig:
-    seconds: float = setting(10.0, above=0)
+    seconds: float = setting(5.0, above=0)
     steps: int | None = setting(None, at_least=1)
     epochs: int | None = setting(None, at_least=1)
     warmup_steps: int = setting(2, at_least=1)

@@ -53,14 +53,14 @@ def _generate(root: Path, count: int, classes: int, seed: int) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         picture = _picture(np.random.default_rng([seed, number]), texture, label / classes)
         # Most of ImageNet is stored like this: high quality, colour not subsampled.
-        picture.save(folder / f"{number:07d}.jpg", quality=92, subsampling=0)
+        picture.save(folder / f"{number:07d}.jpg", quality=89, subsampling=0)
 
     with ThreadPoolExecutor(whole_cores()) as pool:
         list(pool.map(write, range(count + validation)))
 
 
 def _texture(rng: np.random.Generator) -> NDArray[np.float32]:
-    """Noise whose amplitude falls as 1/frequency, as in photographs, with little of it in colour."""
+    """Noise whose amplitude falls as 1/frequency, as in photographs, and is mostly grey."""
     side = _TEXTURE_SIDE
     frequency = np.hypot(np.fft.fftfreq(side)[:, None], np.fft.rfftfreq(side)[None, :])
     spectrum = np.fft.rfft2(rng.standard_normal((4, side, side))) / np.maximum(frequency, 0.01)

@@ -37,7 +37,8 @@ def unknown_key(key: str) -> str:
     near = f"Did you mean {' or '.join(same_ending)}? " if same_ending else nearest_hint(key, keys)
     siblings = [known for known in keys if known.rpartition(".")[0] == parent]
     top = dict.fromkeys(known.partition(".")[0] for known in keys)
-    return f"There is no key {key}. {near}Valid keys: {', '.join(siblings if parent and siblings else top)}."
+    valid = ", ".join(siblings if parent and siblings else top)
+    return f"There is no key {key}. {near}Valid keys: {valid}."
 
 
 def _explain(error: Exception) -> str:

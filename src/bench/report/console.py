@@ -2,9 +2,11 @@
 
 import re
 import sys
+import textwrap
 
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 
 def make_console(stderr: bool = False) -> Console:
@@ -29,3 +31,26 @@ def make_table(*headings: str, right: tuple[str, ...] = ()) -> Table:
     for heading in headings:
         table.add_column(heading, justify="right" if heading in right else "left", overflow="fold")
     return table
+
+
+def print_table(console: Console, table: Table) -> None:
+    """Without the blanks that pad each line's end."""
+    for line in console.render_lines(table, pad=False):
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        console.print(text, soft_wrap=True)
+
+
+def print_text(console: Console, text: str) -> None:
+    """Wrap each line under its own indent. Paths stay whole, and so do a log's deeper lines."""
+    for line in plain(text).splitlines() or [""]:
+        indent = " " * (len(line) - len(line.lstrip(" ")))
+        if len(indent) <= 2:
+            line = textwrap.fill(
+                line,
+                console.width,
+                subsequent_indent=indent,
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+        console.print(line, soft_wrap=True)

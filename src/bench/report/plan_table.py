@@ -5,7 +5,7 @@ from typing import Any
 from rich.console import Console
 
 from bench.plan.planner import Plan
-from bench.report.console import make_table, plain
+from bench.report.console import make_table, plain, print_table, print_text
 from bench.report.json_output import JSON_FORMAT
 
 
@@ -43,9 +43,9 @@ def print_plan(console: Console, plan: Plan, obstacles: list[str | None]) -> Non
     for cell, obstacle in zip(plan.cells, obstacles, strict=True):
         runs = "runs (emulated)" if cell.config.emulated else "runs"
         table.add_row(plain(cell.label), plain(f"skipped: {obstacle}") if obstacle else runs)
-    console.print(table)
+    print_table(console, table)
     first, *others = (cell.config.params() for cell in plan.cells)
     shared = [f"{k}={v}" for k, v in first.items() if all(other.get(k) == v for other in others)]
-    console.print(plain(f"\nIn every cell: {' '.join(shared)}"))
+    print_text(console, f"\nIn every cell: {' '.join(shared)}")
     for note in plan.notes:
-        console.print(plain(f"Note: {note}"))
+        print_text(console, f"Note: {note}")

@@ -52,7 +52,8 @@ def notes(result: SweepResult, sweep: SweepFolder) -> Iterator[str]:
             if trial.status == status:
                 by_reason.setdefault(trial.reason, []).append(trial)
         for reason, trials in by_reason.items():
-            yield f"{status.capitalize()}: {_cells(trials)}. {reason}{log_excerpt(trials[0], sweep)}"
+            log = log_excerpt(trials[0], sweep)
+            yield f"{status.capitalize()}: {_cells(trials)}.\n  {reason}{log}"
     yield from (f"Warning: {caveat.message}" for caveat in result.warnings)
     by_code: dict[str, list[tuple[TrialResult, Caveat]]] = {}
     for trial in result.trials:
@@ -61,15 +62,16 @@ def notes(result: SweepResult, sweep: SweepFolder) -> Iterator[str]:
     for found in by_code.values():
         trials, (first, caveat) = [trial for trial, _ in found], found[0]
         varies = len({caveat for _, caveat in found}) > 1
-        example = f" In round {first.spec.round} of {first.spec.cell}:" if varies else ""
+        example = f"In round {first.spec.round} of {first.spec.cell}: " if varies else ""
         count = f"{len(trials)} trial{'s' * (len(trials) != 1)}"
-        yield f"Warning for {count} ({_cells(trials)}).{example} {caveat.message}"
+        yield f"Warning for {count}: {_cells(trials)}.\n  {example}{caveat.message}"
 
 
 def log_excerpt(trial: TrialResult, sweep: SweepFolder) -> str:
     if not trial.log_tail:
         return ""
-    return f"\nThe end of {sweep.trial(trial.spec.index).log}:\n{textwrap.indent(trial.log_tail, '    ')}"
+    tail = textwrap.indent(trial.log_tail, "    ")
+    return f"\n  The end of {sweep.trial(trial.spec.index).log}:\n{tail}"
 
 
 def _cells(trials: Iterable[TrialResult]) -> str:
@@ -102,7 +104,7 @@ def next_steps(sweep: SweepFolder, runs: Runs, result: SweepResult) -> Iterator[
     if left and sweep.is_running():
         yield f"Still running, with {left} of {len(result.trials)} trials to go."
     elif left:
-        yield f"Run the remaining {left} of {len(result.trials)} trials: python -m bench resume {short}"
+        yield f"Run the rest ({left} of {len(result.trials)}): python -m bench resume {short}"
     elif not runs.uploaded:
         yield f"Upload to MLflow: python -m bench sync {short}"
     if not any(cell.comparison for cell in result.cells):

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bench.analysis.sweep import CellResult, SweepResult
-from bench.report.console import make_table, plain
+from bench.report.console import make_table, plain, print_table, print_text
 from bench.report.numbers import mean_and_spread, ratio_and_interval, significant
 from bench.report.sweep_notes import conditions, next_steps, notes
 from bench.store.runs import SHORT_ID, Runs
@@ -21,14 +21,14 @@ def print_sweep(console: Console, sweep: SweepFolder, result: SweepResult) -> No
     runs = Runs.read(sweep)
     console.print(f"\nSweep {runs.sweep_id(sweep)}", style="bold")
     for line in conditions(result):
-        console.print(plain(line))
+        print_text(console, line)
     for table in (_results(result), _raw_points(result, runs)):
         if table.row_count:
             console.print()
-            console.print(table)
+            print_table(console, table)
     for paragraph in notes(result, sweep):
         console.print()
-        console.print(plain(paragraph))
+        print_text(console, paragraph)
     console.print()
     for line in next_steps(sweep, runs, result):
         console.print(plain(line), soft_wrap=True)

@@ -4,7 +4,7 @@ from rich.console import Console
 
 from bench.analysis.trial import TrialResult
 from bench.analysis.warnings import trial_warnings
-from bench.report.console import make_table, plain
+from bench.report.console import make_table, plain, print_table, print_text
 from bench.report.numbers import significant
 from bench.report.sweep_notes import log_excerpt
 from bench.store.runs import SHORT_ID, Runs
@@ -20,9 +20,9 @@ def print_trial(console: Console, sweep: SweepFolder, trial: TrialResult) -> Non
         plain(f"{spec.cell}, round {spec.round} of sweep {sweep_id}: {trial.status}{emulated}")
     )
     if trial.reason:
-        console.print(plain(trial.reason + log_excerpt(trial, sweep)))
+        print_text(console, trial.reason + log_excerpt(trial, sweep))
     for caveat in trial_warnings(trial):
-        console.print(plain(f"Warning: {caveat.message}"))
+        print_text(console, f"Warning: {caveat.message}")
     metrics = {
         k: v if isinstance(v, int) else significant(v) for k, v in sorted(trial.metrics.items())
     }
@@ -41,5 +41,5 @@ def print_trial(console: Console, sweep: SweepFolder, trial: TrialResult) -> Non
                 table.add_row(plain(key), plain(str(value)))
         if table.row_count:
             console.print()
-            console.print(table)
+            print_table(console, table)
     console.print(plain(f"\nFiles: {sweep.trial(spec.index).path}"), soft_wrap=True)

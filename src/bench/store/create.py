@@ -60,7 +60,8 @@ def prepare_dataset(config: TrialConfig, say: Say) -> DatasetIndex:
 def _prepare_datasets(plan: Plan, say: Say) -> tuple[list[DatasetIndex], list[int]]:
     """Each distinct dataset, and which of them each cell reads."""
     numbers: dict[str, int] = {}
-    datasets, of_cell = [], []
+    datasets: list[DatasetIndex] = []
+    of_cell = []
     for config in (cell.config for cell in plan.cells):
         number = numbers.setdefault(repr(astuple(config.dataset)), len(numbers))
         if number == len(datasets):

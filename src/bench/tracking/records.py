@@ -67,7 +67,7 @@ def trial_tags(trial: TrialResult) -> dict[str, str]:
     notes = [trial.reason, *(caveat.message for caveat in caveats)]
     if trial.spec.config.emulated:
         notes.append(
-            f"Emulated: no model ran; each step was a {trial.spec.config.device.step_ms:g} ms sleep."
+            f"Emulated: no model, each step a {trial.spec.config.device.step_ms:g} ms sleep."
         )
     tags = {
         "bench.status": trial.status,

@@ -20,7 +20,7 @@ class GpuSampler:
         self._watched = [self._indices[uuid] for uuid in uuids if uuid in self._indices]
 
     def sample(self) -> dict[str, float]:
-        values = {}
+        values: dict[str, float] = {}
         for index in self._watched:
             now, before = _read(index), self._before[index]
             values |= {f"gpu_{index}_{name}": value for name, value in now.items()}

@@ -33,6 +33,9 @@ class Reporter:
     def phase(self, name: str) -> None:
         self.send("phase", name=name)
 
+    def metrics(self, **values: float) -> None:
+        self.send("metrics", values=values)
+
     def warn(self, code: str, message: str) -> None:
         self.send("warning", code=code, message=message)
 

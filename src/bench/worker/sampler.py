@@ -95,7 +95,7 @@ def _core_loads(before: _CpuTotals, after: _CpuTotals) -> dict[int, float]:
 
 
 def _io_totals() -> dict[str, int]:
-    totals = {}
+    totals: dict[str, int] = {}
     with contextlib.suppress(OSError, NotImplementedError):
         if disk := psutil.disk_io_counters():
             totals |= {"disk_read": disk.read_bytes, "disk_write": disk.write_bytes}

@@ -1,69 +1,42 @@
 """One trial from start to end: set-up, first batch, warm-up, the window, evaluation."""
 
-import gc
 import hashlib
 import os
 import sys
-import time
 from time import perf_counter
 from typing import Any
 
 from bench.contract.code import load_function, source_file
-from bench.contract.config import MeasureConfig, TrialConfig
+from bench.contract.config import TrialConfig
 from bench.contract.spec import TrialFolder
 from bench.data.index import DatasetIndex
 from bench.host.cores import default_workers
-from bench.worker.loop import Window, first_batch, measure
+from bench.worker.lead_in import lead_in
+from bench.worker.loop import Window, measure
 from bench.worker.reporter import Reporter
 from bench.workloads.determinism import choose_seed, seed_generators
 from bench.workloads.devices.emulated import EmulatedStepper
-from bench.workloads.job import Batch, Job, LoaderEntry, Stepper
-
-# Lets clocks and caches reach their working state, where the work need not be fixed.
-_LEAST_WARMUP_SECONDS = 0.5
-_LONGEST_SETTLE_SECONDS = 3.0
+from bench.workloads.job import Job, LoaderEntry, Stepper
 
 
 def run_trial(folder: TrialFolder, reporter: Reporter) -> str | None:
     """Run the trial, reporting as it goes, and return the digest of its final weights."""
-
-    def report(**values: float) -> None:
-        reporter.send("metrics", values=values)
-
     reporter.phase("setup")
     began = perf_counter()
     job = _resolve(folder, reporter)
-    config, split = job.config, job.timed_split
     loader, stepper = _build(job)
-    report(setup_sec=perf_counter() - began)
+    reporter.metrics(setup_sec=perf_counter() - began)
 
-    # The model is warmed on a held batch and the timed loader is a new one, so nothing can have
-    # run ahead into a queue while the first steps were slow.
-    reporter.phase("first_batch")
-    began = perf_counter()
-    with loader(job, split, None) as batches:
-        held = first_batch(batches)
-        report(first_batch_sec=perf_counter() - began)
-    if config.task != "load":
-        reporter.phase("warmup")
-        began = perf_counter()
-        _warm_up(stepper, held, config.measure, reporter)
-        report(warmup_sec=perf_counter() - began)
-    del held
-
-    reporter.phase("lead_in")
-    _settle()
-    seed_generators(job.seed)
-    with loader(job, split, config.measure.epochs) as batches:
-        window = measure(batches, stepper, config.measure, reporter)
+    with lead_in(job, loader, stepper, reporter) as start:
+        window = measure(start, stepper, job.config.measure, reporter)
         reporter.phase("finish")
-    _report_window(window, config, reporter)
+    _report_window(window, job.config, reporter)
 
     if _evaluates(job):
         with loader(job, job.dataset.splits["val"], 1) as batches:
             accuracy = stepper.accuracy(reporter.counting(batches))
         if accuracy is not None:
-            report(accuracy=accuracy)
+            reporter.metrics(accuracy=accuracy)
     return stepper.digest()
 
 
@@ -109,28 +82,6 @@ def _build(job: Job) -> tuple[LoaderEntry, Stepper]:
     return loader, EmulatedStepper(config.device.step_ms or 0) if config.emulated else Stepper()
 
 
-def _warm_up(stepper: Stepper, batch: Batch, length: MeasureConfig, reporter: Reporter) -> None:
-    steps, until = 0, 0.0
-    while steps < length.warmup_steps or perf_counter() < until:
-        stepper.step(batch)
-        stepper.clock.synchronize()
-        steps += 1
-        reporter.progress += 1
-        if steps == 1 and not length.fixed_work:
-            until = perf_counter() + _LEAST_WARMUP_SECONDS
-
-
-def _settle() -> None:
-    """Let threads that the first loader left behind fall idle, so they take nothing from the next."""
-    gc.collect()
-    deadline, nap = perf_counter() + _LONGEST_SETTLE_SECONDS, 0.02
-    while perf_counter() < deadline:
-        used = time.process_time()
-        time.sleep(nap)
-        if time.process_time() - used < nap / 4:
-            return
-
-
 def _report_window(window: Window, config: TrialConfig, reporter: Reporter) -> None:
     reporter.send_steps(final=True)
     values = window.recorder.metrics(window.seconds) | {
@@ -145,8 +96,10 @@ def _report_window(window: Window, config: TrialConfig, reporter: Reporter) -> N
         values[f"{config.task}_sec"] = window.seconds
     if config.measure.epochs:
         values["epoch_sec"] = window.seconds / config.measure.epochs
-    reporter.send("window", longest_wait_sec=window.longest_wait, last_wait_sec=window.last_wait)
-    reporter.send("metrics", values=values)
+    reporter.send(
+        "window", longest_wait_sec=window.longest_wait, closing_wait_sec=window.closing_wait
+    )
+    reporter.metrics(**values)
     if step := window.recorder.first_bad_loss:
         reporter.warn(
             "loss_not_finite",

@@ -41,7 +41,7 @@ def deep_obstacle(key: str, group: Group) -> str | None:
     except CannotRunError as error:
         return f"{key}={group.name}: {error}"
     except Exception as error:
-        return f"{key}={group.name} is installed but broken ({error}). Reinstall: {group.impl.install}."
+        return f"{key}={group.name} does not load ({error}). Try: {group.impl.install}."
     return None
 
 

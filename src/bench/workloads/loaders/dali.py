@@ -20,9 +20,9 @@ def on_cpu(job: Job, split: Split, epochs: int | None) -> AbstractContextManager
 
 
 def on_gpu(job: Job, split: Split, epochs: int | None) -> AbstractContextManager[Batches]:
-    import torch
+    from torch.utils.dlpack import from_dlpack
 
-    return _running(job, split, epochs, job.gpu_index, torch.from_dlpack)
+    return _running(job, split, epochs, job.gpu_index, from_dlpack)
 
 
 @contextmanager

@@ -1,0 +1,109 @@
+"""Reported throughput beside the known truth, through the real command. Target: within 3%."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+PACED = Path(__file__).with_name("paced.py")
+BATCH = 32
+TARGET = 0.03
+
+
+def loader(name, workers=0, prefetch=2, **options):
+    return [
+        "loader=custom",
+        f"loader.factory='{PACED}:{name}'",
+        f"loader.workers={workers}",
+        f"loader.prefetch={prefetch}",
+        *(f"+loader.options.{key}={value}" for key, value in options.items()),
+    ]
+
+
+def step(ms):
+    return ["device=emulated", f"device.step_ms={ms}"]
+
+
+def slow_start(ms):
+    factory = f"model.factory='{PACED}:model'"
+    options = [f"+model.options.ms={ms}", "+model.options.first_ms=3000"]
+    return ["device=cpu", "model=custom", factory, *options]
+
+
+# The case, its true milliseconds a batch, and its overrides.
+CASES = [
+    ("Step alone, 20 ms", 20, loader("Serial") + step(20)),
+    ("Step alone, 2 ms", 2, loader("Serial") + step(2)),
+    ("Loader alone", 25, [*loader("Serial", ms=25), "task=load"]),
+    ("No prefetch: loader, then step", 50, loader("Serial", ms=30) + step(20)),
+    ("Queue of 4, step-bound", 40, loader("Eager", ms=10, depth=4) + step(40)),
+    ("Queue of 256, step nearly as slow", 50, loader("Eager", ms=50, depth=256) + step(45)),
+    ("Queue of 256, slow first step", 40, loader("Eager", ms=40, depth=256) + slow_start(5)),
+    (
+        "The same, 10 ms to take a batch",
+        40,
+        loader("Eager", ms=40, depth=256, take_ms=10) + slow_start(5),
+    ),
+    (
+        "The same, measure.steps=10",
+        160,
+        [*loader("Eager", ms=160, depth=256), *slow_start(5), "measure.steps=10"],
+    ),
+    (
+        "Slow first batch in a pool",
+        50,
+        loader("Straggler", 4, ms=200, first_ms=2000, depth=64) + step(10),
+    ),
+    ("Bursts from 8 workers", 100, loader("processes", 8, ms=800) + step(10)),
+    ("Bursts from 16 workers", 100, loader("processes", 16, ms=1600) + step(10)),
+    ("Bursts, step nearly as slow", 100, loader("processes", 8, ms=800) + step(85)),
+    ("Bursts, step-bound", 60, loader("processes", 8, ms=320) + step(60)),
+    (
+        "Bursts, measure.seconds=1",
+        100,
+        [*loader("processes", 8, ms=800), *step(10), "measure.seconds=1"],
+    ),
+    (
+        "Bursts, measure.steps=32",
+        50,
+        [*loader("processes", 8, ms=400), *step(10), "measure.steps=32"],
+    ),
+    (
+        "Bursts, prefetch 16, slow first step",
+        50,
+        loader("processes", 8, 16, ms=400) + slow_start(5),
+    ),
+    (
+        "Whole epochs, measure.epochs=2",
+        50,
+        [*loader("Serial", ms=30, batches=30), *step(20), "measure.epochs=2"],
+    ),
+]
+
+
+def measure(overrides, folder):
+    command = [sys.executable, "-m", "bench", "--json", "dataset.count=10", *overrides]
+    environment = os.environ | {"BENCH_OUTPUTS": folder, "MLFLOW_TRACKING_URI": ""}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return [trial["metrics"]["samples_per_sec"] for trial in json.loads(done.stdout)["trials"]]
+
+
+def main():
+    worst = 0.0
+    print("| Case | True samples/s | Worst error of 3 trials |\n|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, true_ms, overrides in CASES:
+            truth = BATCH * 1000 / true_ms
+            error = max((rate / truth - 1 for rate in measure(overrides, folder)), key=abs)
+            worst = max(worst, abs(error))
+            print(f"| {name} | {truth:.0f} | {error:+.1%} |", flush=True)
+    print(f"\nWorst: {worst:.1%}; target {TARGET:.0%}.")
+    return int(worst > TARGET)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

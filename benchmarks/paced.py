@@ -1,0 +1,110 @@
+"""Loaders and a model whose speed is set by sleeping, so that the true throughput is known."""
+
+import queue
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+
+def _batch(context):
+    return np.zeros((context.batch_size, 4), np.float32), np.zeros(context.batch_size, np.int64)
+
+
+def _sleep(context, name):
+    if name in context.options:
+        time.sleep(context.options[name] / 1000)
+
+
+class Serial:
+    """No prefetching: each batch takes `ms` in the training process."""
+
+    def __init__(self, context):
+        self.context = context
+
+    def __iter__(self):
+        for _ in range(self.context.options.get("batches", 10**9)):
+            _sleep(self.context, "ms")
+            yield _batch(self.context)
+
+
+class Eager:
+    """A thread that starts filling a queue as soon as the loader is made."""
+
+    def __init__(self, context):
+        self.context = context
+        self.queue = queue.Queue(context.options["depth"])
+        threading.Thread(target=self.produce, daemon=True).start()
+
+    def produce(self):
+        while True:
+            _sleep(self.context, "ms")
+            self.queue.put(_batch(self.context))
+
+    def __iter__(self):
+        while True:
+            batch = self.queue.get()
+            _sleep(self.context, "take_ms")
+            yield batch
+
+
+class Straggler:
+    """A pool that delivers in order, and whose first batch holds up all the others."""
+
+    def __init__(self, context):
+        self.context = context
+
+    def make(self, number):
+        _sleep(self.context, "ms" if number else "first_ms")
+        return _batch(self.context)
+
+    def __iter__(self):
+        depth = self.context.options["depth"]
+        pool = ThreadPoolExecutor(self.context.workers)
+        pending = [pool.submit(self.make, number) for number in range(depth)]
+        try:
+            while True:
+                pending.append(pool.submit(self.make, depth))
+                yield pending.pop(0).result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+class _Batches:
+    def __init__(self, context):
+        self.context = context
+
+    def __len__(self):
+        return self.context.options.get("batches", 10**6)
+
+    def __getitem__(self, number):
+        _sleep(self.context, "ms")
+        return _batch(self.context)
+
+
+def processes(context):
+    """PyTorch's DataLoader. Each worker takes `ms` a batch, so they deliver in bursts."""
+    from torch.utils.data import DataLoader
+
+    return DataLoader(
+        _Batches(context),
+        batch_size=None,
+        num_workers=context.workers,
+        prefetch_factor=context.prefetch,
+    )
+
+
+def model(context):
+    """Takes `first_ms` for its first step and `ms` for the others."""
+    import torch
+
+    class Paced(torch.nn.Linear):
+        steps = 0
+
+        def forward(self, inputs):
+            _sleep(context, "ms" if self.steps else "first_ms")
+            self.steps += 1
+            return super().forward(inputs)
+
+    return Paced(4, 2)

@@ -1,0 +1,105 @@
+"""All that comes before the window: the first batch, a warm model, and an empty queue.
+
+The first steps are slow, and let a loader run ahead. A window of seconds drains what it queued.
+Fixed work cannot, since the batches that it sees must not depend on timing, so it warms the model
+on a held batch and then starts a new loader.
+"""
+
+import gc
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
+
+from bench.worker.edges import NEGLIGIBLE_SHARE, Edge
+from bench.worker.loop import Start, next_batch
+from bench.worker.reporter import Reporter
+from bench.workloads.determinism import seed_generators
+from bench.workloads.job import Batch, Batches, Job, LoaderEntry, Stepper
+
+# Lets clocks and caches reach their working state, where the work need not be fixed.
+_LEAST_WARMUP_SECONDS = 0.5
+_LONGEST_SETTLE_SECONDS = 3.0
+_LONGEST_SLICE_SECONDS, _LONGEST_DRAIN_SECONDS = 1.0, 5.0
+# So many batches in one slice of the drain may all have come from a queue.
+_MANY_BATCHES = 32
+
+
+@contextmanager
+def lead_in(job: Job, loader: LoaderEntry, stepper: Stepper, reporter: Reporter) -> Iterator[Start]:
+    length, split = job.config.measure, job.timed_split
+    reporter.phase("first_batch")
+    began = perf_counter()
+    with loader(job, split, None) as batches:
+        held = next_batch(batches)
+        reporter.metrics(first_batch_sec=perf_counter() - began)
+        if not length.fixed_work:
+            _warm_up(job, stepper, held, reporter)
+            del held
+            reporter.phase("lead_in")
+            yield _drain(job, batches, perf_counter() - began, reporter)
+            return
+    _warm_up(job, stepper, held, reporter)
+    del held
+    reporter.phase("lead_in")
+    _settle()
+    # Again, for a framework that the user's factory imported only when it was called.
+    seed_generators(job.seed)
+    with loader(job, split, length.epochs) as batches:
+        if length.epochs:
+            yield Start(batches)
+            return
+        # Workers forked from a warm process share its heap, and the next step pays to copy it.
+        stepper.step(next_batch(batches))
+        reporter.progress += 1
+        yield Start(batches, next_batch(batches))
+
+
+def _warm_up(job: Job, stepper: Stepper, batch: Batch, reporter: Reporter) -> None:
+    if job.config.task == "load":
+        return
+    reporter.phase("warmup")
+    length = job.config.measure
+    began = until = perf_counter()
+    steps = 0
+    while steps < length.warmup_steps or perf_counter() < until:
+        stepper.step(batch)
+        stepper.clock.synchronize()
+        steps += 1
+        reporter.progress += 1
+        if steps == 1 and not length.fixed_work:
+            until = perf_counter() + _LEAST_WARMUP_SECONDS
+    reporter.metrics(warmup_sec=perf_counter() - began)
+
+
+def _drain(job: Job, batches: Batches, head_start: float, reporter: Reporter) -> Start:
+    """Take batches flat out, a slice of time at a go, and stop just as a wait for one ends."""
+    window = job.config.measure.seconds
+    queued = job.workers * job.config.loader.prefetch
+    now = perf_counter()
+    enough, before = now + min(head_start, _LONGEST_DRAIN_SECONDS), 0
+    while True:
+        edge = Edge(now, min(_LONGEST_SLICE_SECONDS, window / 4), NEGLIGIBLE_SHARE * window)
+        taken, reached = 0, False
+        while not reached:
+            asked, batch = now, next_batch(batches)
+            now = perf_counter()
+            taken += 1
+            reporter.progress += 1
+            reached = edge.reached(now, now - asked)
+        queued -= taken
+        ran_dry = queued <= 0 and (taken < _MANY_BATCHES or taken < before / 2)
+        if ran_dry or now >= enough:
+            return Start(batches, batch, now - asked)
+        before = taken
+
+
+def _settle() -> None:
+    """Let any threads that the first loader left behind fall idle before the second starts."""
+    gc.collect()
+    deadline, nap = perf_counter() + _LONGEST_SETTLE_SECONDS, 0.02
+    while perf_counter() < deadline:
+        used = time.process_time()
+        time.sleep(nap)
+        if time.process_time() - used < nap / 4:
+            return

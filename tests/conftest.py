@@ -1,0 +1,58 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from support import Project
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+os.environ.update(
+    MLFLOW_DISABLE_TELEMETRY="true",
+    MLFLOW_MODEL_CATALOG_URI="",
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+)
+for name in ("MLFLOW_TRACKING_URI", "BENCH_OUTPUTS", "FORCE_COLOR"):
+    os.environ.pop(name, None)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    os.environ["BENCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def new_project(tmp_path_factory):
+    """Makes project folders, each with a copy of one empty store: creating it takes seconds."""
+    from bench.tracking.client import connect
+
+    empty = tmp_path_factory.mktemp("store") / "mlflow.db"
+    connect(f"sqlite:///{empty}")
+
+    def make():
+        project = Project(tmp_path_factory.mktemp("project"))
+        (project.path / "outputs").mkdir()
+        shutil.copy(empty, project.path / "outputs")
+        return project
+
+    return make
+
+
+@pytest.fixture
+def project(new_project):
+    made = new_project()
+    yield made
+    made.stop_all()

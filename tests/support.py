@@ -1,0 +1,118 @@
+"""Running the real command in a folder of its own."""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from bench.contract.config import TrialConfig
+from bench.contract.spec import Design, TrialSpec
+
+PARTS = Path(__file__).with_name("user_parts.py")
+SMALL_DATA = ["dataset.count=24", "dataset.classes=3"]
+# A trial that imports no framework, and so takes a fraction of a second.
+QUICK = [
+    *SMALL_DATA,
+    "loader=custom",
+    f"loader.factory='{PARTS}:Loader'",
+    "loader.workers=0",
+    "device=emulated",
+    "device.step_ms=2",
+    "measure.steps=5",
+]
+
+
+class Project:
+    def __init__(self, path):
+        self.path = path
+        self.started = []
+
+    def start(self, *arguments, env=None):
+        process = subprocess.Popen(
+            [sys.executable, "-m", "bench", *arguments],
+            cwd=self.path,
+            env=os.environ | (env or {}),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        self.started.append(process)
+        return process
+
+    def run(self, *arguments, code=0, env=None):
+        process = self.start(*arguments, env=env)
+        stdout, stderr = process.communicate(timeout=400)
+        assert process.returncode == code, stdout + stderr
+        return subprocess.CompletedProcess(arguments, code, stdout, stderr)
+
+    def json(self, *arguments, **options):
+        return json.loads(self.run(*arguments, "--json", **options).stdout)
+
+    def mlflow(self, uri=None):
+        from mlflow import MlflowClient
+
+        return MlflowClient(uri or f"sqlite:///{self.path}/outputs/mlflow.db")
+
+    def runs(self, uri=None):
+        client = self.mlflow(uri)
+        experiment = client.get_experiment_by_name("bench")
+        return client.search_runs([experiment.experiment_id]) if experiment else []
+
+    def stop_all(self):
+        for process in self.started:
+            if process.poll() is None:
+                process.terminate()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.communicate(timeout=30)
+                process.kill()
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.1)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def make_spec(axes=None, cell_index=0, round_=0, config=None, compare=None, order="random"):
+    axes = axes or {}
+    label = " ".join(f"{key}={value}" for key, value in axes.items())
+    design = Design(compare or next(iter(axes), None), 0.03, order)
+    return TrialSpec(
+        "k", 0, round_, label, cell_index, axes, design, config or TrialConfig(), "", ""
+    )
+
+
+def planned(*overrides, config_dirs=()):
+    from bench.control.start import start
+
+    return start([*overrides, "dry_run=true"], config_dirs).plan
+
+
+def make_job(*overrides, dataset=None, workers=0, device=None):
+    from bench.store.create import prepare_dataset
+    from bench.workloads.job import Device, Job
+
+    config = planned(*SMALL_DATA, *overrides).cells[0].config
+    dataset = dataset or prepare_dataset(config, print)
+    return Job(config, dataset, device or Device("cpu"), workers, config.seed, print)

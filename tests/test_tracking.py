@@ -1,0 +1,141 @@
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from unittest.mock import Mock
+
+import pytest
+
+from bench.control.uploader import upload_sweep
+from bench.store.runs import Runs
+from bench.store.sweep_folder import SweepFolder
+from bench.tracking import records
+from bench.tracking.export import Exporter
+from support import QUICK, Project, free_port, wait_for
+
+PAIR = [*QUICK, "+loader.options.ms=20,40", "measure.steps=30", "sweep.rounds=1"]
+
+
+def everything(client, run_id):
+    run = client.get_run(run_id)
+    lengths = {key: len(client.get_metric_history(run_id, key)) for key in run.data.metrics}
+    artifacts = sorted(file.path for file in client.list_artifacts(run_id))
+    return run.info.status, run.info.run_name, run.data.params, run.data.metrics, lengths, artifacts
+
+
+def test_a_first_sweep_makes_a_store_with_a_parent_and_whole_children(tmp_path):
+    project = Project(tmp_path)
+    sweep = project.json(*PAIR, "+loader.options.odd={a$b:1}")
+    client = project.mlflow()
+    parent = client.get_run(sweep["sweep_id"])
+    assert (parent.info.status, parent.data.params["loader.options.ms"]) == ("FINISHED", "20,40")
+    assert len(project.runs()) == 3
+    for trial in sweep["trials"]:
+        status, name, params, metrics, lengths, artifacts = everything(client, trial["run_id"])
+        assert (status, name) == ("FINISHED", f"{trial['cell']} (round 0)")
+        assert (params["loader"], params["batch_size"]) == ("custom", "32")
+        assert params["loader.options.odd.a_b"] == "1"
+        assert trial["metrics"].items() <= metrics.items()
+        assert lengths["step_ms"] == 30
+        for series in (
+            "core_0_percent",
+            "trial_memory_mb",
+            "trial_cpu_percent",
+            "network_send_mb_per_sec",
+        ):
+            assert lengths[f"system/{series}"] >= 2
+        assert artifacts == ["config.yaml", "journal.jsonl", "log.txt"]
+        tags = client.get_run(trial["run_id"]).data.tags
+        assert (tags["mlflow.parentRunId"], tags["bench.emulated"]) == (sweep["sweep_id"], "true")
+    assert [path.name for path in tmp_path.iterdir()] == ["outputs"]
+
+
+def test_an_export_broken_off_at_any_request_ends_the_same(project):
+    sweep = project.json(*PAIR)
+    folder, client = SweepFolder(Path(sweep["folder"])), project.mlflow()
+    expected = [everything(client, trial["run_id"]) for trial in sweep["trials"]]
+    for allowed in range(3, 22, 2):
+        runs = Runs(None, f"broken after {allowed}")
+        with pytest.raises(ConnectionError):
+            exporter = Exporter(folder, runs, Mock(side_effect=[*range(allowed), ConnectionError]))
+            for index in folder.indices:
+                exporter.update(index, is_over=True)
+        upload_sweep(folder, runs)
+        upload_sweep(folder, runs)
+        assert len(client.search_runs([runs.experiment_id])) == 3
+        assert [everything(client, runs.trial_runs[key]) for key in "01"] == expected
+
+
+def test_a_dead_server_loses_nothing_and_sync_uploads_later(project, tmp_path):
+    port = free_port()
+    uri = f"http://user:secret@127.0.0.1:{port}"
+    done = project.run(*PAIR, f"tracking.uri='{uri}'", "--json")
+    offline = json.loads(done.stdout)
+    assert "bench sync" in done.stderr
+    assert [(t["status"], t["run_id"]) for t in offline["trials"]] == [("finished", None)] * 2
+    assert "needs sync" in project.run("list").stdout
+    assert "connection refused" in project.run("sync", code=1).stderr
+
+    script = (
+        "import sys, pathlib; from bench.tracking.server import serving\n"
+        f"with serving('sqlite:///{project.path}/outputs/mlflow.db', pathlib.Path('{tmp_path}'), {port}):\n"
+        "    print(flush=True); sys.stdin.read()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as server:
+        assert server.stdout.readline()
+        (synced,) = project.json("sync")["sweeps"]
+        online = project.json("show", offline["sweep_id"])
+        assert online["sweep_id"] == synced["sweep_id"] != offline["sweep_id"]
+        assert online["cells"] == offline["cells"]
+        assert [run.info.status for run in project.runs(uri)] == ["FINISHED"] * 3
+        live = project.run(*PAIR, env={"MLFLOW_TRACKING_URI": uri})
+        assert f"http://127.0.0.1:{port}/#/compare-runs" in live.stdout
+        assert len(project.runs(uri)) == 6
+    stored = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
+    stored.append((project.path / "outputs" / "mlflow.db").read_bytes())
+    assert len(stored) > 6
+    assert not any(b"user:secret" in content for content in stored)
+    assert "secret" not in done.stdout + done.stderr + live.stdout + live.stderr
+
+
+def test_a_hung_server_holds_up_no_trial(project):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        uri = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        patient = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "3000"}
+        sweep = project.start(*PAIR, f"tracking.uri={uri}", env=patient)
+        wait_for(lambda: "[2/2]" in sweep.stderr.readline())
+    _, said = sweep.communicate(timeout=60)
+    assert sweep.returncode == 0
+    assert "Nothing is lost" in said
+    project.run("sync", "--uri", f"sqlite:///{project.path}/outputs/mlflow.db")
+    assert len(project.runs()) == 3
+
+
+def test_a_long_trial_shows_its_series_while_it_runs(project):
+    project.start(*QUICK, "measure.steps=1000000", "sweep.rounds=1")
+    (run,) = wait_for(lambda: [run for run in project.runs() if "step_ms" in run.data.metrics])
+    assert run.info.status == "RUNNING"
+    assert {"system/cpu_percent", "loader"} <= {*run.data.metrics, *run.data.params}
+
+
+@pytest.mark.parametrize(("setting", "expected"), [(None, "True"), ("false", "False")])
+def test_telemetry_is_off_unless_turned_on(monkeypatch, setting, expected):
+    monkeypatch.delenv("MLFLOW_DISABLE_TELEMETRY")
+    if setting:
+        monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", setting)
+    # MLflow itself is not imported here: with telemetry on, that would reach out.
+    script = (
+        "import os; from bench.tracking.client import set_default_environment as set_up; "
+        "set_up(); print(os.environ['MLFLOW_DISABLE_TELEMETRY'] == 'true')"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == expected
+
+
+def test_a_days_system_samples_stay_few():
+    series, event = records.Series(), {"event": "system", "time": 1.0, "values": {"system/x": 1}}
+    steps = [point.step for _ in range(4 * 86400) for point in series.points(event)]
+    assert steps[:240] == list(range(240))
+    assert len(steps) < 1500
+    assert steps[-1] > 0.99 * 4 * 86400
