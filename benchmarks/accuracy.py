@@ -59,7 +59,8 @@ CASES = [
     ("Bursts from 8 workers", 100, loader("processes", 8, ms=800) + step(10)),
     ("Bursts from 16 workers", 100, loader("processes", 16, ms=1600) + step(10)),
     ("Bursts, step nearly as slow", 100, loader("processes", 8, ms=800) + step(85)),
-    ("Bursts, step-bound", 60, loader("processes", 8, ms=320) + step(60)),
+    # Not DataLoader: it spends about 3 ms a batch in the training process, so the truth is unknown.
+    ("Bursts from threads, step-bound", 60, loader("Threads", 8, ms=320) + step(60)),
     (
         "Bursts, measure.seconds=1",
         100,

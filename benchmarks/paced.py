@@ -95,6 +95,25 @@ def processes(context):
     )
 
 
+class Threads:
+    """A pool whose workers each take `ms` a batch. Handing one over costs the step nothing."""
+
+    def __init__(self, context):
+        self.context = context
+
+    def __iter__(self):
+        batches, workers = _Batches(self.context), self.context.workers
+        pool = ThreadPoolExecutor(workers)
+        depth = workers * self.context.prefetch
+        pending = [pool.submit(batches.__getitem__, 0) for _ in range(depth)]
+        try:
+            while True:
+                yield pending.pop(0).result()
+                pending.append(pool.submit(batches.__getitem__, 0))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
 def model(context):
     """Takes `first_ms` for its first step and `ms` for the others."""
     import torch

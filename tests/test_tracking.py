@@ -77,9 +77,10 @@ def test_a_dead_server_loses_nothing_and_sync_uploads_later(project, tmp_path):
     assert "needs sync" in project.run("list").stdout
     assert "connection refused" in project.run("sync", code=1).stderr
 
+    store = f"sqlite:///{project.path}/outputs/mlflow.db"
     script = (
         "import sys, pathlib; from bench.tracking.server import serving\n"
-        f"with serving('sqlite:///{project.path}/outputs/mlflow.db', pathlib.Path('{tmp_path}'), {port}):\n"
+        f"with serving('{store}', pathlib.Path('{tmp_path}'), {port}):\n"
         "    print(flush=True); sys.stdin.read()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

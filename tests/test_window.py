@@ -1,4 +1,4 @@
-"""The real lead-in and loop on a simulated clock, so that the truth is exact and nothing is timed."""
+"""The real lead-in and loop on a simulated clock: the truth is exact, and nothing is timed."""
 
 import itertools
 import sys

@@ -71,7 +71,7 @@ class TrialFolder:
         except TypeError as error:
             raise InputError(f"{self.spec} is damaged ({error}). Restore it from a copy.") from None
 
-    def log_tail(self, lines: int = 25) -> str:
+    def log_tail(self, lines: int = 40) -> str:
         try:
             with self.log.open("rb") as file:
                 file.seek(max(0, self.log.stat().st_size - 16384))

@@ -30,6 +30,8 @@ def explained() -> Iterator[None]:
 def unknown_key(key: str) -> str:
     if ".options." in key:
         return f"{key} is not set yet. Add it with a plus: +{key}=VALUE."
+    if key == "experiment":
+        return "An experiment's file must have `# @package _global_` as its first line. Add it."
     keys = known_keys()
     parent = key.rpartition(".")[0]
     # The key may be right but for its group, as `workers` is for `loader.workers`.

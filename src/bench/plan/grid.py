@@ -78,7 +78,7 @@ def _choices(item: Override) -> list[Choice]:
     if item.is_delete():
         raise InputError(f"{line}: keys cannot be removed. Give {key} another value, or null.")
     if not item.is_sweep_override():
-        return [Choice(item.get_value_element_as_str(), line)]
+        return [Choice(_as_in_yaml(item.get_value_element_as_str()), line)]
     if not item.is_discrete_sweep():
         raise InputError(f"{line}: an interval has no list of values. Use range(...) or A,B,C.")
     texts = list(itertools.islice(item.sweep_string_iterator(), MOST_TRIALS + 1))
@@ -91,7 +91,12 @@ def _choices(item: Override) -> list[Choice]:
             f"{line} lists a value twice. To repeat a cell, raise sweep.rounds; "
             "to compare it with itself, sweep label=a,b."
         )
-    return [Choice(text, f"{item.get_key_element()}={text}") for text in texts]
+    return [Choice(_as_in_yaml(text), f"{item.get_key_element()}={text}") for text in texts]
+
+
+def _as_in_yaml(text: str) -> str:
+    """Hydra gives booleans back in Python's spelling."""
+    return text.lower() if text in ("True", "False") else text
 
 
 def _cell_overrides(cell: Any) -> list[str]:

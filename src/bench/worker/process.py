@@ -19,7 +19,8 @@ from bench.worker.trial import run_trial
 def main(folder: TrialFolder, events: int) -> None:
     die_with_parent()
     volunteer_for_oom_kill()
-    faulthandler.enable()
+    # Idle threads' stacks would push the trial's last words out of the log's tail.
+    faulthandler.enable(all_threads=False)
     faulthandler.register(signal.SIGUSR1)
     reporter, own_pid = Reporter(events), os.getpid()
     outcome = _attempt(folder, reporter)
