@@ -102,7 +102,7 @@ class MeasureConfig:
     seconds: float = setting(5.0, above=0)
     steps: int | None = setting(None, at_least=1)
     epochs: int | None = setting(None, at_least=1)
-    warmup_steps: int = setting(2, at_least=1)
+    warmup_steps: int | None = setting(None, at_least=1)
 
     @property
     def fixed_work(self) -> bool:

@@ -17,6 +17,8 @@ from bench.worker.reporter import Reporter
 from bench.workloads.determinism import seed_generators
 from bench.workloads.job import Batch, Batches, Job, LoaderEntry, Stepper
 
+_WARMUP_STEPS = 2
+_COSTLY_STEP_SECONDS = 2.0
 # Lets clocks and caches reach their working state, where the work need not be fixed.
 _LEAST_WARMUP_SECONDS = 0.5
 _LONGEST_SETTLE_SECONDS = 3.0
@@ -61,15 +63,24 @@ def _warm_up(job: Job, stepper: Stepper, batch: Batch, reporter: Reporter) -> No
     reporter.phase("warmup")
     length = job.config.measure
     began = until = perf_counter()
-    steps = 0
-    while steps < length.warmup_steps or perf_counter() < until:
+    steps, wanted = 0, length.warmup_steps or _WARMUP_STEPS
+    while steps < wanted or perf_counter() < until:
         stepper.step(batch)
         stepper.clock.synchronize()
         steps += 1
         reporter.progress += 1
         if steps == 1 and not length.fixed_work:
             until = perf_counter() + _LEAST_WARMUP_SECONDS
+            if _one_step_is_enough(job, perf_counter() - began):
+                break
     reporter.metrics(warmup_sec=perf_counter() - began)
+
+
+def _one_step_is_enough(job: Job, seconds: float) -> bool:
+    """Only compilers and GPUs have more to learn at the second step, and this one was costly."""
+    config = job.config
+    eager_on_cpu = job.device.kind == "cpu" and not config.compile
+    return eager_on_cpu and not config.measure.warmup_steps and seconds > _COSTLY_STEP_SECONDS
 
 
 def _drain(job: Job, batches: Batches, head_start: float, reporter: Reporter) -> Start:

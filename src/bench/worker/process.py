@@ -1,5 +1,6 @@
 """The trial's own process: runs the trial, and tells the supervisor how it ended."""
 
+import atexit
 import faulthandler
 import os
 import signal
@@ -28,6 +29,10 @@ def main(folder: TrialFolder, events: int) -> None:
     if os.getpid() == own_pid:
         reporter.stop()
         reporter.send("outcome", outcome=outcome, peak_mb=own_peak_mb())
+        # Tearing a framework down takes seconds and serves nobody; exit handlers may.
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        os._exit(0)
 
 
 def _attempt(folder: TrialFolder, reporter: Reporter) -> dict[str, Any]:
