@@ -8,7 +8,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dali,dev]"
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dali,tensorflow,dev]"
 	touch $@
 
 demo: install

@@ -13,5 +13,8 @@ defaults:
   - override hydra/sweeper: bench
   - override hydra/launcher: local
 
+# 224, or the side of a dataset of small images.
+image_size: ${bench.image_size:${dataset.shape}}
+
 hydra:
   mode: MULTIRUN

@@ -4,8 +4,10 @@ import shutil
 import pytest
 from hypothesis import settings
 
+from s3_server import seaweedfs
 from support import Project
 
+pytest.register_assert_rewrite("probes")
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -49,6 +51,19 @@ def new_project(tmp_path_factory):
         return project
 
     return make
+
+
+@pytest.fixture(scope="session")
+def probes(tmp_path_factory):
+    from probes import write_probes
+
+    return write_probes(tmp_path_factory.mktemp("probes"))
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with seaweedfs(tmp_path_factory.mktemp("s3")) as endpoint:
+        yield endpoint
 
 
 @pytest.fixture

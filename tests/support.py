@@ -1,11 +1,13 @@
 """Running the real command in a folder of its own."""
 
 import contextlib
+import functools
 import json
 import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -109,10 +111,55 @@ def planned(*overrides, config_dirs=()):
     return start([*overrides, "dry_run=true"], config_dirs).plan
 
 
-def make_job(*overrides, dataset=None, workers=0, device=None):
-    from bench.store.create import prepare_dataset
+def folder(path):
+    return ["dataset=folder", f"dataset.path='{path}'"]
+
+
+@functools.cache
+def _config(overrides):
+    small = [] if any(word.startswith("dataset=") for word in overrides) else SMALL_DATA
+    return planned(*small, *overrides).cells[0].config
+
+
+def prepared(*overrides, say=print):
+    from bench.store.datasets import Datasets
+
+    return Datasets(say).index_of(_config(overrides))
+
+
+class Report:
+    def __init__(self):
+        self.values, self.warnings = {}, {}
+
+    def metrics(self, **values):
+        self.values |= values
+
+    def params(self, values):
+        self.values |= values
+
+    def warn(self, code, message):
+        self.warnings[code] = message
+
+    def tick(self):
+        pass
+
+
+@contextlib.contextmanager
+def opened_job(*overrides, workers=0, device=None):
+    """As a trial would have it, with its data source open."""
+    from bench.contract.code import load_function
+    from bench.data.sources.source import Request
     from bench.workloads.job import Device, Job
 
-    config = planned(*SMALL_DATA, *overrides).cells[0].config
-    dataset = dataset or prepare_dataset(config, print)
-    return Job(config, dataset, device or Device("cpu"), workers, config.seed, print)
+    config, dataset, report = _config(overrides), prepared(*overrides), Report()
+    scratch = Path(tempfile.mkdtemp(dir=os.environ["BENCH_CACHE"]))
+    request = Request(config.data_source, dataset, list(dataset.splits.values()), scratch, report)
+    with load_function(config.data_source.impl.entry)(request) as source:
+        device = device or Device("cpu")
+        yield Job(config, dataset, device, workers, config.seed, source, scratch, report)
+
+
+def make_job(*overrides, **options):
+    """On local files, which need no closing."""
+    with opened_job(*overrides, **options) as job:
+        return job

@@ -2,12 +2,12 @@ import statistics
 from pathlib import Path
 
 import pytest
+from bench.data.folder import scan
 from PIL import Image
 
 from bench.contract.config import DatasetConfig
 from bench.contract.errors import InputError
 from bench.data import sample
-from bench.data.folder import scan
 
 
 def lay_out(root, *names):

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.gpu
 def test_events_time_the_device_and_not_the_launch():
     import torch
 
-    from bench.workloads.devices.cuda import CudaClock
+    from bench.workloads.pytorch.gpu import CudaClock
 
     clock = CudaClock()
     clock.synchronize()

@@ -4,6 +4,7 @@ import json
 import signal
 
 import pytest
+from PIL import Image
 
 from support import PARTS, QUICK, is_alive, wait_for
 
@@ -97,8 +98,8 @@ def test_a_stopped_sweep_leaves_no_process_and_resumes_where_it_was(project, how
 def test_resume_refuses_a_dataset_that_has_changed(project):
     image = project.path / "data" / "a" / "1.jpg"
     image.parent.mkdir(parents=True)
-    image.write_bytes(b"1")
+    Image.new("RGB", (8, 8)).save(image)
     sweep = project.json(*ONE_ROUND, "dataset=folder", "dataset.path=data")
     (project.path / sweep["folder"] / "trials" / "0000" / "journal.jsonl").unlink()
-    image.write_bytes(b"22")
+    Image.new("RGB", (80, 80)).save(image)
     assert "have changed" in project.run("resume", code=2).stderr

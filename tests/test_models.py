@@ -49,7 +49,7 @@ def losses(made, steps):
 def test_models_have_their_published_size(overrides, parameters):
     job = make_job(*overrides.split(), "model.num_classes=1000")
     with torch.device("meta"):
-        model = load_function(job.config.model.impl.entry)(job)
+        model = load_function(job.config.entry(job.config.model))(job)
     assert sum(weight.numel() for weight in model.parameters()) == parameters
 
 
@@ -57,7 +57,9 @@ def test_models_have_their_published_size(overrides, parameters):
 def test_classifiers_with_special_needs_give_plain_scores(arch):
     job = make_job("model=torchvision", f"model.arch={arch}", "image_size=64")
     with torch.device("meta"):
-        assert load_function(job.config.model.impl.entry)(job)(torch.ones(2, 3, 64, 64)).shape == (
+        assert load_function(job.config.entry(job.config.model))(job)(
+            torch.ones(2, 3, 64, 64)
+        ).shape == (
             2,
             3,
         )

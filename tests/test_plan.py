@@ -103,6 +103,16 @@ def test_the_other_orders():
         ("dataset.path=/tmp", ["dataset=folder"]),
         ("dataset=folder", ["needs dataset.path"]),
         ("dataset=folder dataset.path=/no/such", ["/no/such does not exist"]),
+        ("dataset.format=tar", ["dataset.format=tar", "webdataset"]),
+        ("dataset.shard_size=5", ["is for shards", "dataset.format=tfrecord"]),
+        ("dataset=synthetic dataset.shape=[8,8]", ["CHANNELS,HEIGHT,WIDTH"]),
+        ("dataset=cifar10 dataset.archive=/no/such", ["/no/such does not exist"]),
+        ("dataset=folder dataset.path=s3://b/p", ["data_source=file"]),
+        ("data_source=file", ["data_source.uri=s3://", "throttled"]),
+        ("data_source=pipe data_source.uri=bucket", ["not an S3 address"]),
+        ("data_source=fsx data_source.path=/no/such", ["Mount"]),
+        ("data_source.latency_ms=5", ["data_source=throttled"]),
+        ("loader.cache=memory", ["loader=tf-data"]),
         ("dataset.count=2", ["dataset.classes"]),
         ("model=small-cnn image_size=8", ["image_size=8", "16"]),
         ("model=torchvision model.arch=vgg12", ["model.arch", "vgg11", "resnext50_32x4d"]),
@@ -171,6 +181,23 @@ def test_the_augmentation_experiment():
     assert {"dali-gpu", "pytorch-gpu"} < {config.loader.name for config in configs}
     narrowed = planned("+experiment=augmentation", "loader=dali-cpu", "aug_load=0,3")
     assert (labels(narrowed), narrowed.design.compare) == (["aug_load=0", "aug_load=3"], "aug_load")
+
+
+def test_the_data_source_experiment():
+    plan = planned("+experiment=data-source", "data_source.uri=s3://bucket")
+    configs = [cell.config for cell in plan.cells]
+    assert len({(c.dataset.format, c.dataset.copies, c.data_source.name) for c in configs}) == 16
+    assert plan.design.compare == "data_source"
+    assert {c.data_source.cache for c in configs if c.data_source.name == "file"} == {"cold"}
+
+
+def test_small_images_bring_their_size_and_recipe():
+    configs = [cell.config for cell in planned("dataset=sample,cifar10,fashion-mnist").cells]
+    assert [(c.image_size, c.dataset.recipe, c.dataset.channels) for c in configs] == [
+        (224, "imagenet", 3),
+        (32, "cifar10", 3),
+        (28, "fashion-mnist", 1),
+    ]
 
 
 def test_a_users_option_is_typed_and_needs_only_its_own_keys(conf):

@@ -40,7 +40,7 @@ def test_runs_compare_in_the_mlflow_ui(project):
         for text in ("samples_per_sec", *(f"{t['cell']} (round 0)" for t in sweep["trials"])):
             expect(body).to_contain_text(text)
         page.goto(links["trial"])
-        expect(body).to_contain_text("Emulated: no model")
+        expect(body).to_contain_text("Emulated device")
         page.goto(links["trial"].replace("?", "/artifacts?"))
         expect(body).to_contain_text("journal.jsonl")
         page.goto(links["sweep"])

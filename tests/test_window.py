@@ -3,7 +3,6 @@
 import itertools
 import sys
 from contextlib import contextmanager
-from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -15,7 +14,7 @@ from bench.contract.errors import WorkloadError
 from bench.worker import lead_in, loop
 from bench.worker.recorder import Recorder
 from bench.workloads.clock import Clock
-from bench.workloads.job import Stepper
+from bench.workloads.job import Device, Stepper
 
 
 class World(Stepper):
@@ -24,7 +23,7 @@ class World(Stepper):
     def __init__(self, workers, depth, batch_sec, step_sec, first_step_sec=0.0):
         self.workers, self.depth, self.batch_sec = workers, depth, batch_sec
         self.steps = itertools.chain([first_step_sec], itertools.repeat(step_sec))
-        self.now = 0.0
+        self.now, self.events = 0.0, []
         self.clock = Clock()
         self.clock.mark = lambda: self.now
         self.truth = 1 / max(batch_sec / workers, step_sec)
@@ -44,11 +43,15 @@ class World(Stepper):
 
     @contextmanager
     def loader(self, job, split, epochs):
+        self.events.append("loader started")
         yield self.batches(10 * epochs if epochs else sys.maxsize)
+        self.events.append("loader stopped")
 
-    def measure(self, **length):
+    def measure(self, cache=None, **length):
         config = TrialConfig(measure=MeasureConfig(**length), loader=LoaderConfig(prefetch=1))
-        job, reporter = SimpleNamespace(config=config, timed_split=None, workers=0, seed=0), Mock()
+        config.data_source.cache = cache
+        job, reporter = Mock(config=config, workers=0, seed=0, device=Device("cpu")), Mock()
+        job.source.set_cache = lambda *_: self.events.append("cache set")
         reporter.progress = 0
         with pytest.MonkeyPatch.context() as patch:
             for module in (lead_in, loop):
@@ -64,12 +67,13 @@ class World(Stepper):
     loader_ms=st.integers(2, 120),
     step_ms=st.integers(2, 120),
     first_step_sec=st.integers(0, 30),
+    cache=st.sampled_from([None, "cold"]),
 )
 def test_neither_queues_nor_bursts_count_as_speed(
-    workers, depth, loader_ms, step_ms, first_step_sec
+    workers, depth, loader_ms, step_ms, first_step_sec, cache
 ):
     world = World(workers, depth, workers * loader_ms / 1000, step_ms / 1000, first_step_sec)
-    window = world.measure(seconds=5)
+    window = world.measure(cache, seconds=5)
     assert window.samples / window.seconds == pytest.approx(world.truth, rel=0.01)
 
 
@@ -84,6 +88,13 @@ def test_a_fixed_window_after_a_slow_first_step():
 def test_a_fixed_window_that_cuts_a_burst_leaves_evidence():
     window = World(workers=8, depth=2, batch_sec=0.8, step_sec=0.01).measure(steps=10)
     assert window.closing_wait < window.longest_wait / 2
+
+
+@pytest.mark.parametrize("length", [{"seconds": 5}, {"steps": 5}, {"epochs": 1}])
+def test_a_cold_cache_is_emptied_after_the_warm_up_with_no_loader_running(length):
+    world = World(workers=1, depth=2, batch_sec=0.1, step_sec=0.01)
+    world.measure("cold", **length)
+    assert world.events == ["cache set", "loader started", "loader stopped"] * 2
 
 
 def test_epochs_pay_for_their_start():

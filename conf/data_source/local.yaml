@@ -1,2 +1,2 @@
 # The files are read where they lie.
-{}
+cache: null

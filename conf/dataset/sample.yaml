@@ -1,8 +1,7 @@
 # Generated once and cached: JPEGs of ImageNet's size, in classes that a model can learn.
 count: 1024
 classes: 10
-seed: 0
 impl:
-  entry: bench.data.sample:prepare
-  check: bench.data.sample:check
-  reads: [count, classes, seed]
+  entry: bench.data.datasets.sample:generate
+  check: bench.data.datasets.sample:check
+  reads: [count, classes]

@@ -2,7 +2,5 @@ index: 0
 impl:
   entry: bench.workloads.devices.cuda:open_device
   reads: [index]
-  packages: [torch]
-  install: pip install torch
   needs_gpu: true
   without_gpu: device=cpu or device=emulated

@@ -1,4 +1,5 @@
 impl:
   entry: bench.workloads.pytorch.stepper:TorchStepper
-  packages: [torch]
-  install: pip install torch
+  select_gpu: bench.workloads.pytorch.gpu:select_gpu
+  packages: [torch, torchvision]
+  install: pip install torch torchvision

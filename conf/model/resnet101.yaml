@@ -1,5 +1,5 @@
 impl:
-  entry: bench.workloads.models.torchvision:resnet101
+  entries:
+    pytorch: bench.workloads.models.torchvision:resnet101
+    tensorflow: bench.workloads.tensorflow.models:resnet101
   reads: []
-  packages: [torchvision]
-  install: pip install torchvision

@@ -1,5 +1,5 @@
 impl:
-  entry: bench.workloads.models.torchvision:resnet152
+  entries:
+    pytorch: bench.workloads.models.torchvision:resnet152
+    tensorflow: bench.workloads.tensorflow.models:resnet152
   reads: []
-  packages: [torchvision]
-  install: pip install torchvision

@@ -1,5 +1,5 @@
 impl:
-  entry: bench.workloads.models.torchvision:resnet18
+  entries:
+    pytorch: bench.workloads.models.torchvision:resnet18
+    tensorflow: bench.workloads.tensorflow.models:resnet18
   reads: []
-  packages: [torchvision]
-  install: pip install torchvision

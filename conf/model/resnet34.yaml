@@ -1,5 +1,5 @@
 impl:
-  entry: bench.workloads.models.torchvision:resnet34
+  entries:
+    pytorch: bench.workloads.models.torchvision:resnet34
+    tensorflow: bench.workloads.tensorflow.models:resnet34
   reads: []
-  packages: [torchvision]
-  install: pip install torchvision

@@ -1,5 +1,5 @@
 impl:
-  entry: bench.workloads.models.torchvision:resnet50
+  entries:
+    pytorch: bench.workloads.models.torchvision:resnet50
+    tensorflow: bench.workloads.tensorflow.models:resnet50
   reads: []
-  packages: [torchvision]
-  install: pip install torchvision

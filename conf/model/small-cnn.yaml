@@ -1,4 +1,6 @@
 impl:
-  entry: bench.workloads.models.small_cnn:build
+  entries:
+    pytorch: bench.workloads.models.small_cnn:build
+    tensorflow: bench.workloads.tensorflow.models:small_cnn
   check: bench.workloads.models.small_cnn:check
   reads: []

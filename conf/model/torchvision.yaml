@@ -1,6 +1,7 @@
 # Any torchvision classifier, such as model.arch=mobilenet_v3_small
 impl:
-  entry: bench.workloads.models.torchvision:by_name
+  entries:
+    pytorch: bench.workloads.models.torchvision:by_name
   check: bench.workloads.models.torchvision:check
   reads: [arch, options]
   packages: [torchvision]

@@ -1,3 +1,5 @@
 lr: 0.001
 impl:
-  entry: bench.workloads.pytorch.optimizers:adam
+  entries:
+    pytorch: bench.workloads.pytorch.optimizers:adam
+    tensorflow: bench.workloads.tensorflow.optimizers:adam

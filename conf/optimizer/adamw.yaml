@@ -1,3 +1,5 @@
 lr: 0.001
 impl:
-  entry: bench.workloads.pytorch.optimizers:adamw
+  entries:
+    pytorch: bench.workloads.pytorch.optimizers:adamw
+    tensorflow: bench.workloads.tensorflow.optimizers:adamw

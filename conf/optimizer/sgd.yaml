@@ -1,5 +1,7 @@
 lr: 0.01
 momentum: 0.9
 impl:
-  entry: bench.workloads.pytorch.optimizers:sgd
+  entries:
+    pytorch: bench.workloads.pytorch.optimizers:sgd
+    tensorflow: bench.workloads.tensorflow.optimizers:sgd
   reads: [momentum]

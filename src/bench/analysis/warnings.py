@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from bench.analysis.storage import different_disks, read_from_ram
 from bench.analysis.trial import Caveat, TrialResult
 
 FEWEST_STEPS = 10
@@ -14,7 +15,7 @@ BUSY_GPU_PERCENT = 20
 
 
 def trial_warnings(trial: TrialResult) -> list[Caveat]:
-    checks = (_busy_machine, _short_window, _too_many_workers)
+    checks = (_busy_machine, _short_window, _too_many_workers, read_from_ram)
     return [*trial.reported, *(caveat for check in checks for caveat in check(trial))]
 
 
@@ -28,7 +29,7 @@ def sweep_warnings(trials: Sequence[TrialResult], has_verdicts: bool) -> list[Ca
             "Use sweep.order=random."
         )
         caveats.append(Caveat("fixed_order", message))
-    return [*caveats, *_changed_between_rounds(trials)]
+    return [*caveats, *_changed_between_rounds(trials), *different_disks(trials)]
 
 
 def _busy_machine(trial: TrialResult) -> Iterator[Caveat]:

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from bench.cli.usage import command_parser, print_json
-from bench.data.cache import cache_root
 from bench.host.environment import describe_machine
+from bench.host.folders import cache_root
 from bench.host.memory import MB
 from bench.report.console import make_console, make_table, plain, print_table, print_text
 from bench.report.json_output import JSON_FORMAT
@@ -38,7 +38,8 @@ def main(arguments: list[str]) -> int:
 def _options() -> list[dict[str, Any]]:
     from bench.plan.options import builtin_groups
 
-    groups = [(k, g) for k in ("framework", "device", "loader", "model") for g in builtin_groups(k)]
+    keys = ("framework", "device", "loader", "model", "data_source")
+    groups = [(key, group) for key in keys for group in builtin_groups(key)]
     rows = []
     for key, group in groups:
         reason = deep_obstacle(key, group)

@@ -15,6 +15,7 @@ COMMANDS = {
     "sync": "upload sweeps that MLflow does not have in full",
     "ui": "serve the MLflow UI on this machine, and print links to a sweep",
     "doctor": "say what can run here, and how to get the rest",
+    "data": "prepare, inspect or upload a dataset",
 }
 _GROUPS = {
     "model": "resnet18",
@@ -38,6 +39,7 @@ examples:
   python -m bench -m loader=pytorch-cpu,dali-gpu model=resnet18,resnet50
   python -m bench -m loader=pytorch-cpu,dali-cpu device=emulated device.step_ms=20
   python -m bench -m loader.workers=2,4,8 task=load dataset=folder dataset.path=~/images
+  python -m bench -m dataset.format=files,tfrecord data_source=throttled device=emulated
   python -m bench +experiment=augmentation
 
 commands (an ID is a run ID, the start of one, or `latest`):
@@ -50,6 +52,8 @@ common keys:
   task=train|infer|load  batch_size=32  image_size=224  aug_load=0  seed=1
   precision=fp32|bf16|fp16  channels_last=true  compile=false
   loader.workers=N  loader.prefetch=2  model.factory=FILE.py:FUNC  loader.factory=FILE.py:FUNC
+  dataset.format=files|tfrecord|tfrecord-raw|webdataset|memory  dataset.copies=1
+  data_source.uri=s3://BUCKET/PREFIX  data_source.cache=cold|warm
   measure.seconds=5  measure.steps=N  measure.epochs=N  timeout=300
   sweep.rounds=3  sweep.order=random|interleave|sequential  sweep.compare=KEY
   tracking.uri=URI  tracking.experiment=bench  dry_run=true

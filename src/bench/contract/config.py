@@ -8,12 +8,20 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+SHARD_FORMATS = ("tfrecord", "tfrecord-raw", "webdataset")
+FORMATS = ("files", *SHARD_FORMATS, "memory")
+# Each recipe's number of channels. `workloads/recipe.py` has the rest.
+RECIPES = {"imagenet": 3, "cifar10": 3, "fashion-mnist": 1, "plain": 3, "plain-grey": 1}
+# Images no larger than this are taken at their own size, with a plain recipe.
+SMALL_IMAGE = 64
+
 
 def setting(default: Any, **rules: Any) -> Any:
     """Declare a key with rules for the planner.
 
     `choices`, `at_least`, `above` and `at_most` bound the value. `optional=True` marks a key that
-    has an effect only on the options that name it in `impl.reads`.
+    has an effect only on the options that name it in `impl.reads`, and `needed=True` one that
+    those options cannot do without.
     """
     if isinstance(default, (dict, list)):
         return field(default_factory=default.copy, metadata=rules)
@@ -25,15 +33,25 @@ class Impl:
     """How an option's YAML file names the code behind it, and what that code needs."""
 
     entry: str | None = None
+    # Instead of `entry`, by framework.
+    entries: dict[str, str] = field(default_factory=dict)
     # Given the TrialConfig before any trial starts; raises InputError.
     check: str | None = None
     reads: list[str] = field(default_factory=list)
     packages: list[str] = field(default_factory=list)
+    programs: list[str] = field(default_factory=list)
     install: str | None = None
     needs_gpu: bool = False
     without_gpu: str | None = None
     # True of a loader that is known to deliver the split that it is asked for.
     evaluates: bool = False
+    # Of a data source: puts the dataset where the source reads it, before the sweep starts.
+    stage: str | None = None
+    # Of a framework: the order of a batch's axes, the function that makes a GPU current, and
+    # variables that must be set before it is imported.
+    axes: str = "NCHW"
+    select_gpu: str | None = None
+    environment: dict[str, str] = field(default_factory=dict)
 
 
 def _impl(entry: str, *reads: str) -> Any:
@@ -52,8 +70,8 @@ class Group:
 class ModelConfig(Group):
     impl: Impl = _impl("bench.workloads.models.custom:build", "factory", "options")
     num_classes: int | None = setting(None, at_least=1)
-    arch: str | None = setting(None, optional=True)
-    factory: str | None = setting(None, optional=True)
+    arch: str | None = setting(None, optional=True, needed=True)
+    factory: str | None = setting(None, optional=True, needed=True)
     options: dict[str, Any] = setting({}, optional=True)
 
 
@@ -70,7 +88,16 @@ class LoaderConfig(Group):
     # None leaves it to the machine that runs the trial.
     workers: int | None = setting(None, at_least=0, at_most=1024)
     prefetch: int = setting(2, at_least=1)
-    factory: str | None = setting(None, optional=True)
+    shuffle_buffer: int = setting(1000, at_least=1)
+    # tf.data's own. -1 leaves a number to its autotuner.
+    prefetch_size: int | None = setting(None, optional=True, at_least=-1)
+    prefetch_first: bool | None = setting(None, optional=True)
+    prefetch_to_gpu: bool | None = setting(None, optional=True)
+    parallel_calls: int | None = setting(None, optional=True, at_least=-1)
+    parallel_reads: int | None = setting(None, optional=True, at_least=-1)
+    private_threads: int | None = setting(None, optional=True, at_least=0, at_most=1024)
+    cache: str | None = setting(None, optional=True, choices=("none", "memory", "disk"))
+    factory: str | None = setting(None, optional=True, needed=True)
     options: dict[str, Any] = setting({}, optional=True)
 
 
@@ -78,16 +105,52 @@ class LoaderConfig(Group):
 class DeviceConfig(Group):
     count: int = setting(1, choices=(1,))
     index: int | None = setting(None, optional=True, at_least=0)
-    step_ms: float | None = setting(None, optional=True, at_least=0)
+    step_ms: float | None = setting(None, optional=True, needed=True, at_least=0)
 
 
 @dataclass
 class DatasetConfig(Group):
-    impl: Impl = _impl("bench.data.folder:prepare", "path")
+    impl: Impl = _impl(
+        "bench.data.datasets.folder:locate", "path", "image_key", "label_key", "shape", "survey"
+    )
+    path: str | None = setting(None, optional=True, needed=True)
+    image_key: str | None = setting(None, optional=True)
+    label_key: str | None = setting(None, optional=True)
+    survey: bool | None = setting(None, optional=True)
+    count: int | None = setting(None, optional=True, needed=True, at_least=1, at_most=10_000_000)
+    classes: int | None = setting(None, optional=True, needed=True, at_least=1, at_most=1000)
+    # Channels, height and width.
+    shape: list[int] | None = setting(None, optional=True)
+    archive: str | None = setting(None, optional=True)
+    url: str | None = setting(None, optional=True)
+    # None is whatever the dataset comes in.
+    format: str | None = setting(None, choices=FORMATS)
+    shard_size: int | None = setting(None, at_least=1)
+    gzip: bool | None = None
+    copies: int = setting(1, at_least=1, at_most=10_000)
+    val_fraction: float = setting(0.0, at_least=0, at_most=0.99)
+    seed: int = setting(0, at_least=0)
+    damaged: str = setting("fail", choices=("fail", "skip"))
+    # The planner fills it in from the shape.
+    recipe: str | None = setting(None, choices=tuple(RECIPES))
+
+    @property
+    def channels(self) -> int:
+        return RECIPES[self.recipe or "imagenet"]
+
+
+@dataclass
+class DataSourceConfig(Group):
+    impl: Impl = _impl("bench.data.sources.local:local", "cache")
+    # None leaves the page cache as it is found.
+    cache: str | None = setting(None, optional=True, choices=("cold", "warm"))
+    uri: str | None = setting(None, optional=True)
+    endpoint: str | None = setting(None, optional=True)
+    connections: int | None = setting(None, optional=True, needed=True, at_least=1, at_most=512)
+    scratch: str | None = setting(None, optional=True)
     path: str | None = setting(None, optional=True)
-    count: int | None = setting(None, optional=True, at_least=1, at_most=1_000_000)
-    classes: int | None = setting(None, optional=True, at_least=1, at_most=1000)
-    seed: int | None = setting(None, optional=True, at_least=0)
+    latency_ms: float | None = setting(None, optional=True, needed=True, at_least=0)
+    mb_per_sec: float | None = setting(None, optional=True, above=0)
 
 
 @dataclass
@@ -116,7 +179,7 @@ class TrialConfig:
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     loader: LoaderConfig = field(default_factory=LoaderConfig)
     device: DeviceConfig = field(default_factory=DeviceConfig)
-    data_source: Group = field(default_factory=Group)
+    data_source: DataSourceConfig = field(default_factory=DataSourceConfig)
     dataset: DatasetConfig = field(default_factory=DatasetConfig)
     determinism: DeterminismConfig = field(default_factory=DeterminismConfig)
     task: str = setting("train", choices=("train", "infer", "load"))
@@ -133,12 +196,32 @@ class TrialConfig:
     label: str | None = None
 
     @property
-    def emulated(self) -> bool:
+    def emulates_device(self) -> bool:
         return self.task != "load" and self.device.step_ms is not None
 
     @property
+    def emulations(self) -> list[str]:
+        """What is not real in this trial, in words."""
+        found, source = [], self.data_source
+        if self.emulates_device:
+            found.append(f"Emulated device (a {self.device.step_ms:g} ms sleep a step, no model)")
+        if source.latency_ms is not None:
+            limit = f", {source.mb_per_sec:g} MB/s" if source.mb_per_sec else ""
+            found.append(f"Emulated storage ({source.latency_ms:g} ms for each open{limit})")
+        return found
+
+    @property
+    def emulated(self) -> bool:
+        return bool(self.emulations)
+
+    @property
     def builds_model(self) -> bool:
-        return self.task != "load" and not self.emulated
+        return self.task != "load" and not self.emulates_device
+
+    def entry(self, group: Group) -> str | None:
+        """The code behind an option, for this trial's framework."""
+        impl = group.impl
+        return impl.entries.get(self.framework.name) if impl.entries else impl.entry
 
     def groups(self) -> dict[str, Group]:
         return {key: value for key, value in vars(self).items() if isinstance(value, Group)}

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bench.contract.journal import JournalWriter, read_end
 from bench.contract.spec import TrialFolder
+from bench.host.folders import cache_root, clear_scratch, scratch_folder
 from bench.host.processes import describe_exit
 
 _STOP_SECONDS = 10
@@ -40,6 +41,7 @@ def run_worker(trial: TrialFolder) -> None:
             # Only a worker that was itself killed leaves anything behind.
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(worker.pid, signal.SIGKILL)
+            clear_scratch(scratch_folder(trial.read_spec()))
     if read_end(trial.journal) is None:
         reason = f"The worker {describe_exit(worker.returncode)} and left no result."
         with JournalWriter(trial.journal, trial.read_spec()) as journal:
@@ -48,6 +50,7 @@ def run_worker(trial: TrialFolder) -> None:
 
 def _environment() -> dict[str, str]:
     environment = dict(os.environ)
+    environment["BENCH_CACHE"] = str(cache_root())  # it may be a relative path
     if paths := environment.get("PYTHONPATH"):
         absolute = (str(Path(path).absolute()) for path in paths.split(os.pathsep))
         environment["PYTHONPATH"] = os.pathsep.join(absolute)

@@ -18,7 +18,8 @@ from bench.plan.explain import explained
 from bench.plan.hydra_app import CONFIG_NAME, bare_context, create_hydra
 from bench.plan.planner import Plan, make_plan
 from bench.report.console import say
-from bench.store.create import create_sweep, prepare_dataset
+from bench.store.create import create_sweep
+from bench.store.datasets import Datasets
 from bench.store.sweep_folder import SweepFolder
 
 
@@ -78,7 +79,7 @@ def resume(folder: SweepFolder) -> None:
 
 
 def _check_inputs(folder: SweepFolder) -> None:
-    checked = set()
+    checked, datasets = set(), Datasets(say)
     for trial in map(folder.trial, folder.unfinished()):
         spec = trial.read_spec()
         if spec.dataset_index in checked:
@@ -87,11 +88,12 @@ def _check_inputs(folder: SweepFolder) -> None:
         if not Path(spec.workdir).is_dir():
             raise InputError(f"The sweep ran in {spec.workdir}, which is gone. Make it again.")
         path = trial.path / spec.dataset_index
-        before, now = DatasetIndex.read(path), prepare_dataset(spec.config, say)
+        before, now = DatasetIndex.read(path), datasets.index_of(spec.config)
         if now.fingerprint != before.fingerprint:
             raise InputError(
-                f"The files in {now.splits['train'].root} have changed since the sweep began, so "
-                "new trials would not compare with the old. Restore them, or start a new sweep."
+                f"The files in {spec.config.dataset.path or now.root} have changed since the sweep "
+                "began, so new trials would not compare with the old. Restore them, or start a new "
+                "sweep."
             )
-        if now != before:  # the same files, in a cache that has moved
+        if now.root != before.root:  # the same files, in a cache that has moved
             now.write(path)

@@ -1,1 +1,1 @@
-"""Datasets: finding, generating and listing their files."""
+"""Datasets: where they come from, their formats, and the sources that serve them to a trial."""

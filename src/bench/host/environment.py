@@ -18,7 +18,9 @@ from bench.host.cores import allowed_cores, usable_cores
 from bench.host.gpus import list_gpus
 from bench.host.memory import MB
 
-_LIBRARIES = re.compile(r"(torch|torchvision|numpy|pillow|triton|nvidia_(dali|cudnn)_\w+)")
+_LIBRARIES = re.compile(
+    r"torch|torchvision|tensorflow(_cpu)?|keras|numpy|pillow|triton|nvidia_(dali|cudnn)_\w+"
+)
 
 
 def describe_machine(workdir: Path) -> dict[str, Any]:

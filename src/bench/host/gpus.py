@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import uuid
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,6 +66,16 @@ def why_no_gpu() -> str | None:
     except OSError:
         return "this machine has no NVIDIA driver"
     return None
+
+
+def cuda_uuid(index: int) -> str:
+    """NVML's name for the GPU that CUDA numbers so. The two may count in different orders."""
+    driver, device = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+    found = ctypes.create_string_buffer(16)
+    driver.cuInit(0)
+    driver.cuDeviceGet(ctypes.byref(device), index)
+    driver.cuDeviceGetUuid(found, device)
+    return f"GPU-{uuid.UUID(bytes=found.raw)}"
 
 
 def nvml_count() -> int:

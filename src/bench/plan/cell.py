@@ -8,14 +8,30 @@ from typing import Any, TypeVar, cast
 from omegaconf import DictConfig, OmegaConf
 
 from bench.contract.code import load_function
-from bench.contract.config import Group, TrialConfig, from_dict
+from bench.contract.config import (
+    SHARD_FORMATS,
+    SMALL_IMAGE,
+    DatasetConfig,
+    Group,
+    TrialConfig,
+    from_dict,
+)
 from bench.contract.errors import InputError
+from bench.data.storage import S3
 from bench.plan.explain import unknown_key
 from bench.plan.factories import locate_factory
 from bench.plan.schema import Config, SweepWide, check_rules, settings
-from bench.workloads.needs import missing_packages
+from bench.workloads.needs import missing_parts
 
 T = TypeVar("T")
+
+SHARD_KEYS = ("dataset.shard_size", "dataset.gzip")
+_PATHS = [
+    ("dataset", "path"),
+    ("dataset", "archive"),
+    ("data_source", "path"),
+    ("data_source", "scratch"),
+]
 
 
 def sweep_settings(composed: DictConfig) -> SweepWide:
@@ -30,7 +46,7 @@ def trial_config(composed: DictConfig) -> tuple[TrialConfig, list[str]]:
         if group.name:
             raise InputError(f"{key}.name cannot be set. Choose an option with {key}=NAME.")
         group.name = choices[key]
-    unread = _drop_unread(config)
+    unread = [*_drop_unread(config), *_settle_dataset(config.dataset)]
     _anchor_paths(config)
     for key, group in config.groups_in_use().items():
         _check_option(key, group, config)
@@ -72,17 +88,41 @@ def _drop_unread(config: TrialConfig) -> list[str]:
         if name not in item.owner.impl.reads:
             unread.append(item.key)
             setattr(item.owner, name, {} if isinstance(item.value, dict) else None)
-        elif item.value in (None, "") and group in in_use:
+        elif item.value in (None, "") and item.rules.get("needed") and group in in_use:
             raise InputError(f"{group}={item.owner.name} needs {item.key}. Add {item.key}=VALUE.")
     return unread
 
 
+def _settle_dataset(dataset: DatasetConfig) -> list[str]:
+    """Fill in the recipe, and return the keys that this format does not read."""
+    shape = dataset.shape
+    if shape and (
+        len(shape) != 3 or shape[0] not in (1, 3) or not 0 < min(shape) <= max(shape) <= 8192
+    ):
+        raise InputError(
+            f"dataset.shape={shape} is not possible. Give [CHANNELS,HEIGHT,WIDTH], with 1 or 3 "
+            "channels and sides of 1 to 8192."
+        )
+    if dataset.recipe is None:
+        small = shape and max(shape) <= SMALL_IMAGE
+        dataset.recipe = (
+            ("plain-grey" if shape[0] == 1 else "plain") if shape and small else "imagenet"
+        )
+    # A folder's own format is known only once it has been listed.
+    if dataset.format in SHARD_FORMATS or (dataset.format is None and dataset.path):
+        return []
+    dataset.shard_size = dataset.gzip = None
+    return list(SHARD_KEYS)
+
+
 def _anchor_paths(config: TrialConfig) -> None:
-    if config.dataset.path:
-        config.dataset.path = str(Path(config.dataset.path).expanduser().resolve())
+    for group, key in _PATHS:
+        values = vars(config.groups()[group])
+        if path := values[key]:
+            remote = (group, key) == ("dataset", "path") and path.startswith(S3)
+            values[key] = path.rstrip("/") if remote else str(Path(path).expanduser().resolve())
     for key, reference in config.factories().items():
-        group = config.groups()[key.partition(".")[0]]
-        vars(group)["factory"] = locate_factory(key, reference)
+        vars(config.groups()[key.partition(".")[0]])["factory"] = locate_factory(key, reference)
 
 
 def _check_option(key: str, group: Group, config: TrialConfig) -> None:
@@ -91,5 +131,5 @@ def _check_option(key: str, group: Group, config: TrialConfig) -> None:
     except (TypeError, ValueError) as error:
         raise InputError(f"{key}.options may hold only what JSON can ({error}).") from None
     # A cell whose package is missing will be skipped, which is not an error.
-    if group.impl.check and not missing_packages(group):
+    if group.impl.check and not missing_parts(group):
         load_function(group.impl.check)(config)

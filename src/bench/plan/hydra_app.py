@@ -16,6 +16,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from bench.contract.config import SMALL_IMAGE, TrialConfig
 from bench.plan.explain import explained
 from bench.plan.folders import builtin_folder, user_folder
 from bench.plan.schema import Config
@@ -26,6 +27,7 @@ USER_PROVIDER = "command-line"
 
 def create_hydra(config_dirs: Sequence[str] = ()) -> Hydra:
     version.setbase("1.3")
+    OmegaConf.register_new_resolver("bench.image_size", _image_size, replace=True)
     ConfigStore.instance().store(name="bench_schema", node=Config)
     search_path = create_config_search_path(f"file://{builtin_folder()}")
     for folder in config_dirs:
@@ -33,6 +35,11 @@ def create_hydra(config_dirs: Sequence[str] = ()) -> Hydra:
             USER_PROVIDER, f"file://{user_folder(folder)}", SearchPathQuery(provider="schema")
         )
     return Hydra(task_name="bench", config_loader=ConfigLoaderImpl(search_path))
+
+
+def _image_size(shape: Any) -> int:
+    small = shape and len(shape) == 3 and 0 < min(shape) <= max(shape) <= SMALL_IMAGE
+    return int(max(shape[1:])) if small else TrialConfig.image_size
 
 
 def bare_context() -> tuple[HydraContext, DictConfig]:
@@ -48,7 +55,8 @@ def config_text(part: str, overrides: Sequence[str], config_dirs: Sequence[str])
         config = create_hydra(config_dirs).compose_config(
             CONFIG_NAME, list(overrides), RunMode.MULTIRUN
         )
-    content: Any = OmegaConf.to_container(config)
+        content: Any = OmegaConf.to_container(config)
+        content["image_size"] = config.image_size
     if part == "job":
         del content["hydra"]
         for key in Config().groups():

@@ -12,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from bench.contract.config import TrialConfig
 from bench.contract.errors import InputError, choices_hint
 from bench.contract.spec import Design
-from bench.plan.cell import sweep_settings, trial_config
+from bench.plan.cell import SHARD_KEYS, sweep_settings, trial_config
 from bench.plan.grid import Grid, Point, expand
 from bench.plan.hydra_app import USER_PROVIDER
 from bench.plan.options import options_reading
@@ -81,6 +81,11 @@ def _unread_keys(grid: Grid, composed: Composed) -> Iterator[str]:
     """A typed key that no cell reads usually means that its option was forgotten."""
     for key in grid.typed_keys:
         if all(_is_within(key, unread) for _, _, unread in composed):
+            if key in SHARD_KEYS:
+                raise InputError(
+                    f"{key} is for shards. Add dataset.format=tfrecord or "
+                    f"dataset.format=webdataset, or leave {key} out."
+                )
             group, name = key.split(".")[:2]
             used = sorted({config.groups()[group].name for _, config, _ in composed})
             problem = f"{key} has no effect with {group}={','.join(used)}."

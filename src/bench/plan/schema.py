@@ -97,7 +97,7 @@ def expected(item: Setting) -> str:
     members = getattr(kind, "__args__", (kind,)) if not hasattr(kind, "__origin__") else ()
     noun = next((names[member] for member in members if member in names), None)
     if noun is None:
-        return "a list" if isinstance(item.value, list) else "a mapping"
+        return "a list" if "list" in str(kind) else "a mapping"
     bounds = [
         f"{word.replace('_', ' ')} {rules[word]}"
         for word in ("above", "at_least", "at_most")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from bench.analysis.statistics import MOST_ROUNDS
+from bench.analysis.storage import is_about_storage
 from bench.analysis.sweep import SweepResult
 from bench.analysis.trial import Caveat, TrialResult
 from bench.analysis.warnings import trial_warnings
@@ -21,7 +22,9 @@ def conditions(result: SweepResult) -> Iterator[str]:
         return
     keys = ["task", "loader", "dataset", "batch_size", "image_size", "loader.workers"]
     if any(trial.spec.config.builds_model for trial in finished):
-        keys[1:1] = ["model", "precision"]
+        keys[1:1] = ["framework", "model", "precision"]
+    if any(map(is_about_storage, finished)):
+        keys += ["dataset.format", "data_source"]
     shared = [key for key in keys if len({trial.params[key] for trial in finished}) == 1]
     yield " ".join(f"{key}={finished[0].params[key]}" for key in shared)
     yield from dict.fromkeys(map(_place, finished))
@@ -29,13 +32,13 @@ def conditions(result: SweepResult) -> Iterator[str]:
 
 def _place(trial: TrialResult) -> str:
     config, environment = trial.spec.config, trial.environment
-    if config.emulated:
-        device = f"Emulated device (a {config.device.step_ms:g} ms sleep a step, no model)"
-    else:
-        device = trial.params.get("device.gpu", "CPU")
-        if trial.params["device.kind"] == "cpu" and "device.gpu" in trial.params:
-            device = f"CPU, loading with {device},"
-    return f"{device} on {describe_cores(environment)}"
+    device = trial.params.get("device.gpu", "CPU")
+    if trial.params["device.kind"] == "cpu" and "device.gpu" in trial.params:
+        device = f"CPU, loading with {device},"
+    emulations = config.emulations
+    if config.emulates_device:
+        device = emulations.pop(0)
+    return ". ".join([f"{device} on {describe_cores(environment)}", *emulations])
 
 
 def describe_cores(environment: dict[str, Any]) -> str:

@@ -1,12 +1,13 @@
 """A sweep's result in the terminal."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from bench.analysis.storage import is_about_storage
 from bench.analysis.sweep import CellResult, SweepResult
 from bench.report.console import make_table, plain, print_table, print_text
 from bench.report.numbers import mean_and_spread, ratio_and_interval, significant
@@ -22,7 +23,7 @@ def print_sweep(console: Console, sweep: SweepFolder, result: SweepResult) -> No
     console.print(f"\nSweep {runs.sweep_id(sweep)}", style="bold")
     for line in conditions(result):
         print_text(console, line)
-    for table in (_results(result), _raw_points(result, runs)):
+    for table in (_results(result), _details(result), _raw_points(result, runs)):
         if table.row_count:
             console.print()
             print_table(console, table)
@@ -51,6 +52,34 @@ def _results(result: SweepResult) -> Table:
     for column in table.columns[1:]:
         column.no_wrap = True
     return table
+
+
+def _details(result: SweepResult) -> Table:
+    """The means of what else was measured, where the sweep is about it."""
+    columns: dict[str, tuple[str, Callable[[float], str]]] = {}
+    if any(map(is_about_storage, result.trials)):
+        columns = {
+            "download_sec": ("download s", _two_digits),
+            "first_batch_sec": ("first batch s", _two_digits),
+            "bytes_read": ("MB read", lambda count: f"{count / 1e6:.0f}"),
+            "resident_fraction": ("in RAM", "{:.0%}".format),
+        }
+        # Windows of seconds all take about as long.
+        if all(trial.spec.config.measure.fixed_work for trial in result.trials):
+            columns["total_sec"] = "total s", "{:.1f}".format
+    columns["accuracy"] = "accuracy", "{:.1%}".format
+    cells = [(cell, cell.metrics) for cell in _beside_baselines(result.cells) if cell.finished]
+    shown = {key: column for key, column in columns.items() if any(key in m for _, m in cells)}
+    headings = tuple(heading for heading, _ in shown.values())
+    table = make_table("cell", *headings, right=headings)
+    for cell, means in cells if shown else ():
+        texts = (text(means[key]) if key in means else "" for key, (_, text) in shown.items())
+        table.add_row(_name(cell), *texts)
+    return table
+
+
+def _two_digits(value: float) -> str:
+    return significant(value, 2)
 
 
 def _beside_baselines(cells: list[CellResult]) -> list[CellResult]:

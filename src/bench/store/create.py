@@ -3,28 +3,26 @@
 import shutil
 import time
 import uuid
-from collections.abc import Callable
-from dataclasses import astuple
 from datetime import datetime, timezone
 from pathlib import Path
 
 import yaml
 
-from bench.contract.code import load_function
-from bench.contract.config import TrialConfig
 from bench.contract.errors import InputError
 from bench.contract.spec import TrialSpec
-from bench.data.index import DatasetIndex
+from bench.data.work import Say
 from bench.plan.planner import Plan
+from bench.store.datasets import Datasets
 from bench.store.lookup import outputs_folder
 from bench.store.runs import Runs, chosen_uri, redact
 from bench.store.sweep_folder import Manifest, SweepFolder
 
-Say = Callable[[str], None]
-
 
 def create_sweep(plan: Plan, say: Say) -> SweepFolder:
-    datasets, of_cell = _prepare_datasets(plan, say)
+    datasets = Datasets(say)
+    of_cell = [datasets.number_of(cell.config) for cell in plan.cells]
+    for note in datasets.notes:
+        say(f"Note: {note}")
     key, created = uuid.uuid4().hex, time.time()
     name = f"{datetime.fromtimestamp(created, timezone.utc):%Y%m%d-%H%M%S-%f}-{key[:6]}"
     final = outputs_folder() / "sweeps" / name
@@ -32,15 +30,14 @@ def create_sweep(plan: Plan, say: Say) -> SweepFolder:
     sweep = SweepFolder(final.with_name(f".{name}"))
     try:
         (sweep.path / "datasets").mkdir(parents=True)
-        for number, dataset in enumerate(datasets):
+        for number, dataset in enumerate(datasets.indexes):
             dataset.write(sweep.path / "datasets" / f"{number}.json")
         _write_trials(sweep, plan, key, of_cell)
         tracking = plan.settings.tracking
         Runs(chosen_uri(tracking.uri), tracking.experiment).write(sweep)
         arguments = [redact(argument) for argument in plan.arguments]
-        Manifest(key, created, arguments, len(plan.order), plan.launcher, plan.notes).write(
-            sweep.path
-        )
+        notes = [*plan.notes, *datasets.notes]
+        Manifest(key, created, arguments, len(plan.order), plan.launcher, notes).write(sweep.path)
         sweep.path.rename(final)
     except OSError as error:
         raise InputError(
@@ -50,30 +47,6 @@ def create_sweep(plan: Plan, say: Say) -> SweepFolder:
     finally:
         shutil.rmtree(sweep.path, ignore_errors=True)
     return SweepFolder(final)
-
-
-def prepare_dataset(config: TrialConfig, say: Say) -> DatasetIndex:
-    dataset: DatasetIndex = load_function(config.dataset.impl.entry)(config.dataset, say)
-    return dataset
-
-
-def _prepare_datasets(plan: Plan, say: Say) -> tuple[list[DatasetIndex], list[int]]:
-    """Each distinct dataset, and which of them each cell reads."""
-    numbers: dict[str, int] = {}
-    datasets: list[DatasetIndex] = []
-    of_cell = []
-    for config in (cell.config for cell in plan.cells):
-        number = numbers.setdefault(repr(astuple(config.dataset)), len(numbers))
-        if number == len(datasets):
-            datasets.append(prepare_dataset(config, say))
-        of_cell.append(number)
-        classes, outputs = len(datasets[number].classes), config.model.num_classes
-        if outputs and outputs < classes and config.loader.impl.evaluates:
-            raise InputError(
-                f"model.num_classes={outputs} is fewer than the dataset's {classes} classes. "
-                "Raise it, or leave it out."
-            )
-    return datasets, of_cell
 
 
 def _write_trials(sweep: SweepFolder, plan: Plan, key: str, dataset_of_cell: list[int]) -> None:

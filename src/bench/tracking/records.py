@@ -65,10 +65,7 @@ def sweep_params(trials: Sequence[TrialResult]) -> dict[str, str]:
 def trial_tags(trial: TrialResult) -> dict[str, str]:
     environment, caveats = trial.environment, trial_warnings(trial)
     notes = [trial.reason, *(caveat.message for caveat in caveats)]
-    if trial.spec.config.emulated:
-        notes.append(
-            f"Emulated: no model, each step a {trial.spec.config.device.step_ms:g} ms sleep."
-        )
+    notes += trial.spec.config.emulations
     tags = {
         "bench.status": trial.status,
         "bench.reason": trial.reason,

@@ -2,7 +2,7 @@
 
 The first steps are slow, and let a loader run ahead. A window of seconds drains what it queued.
 Fixed work cannot, since the batches that it sees must not depend on timing, so it warms the model
-on a held batch and then starts a new loader.
+on a held batch and then starts a new loader. So does a trial whose data must be read cold.
 """
 
 import gc
@@ -30,12 +30,14 @@ _MANY_BATCHES = 32
 @contextmanager
 def lead_in(job: Job, loader: LoaderEntry, stepper: Stepper, reporter: Reporter) -> Iterator[Start]:
     length, split = job.config.measure, job.timed_split
+    restarts = length.fixed_work or job.config.data_source.cache == "cold"
+    _set_cache(job, reporter, is_last=not restarts)
     reporter.phase("first_batch")
     began = perf_counter()
     with loader(job, split, None) as batches:
         held = next_batch(batches)
         reporter.metrics(first_batch_sec=perf_counter() - began)
-        if not length.fixed_work:
+        if not restarts:
             _warm_up(job, stepper, held, reporter)
             del held
             reporter.phase("lead_in")
@@ -45,6 +47,7 @@ def lead_in(job: Job, loader: LoaderEntry, stepper: Stepper, reporter: Reporter)
     del held
     reporter.phase("lead_in")
     _settle()
+    _set_cache(job, reporter, is_last=True)
     # Again, for a framework that the user's factory imported only when it was called.
     seed_generators(job.seed)
     with loader(job, split, length.epochs) as batches:
@@ -52,9 +55,20 @@ def lead_in(job: Job, loader: LoaderEntry, stepper: Stepper, reporter: Reporter)
             yield Start(batches)
             return
         # Workers forked from a warm process share its heap, and the next step pays to copy it.
-        stepper.step(next_batch(batches))
+        batch, began = next_batch(batches), perf_counter()
+        stepper.step(batch)
         reporter.progress += 1
-        yield Start(batches, next_batch(batches))
+        if length.fixed_work:
+            yield Start(batches, next_batch(batches), spent=1)
+        else:
+            yield _drain(job, batches, perf_counter() - began, reporter)
+
+
+def _set_cache(job: Job, reporter: Reporter, is_last: bool) -> None:
+    if job.dataset.layout.format != "memory":
+        resident = job.source.set_cache(job.timed_split, job.config.data_source.cache, reporter)
+        if is_last and resident is not None:
+            reporter.metrics(resident_fraction=resident)
 
 
 def _warm_up(job: Job, stepper: Stepper, batch: Batch, reporter: Reporter) -> None:
@@ -89,6 +103,7 @@ def _drain(job: Job, batches: Batches, head_start: float, reporter: Reporter) ->
     queued = job.workers * job.config.loader.prefetch
     now = perf_counter()
     enough, before = now + min(head_start, _LONGEST_DRAIN_SECONDS), 0
+    spent = 0
     while True:
         edge = Edge(now, min(_LONGEST_SLICE_SECONDS, window / 4), NEGLIGIBLE_SHARE * window)
         taken, reached = 0, False
@@ -98,10 +113,10 @@ def _drain(job: Job, batches: Batches, head_start: float, reporter: Reporter) ->
             taken += 1
             reporter.progress += 1
             reached = edge.reached(now, now - asked)
-        queued -= taken
-        ran_dry = queued <= 0 and (taken < _MANY_BATCHES or taken < before / 2)
+        spent += taken
+        ran_dry = spent >= queued and (taken < _MANY_BATCHES or taken < before / 2)
         if ran_dry or now >= enough:
-            return Start(batches, batch, now - asked)
+            return Start(batches, batch, now - asked, spent)
         before = taken
 
 

@@ -20,6 +20,8 @@ class Start:
     # has none: it opens before the loader starts.
     batch: Batch | None = None
     stall: float = 0.0
+    # The batches that this loader gave before that one.
+    spent: int = 0
 
 
 @dataclass(frozen=True)

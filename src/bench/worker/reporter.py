@@ -20,6 +20,8 @@ class Reporter:
         self._pipe = os.fdopen(descriptor, "wb")
         self._lock = threading.RLock()
         self._stopped = threading.Event()
+        self._warned: set[tuple[str, str]] = set()
+        self.reported: dict[str, float] = {}
         # Counts what is done outside the window; a plain number, so that raising it costs nothing.
         self.progress = 0
         self.recorder: Recorder | None = None
@@ -34,10 +36,20 @@ class Reporter:
         self.send("phase", name=name)
 
     def metrics(self, **values: float) -> None:
+        self.reported |= values
         self.send("metrics", values=values)
 
+    def params(self, values: dict[str, Any]) -> None:
+        self.send("resolved", params=values)
+
     def warn(self, code: str, message: str) -> None:
-        self.send("warning", code=code, message=message)
+        """Once, though a loader may be built several times."""
+        if (code, message) not in self._warned:
+            self._warned.add((code, message))
+            self.send("warning", code=code, message=message)
+
+    def tick(self) -> None:
+        self.progress += 1
 
     def counting(self, items: Iterable[T]) -> Iterator[T]:
         for item in items:

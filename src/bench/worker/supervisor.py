@@ -17,6 +17,7 @@ from typing import Any
 from bench.contract.journal import JournalWriter
 from bench.contract.spec import TrialFolder, TrialSpec
 from bench.host.environment import describe_machine
+from bench.host.folders import clear_scratch, scratch_folder
 from bench.host.memory import oom_kills
 from bench.host.processes import adopt_orphans, describe_exit, kill_descendants
 from bench.worker.sampler import SAMPLE_SECONDS, Sampler
@@ -43,6 +44,7 @@ def supervise(folder: TrialFolder, lifeline: bool) -> None:
             outcome = _Watch(folder, spec, journal, lifeline).run()
         finally:
             kill_descendants()
+            clear_scratch(scratch_folder(spec))
         if outcome["status"] == "failed":
             outcome["log_tail"] = folder.log_tail()
         journal.end(**outcome)

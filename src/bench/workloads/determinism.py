@@ -9,7 +9,9 @@ from bench.contract.config import TrialConfig
 
 def process_environment(config: TrialConfig) -> dict[str, str]:
     """Variables that only count if they are set before the trial's process starts."""
-    variables = {}
+    variables = dict(config.framework.impl.environment)
+    if config.determinism.cudnn:
+        variables["TF_CUDNN_DETERMINISTIC"] = "1"
     if config.determinism.seeded:
         variables["PYTHONHASHSEED"] = str(config.seed)
     if config.determinism.algorithms:
@@ -29,3 +31,5 @@ def seed_generators(seed: int) -> None:
     np.random.seed(seed)
     if (torch := sys.modules.get("torch")) is not None:
         torch.manual_seed(seed)  # seeds CUDA too
+    if "tensorflow" in sys.modules:
+        sys.modules["tensorflow"].keras.utils.set_random_seed(seed)

@@ -1,19 +1,25 @@
 """What models, loaders and devices are given, and what they give back."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, SupportsFloat
 
 from bench.contract.config import TrialConfig
+from bench.contract.reporting import Reporting
 from bench.data.index import DatasetIndex, Split
+from bench.data.reading import Reader
+from bench.data.sources.source import Source
 from bench.workloads.clock import Clock
 from bench.workloads.recipe import Recipe
 
 Batch = tuple[Any, Any]
 Batches = Iterator[Batch]
+
+# For data without labels.
+STAND_IN_CLASSES = 10
 
 
 @dataclass(frozen=True)
@@ -53,11 +59,26 @@ class Job:
     workers: int
     # Drawn at random if the trial is unseeded.
     seed: int
-    warn: Callable[[str, str], None]
+    source: Source
+    # An empty folder that goes when the trial does.
+    scratch: Path
+    report: Reporting
 
     @property
     def num_classes(self) -> int:
-        return self.config.model.num_classes or len(self.dataset.classes)
+        return self.config.model.num_classes or len(self.dataset.classes or ()) or STAND_IN_CLASSES
+
+    @property
+    def channels_first(self) -> bool:
+        """Whether a batch of images is to be shaped N×C×H×W, and not N×H×W×C."""
+        return not self.config.builds_model or self.config.framework.impl.axes == "NCHW"
+
+    def is_turned(self, shape: Sequence[int]) -> bool:
+        """Whether a user's loader gave a built-in model its images in the other order of axes."""
+        if len(shape) != 4 or self.config.model.factory or not self.config.loader.factory:
+            return False
+        right, other = (shape[1], shape[3]) if self.channels_first else (shape[3], shape[1])
+        return bool(right != other == self.config.dataset.channels)
 
     @property
     def gpu_index(self) -> int:
@@ -65,20 +86,21 @@ class Job:
 
     @property
     def timed_split(self) -> Split:
-        splits = self.dataset.splits
-        return splits["val" if self.config.task == "infer" and "val" in splits else "train"]
+        return timed_split(self.config, self.dataset)
+
+    def reader(self, split: Split) -> Reader:
+        return Reader(self.dataset, split, self.source)
 
     def is_training(self, split: Split) -> bool:
         """Whether the split is shuffled and augmented."""
         return split.name == "train" and self.config.task != "infer"
 
     def recipe(self, split: Split) -> Recipe:
-        training = self.is_training(split)
-        return Recipe(training, self.config.image_size, self.config.aug_load if training else 0)
+        return Recipe.of(self.config, self.is_training(split))
 
     def context(self, split: Split, options: dict[str, Any]) -> Context:
         return Context(
-            root=Path(split.root),
+            root=Path(self.source.path(split.folder)),
             split=split.name,
             batch_size=self.config.batch_size,
             image_size=self.config.image_size,
@@ -92,6 +114,11 @@ class Job:
             world_size=1,
             options=copy.deepcopy(options),
         )
+
+
+def timed_split(config: TrialConfig, dataset: DatasetIndex) -> Split:
+    held_out = dataset.held_out if config.task == "infer" else None
+    return dataset.splits["train"] if held_out is None else held_out
 
 
 class LoaderEntry(Protocol):

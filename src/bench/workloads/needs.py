@@ -1,6 +1,7 @@
 """Whether this machine can run a trial."""
 
 import importlib.util
+import shutil
 
 from bench.contract.config import Group, TrialConfig
 from bench.contract.errors import CannotRunError
@@ -10,6 +11,12 @@ from bench.host.gpus import why_no_gpu
 def obstacle(config: TrialConfig) -> str | None:
     """Why the trial must be skipped and what to do about it, or None. Imports no framework."""
     found = [group_obstacle(key, group) for key, group in config.groups_in_use().items()]
+    for key, group in config.groups_in_use().items():
+        if group.impl.entries and config.entry(group) is None:
+            found.append(
+                f"{key}={group.name} does not exist in framework={config.framework.name}. "
+                f"Use framework={' or '.join(group.impl.entries)}, or another {key}."
+            )
     return " ".join(filter(None, found)) or None
 
 
@@ -21,7 +28,7 @@ def group_obstacle(key: str, group: Group) -> str | None:
         problems.append(
             f"{option} needs a CUDA GPU, and {why}. Run it where there is one{instead}."
         )
-    if missing := missing_packages(group):
+    if missing := missing_parts(group):
         remedy = f" Get it with: {impl.install}." if impl.install else ""
         problems.append(f"{option} needs {', '.join(missing)}, which is not installed.{remedy}")
     return " ".join(problems) or None
@@ -35,7 +42,7 @@ def deep_obstacle(key: str, group: Group) -> str | None:
         for name in group.impl.packages:
             importlib.import_module(name)
         if group.impl.needs_gpu:
-            from bench.workloads.devices.cuda import select_gpu
+            from bench.workloads.pytorch.gpu import select_gpu
 
             select_gpu(0)
     except CannotRunError as error:
@@ -45,8 +52,9 @@ def deep_obstacle(key: str, group: Group) -> str | None:
     return None
 
 
-def missing_packages(group: Group) -> list[str]:
-    return [name for name in group.impl.packages if not _installed(name)]
+def missing_parts(group: Group) -> list[str]:
+    packages = [name for name in group.impl.packages if not _installed(name)]
+    return packages + [name for name in group.impl.programs if not shutil.which(name)]
 
 
 def _installed(module: str) -> bool:

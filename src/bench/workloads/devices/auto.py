@@ -3,14 +3,13 @@
 from bench.contract.config import TrialConfig
 from bench.contract.errors import CannotRunError
 from bench.host.gpus import nvml_count, why_no_gpu
+from bench.workloads.devices import cuda
 from bench.workloads.job import Device
 
 
 def open_device(config: TrialConfig) -> Device:
     if why_no_gpu():
         return Device("cpu")
-
-    from bench.workloads.devices import cuda
 
     try:
         return cuda.open_device(config)

@@ -1,61 +1,26 @@
-"""An NVIDIA GPU through PyTorch, timed with device events."""
+"""An NVIDIA GPU, opened by the trial's framework."""
 
-from typing import Any
-
-import torch
-
+from bench.contract.code import load_function
 from bench.contract.config import TrialConfig
 from bench.contract.errors import CannotRunError
-from bench.workloads.clock import Clock
 from bench.workloads.job import Device
 
 
 def open_device(config: TrialConfig) -> Device:
-    index = config.device.index or 0
-    select_gpu(index)
-    if config.precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
-        raise CannotRunError(f"{torch.cuda.get_device_name()} has no bf16. Use precision=fp16.")
-    return Device("cuda", f"cuda:{index}")
+    select_gpu(config)
+    return Device("cuda", f"cuda:{config.device.index or 0}")
 
 
-def select_gpu(index: int) -> tuple[str, str]:
+def select_gpu(config: TrialConfig) -> tuple[str, str]:
     """Make the GPU current. Return its UUID, by which NVML knows it in any order, and its name."""
-    if torch.version.cuda is None:
-        raise CannotRunError(
-            f"PyTorch {torch.__version__} was built without CUDA, so it cannot use a GPU. "
-            "Install a CUDA build, or use device=cpu with a CPU loader."
-        )
-    if not torch.cuda.is_available():
-        raise CannotRunError(
-            f"PyTorch finds no GPU that it can use. It was built for CUDA {torch.version.cuda}: "
-            "check that `nvidia-smi` shows a GPU and that version or later, or use device=cpu "
-            "with a CPU loader."
-        )
-    count = torch.cuda.device_count()
+    select = load_function(config.framework.impl.select_gpu)
+    card: tuple[str, str] = select(config.device.index or 0)
+    return card
+
+
+def check_index(index: int, count: int) -> None:
     if index >= count:
         raise CannotRunError(
             f"device.index={index} needs {index + 1} GPUs, and {count} can be seen here. "
             f"Use an index below {count}."
         )
-    torch.cuda.set_device(index)
-    card = torch.cuda.get_device_properties(index)
-    return f"GPU-{card.uuid}", card.name
-
-
-class CudaClock(Clock):
-    """Marks the GPU's own stream, which the host runs ahead of."""
-
-    def mark(self) -> Any:
-        event = torch.cuda.Event(enable_timing=True)
-        event.record()
-        return event
-
-    def ready(self, mark: Any) -> bool:
-        return bool(mark.query())
-
-    def seconds(self, start: Any, end: Any) -> float:
-        return float(start.elapsed_time(end)) / 1000
-
-    def synchronize(self) -> None:
-        # Not the whole device: a GPU loader's streams are busy with batches for later.
-        torch.cuda.current_stream().synchronize()

@@ -8,7 +8,7 @@ from bench.workloads.job import Batch, Device, Stepper
 
 
 def open_device(config: TrialConfig) -> Device:
-    return Device("emulated" if config.emulated else "cpu")
+    return Device("emulated" if config.emulates_device else "cpu")
 
 
 class _Pacer(Clock):

@@ -1,22 +1,28 @@
 """One real batch, kept on the device and reused: the speed with a free input pipeline."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from torch.utils.data import default_collate
 
+from bench.contract.errors import CannotRunError
 from bench.data.index import Split
 from bench.workloads.job import Batches, Job
-from bench.workloads.loaders.order import SampleOrder, batch_sizes
+from bench.workloads.loaders.feed import Feed
+from bench.workloads.loaders.order import batch_sizes
 from bench.workloads.loaders.pytorch_cpu import Images
 
 
 @contextmanager
 def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
-    images = Images(split, job.recipe(split))
-    samples = next(iter(SampleOrder(job, split, endless=True)))
+    if epochs and split.count is None:
+        raise CannotRunError(
+            "loader=cached does not know how long an epoch is. Add dataset.survey=true."
+        )
+    with closing(Feed(job, split).batches(None)) as feed:
+        samples, images = next(feed), Images(job, split)
     inputs, labels = (
-        x.to(job.device.target) for x in default_collate([images[i] for i in samples])
+        x.to(job.device.target) for x in default_collate([images[sample] for sample in samples])
     )
     whole = len(samples)
     yield (

@@ -16,7 +16,14 @@ _NOTABLE_SHARE = 0.03
 
 @contextmanager
 def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
-    settings = job.config.loader
+    settings, dataset = job.config.loader, job.dataset
+    job.source.for_user_code()
+    if dataset.subset and job.source.root == dataset.root:
+        job.report.warn(
+            "other_samples",
+            "context.root also holds the images that dataset.val_fraction or dataset.damaged=skip "
+            "leaves out, so loader.factory does not see the samples that other loaders do.",
+        )
     loader = load_function(settings.factory)(job.context(split, settings.options))
     if not hasattr(loader, "__iter__") and not hasattr(loader, "__getitem__"):
         raise WorkloadError(
@@ -40,6 +47,8 @@ def _passes(job: Job, loader: Iterable[Any], epochs: int | None) -> Generator[Ba
                     others, fetching = others + 1, fetching + waited
                 elif epoch:
                     restarts, restarting = restarts + 1, restarting + waited
+                else:
+                    job.source.check_user_code()
                 first = False
                 yield _checked(batch)
                 asked = time.perf_counter()
@@ -49,7 +58,7 @@ def _passes(job: Job, loader: Iterable[Any], epochs: int | None) -> Generator[Ba
         lost = restarting - restarts * fetching / others if others else 0.0
         share = lost / (time.perf_counter() - began)
         if epochs is None and share > _NOTABLE_SHARE:
-            job.warn(
+            job.report.warn(
                 "epoch_restarts",
                 f"The loader started a new epoch {restarts} times, which took {share:.0%} of its "
                 "time and counts against it. Built-in loaders run on across epochs: use a larger "

@@ -1,7 +1,8 @@
 """NVIDIA DALI: one pipeline, placed on the CPU or on the GPU with nvJPEG."""
 
+import collections
 from collections.abc import Callable, Generator, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,17 @@ from nvidia.dali import Pipeline, fn, types
 
 from bench.data.index import Split
 from bench.workloads.job import Batch, Batches, Job
+from bench.workloads.loaders import dali_readers, native
+from bench.workloads.loaders.feed import Feed, SampleBatches
 from bench.workloads.loaders.order import batch_sizes
 from bench.workloads.recipe import Recipe
 
 _BILINEAR = {"interp_type": types.INTERP_LINEAR, "antialias": True}
+_DECODES = native.UPRIGHT | native.ROTATED
 
 
 def on_cpu(job: Job, split: Split, epochs: int | None) -> AbstractContextManager[Batches]:
-    return _running(job, split, epochs, None, np.from_dlpack)
+    return _running(job, split, epochs, None, np.asarray)
 
 
 def on_gpu(job: Job, split: Split, epochs: int | None) -> AbstractContextManager[Batches]:
@@ -29,24 +33,70 @@ def on_gpu(job: Job, split: Split, epochs: int | None) -> AbstractContextManager
 def _running(
     job: Job, split: Split, epochs: int | None, gpu: int | None, borrow: Callable[[Any], Any]
 ) -> Iterator[Batches]:
-    pipeline = define(job, split, epochs, gpu)
-    pipeline.build()
-    with closing(_batches(pipeline, batch_sizes(job, split, epochs), borrow)) as batches:
-        yield batches
+    layout = job.dataset.layout
+    obstacle = "DALI cannot read gzipped shards" if layout.gzip else None
+    with ExitStack() as stack:
+        if layout.format != "memory" and native.reads_natively(job, _DECODES, obstacle):
+            sizes = batch_sizes(job, split, epochs)
+            pipeline = define(job, split, gpu, lambda: dali_readers.read(job, split, bool(epochs)))
+        else:
+            # DALI's own readers have one thread, and more would hide a source's latency.
+            threads = job.workers if job.source.is_folder else 1
+            feed = Feed(job, split, threads, native.converter(job, _DECODES)).batches(epochs)
+            fed = _Fed(stack.enter_context(closing(feed)), native.holds_pixels(job))
+            sizes, pipeline = fed.sizes(), define(job, split, gpu, fed.read)
+        pipeline.build()
+        batches = native.naming_damage(job, split, _batches(pipeline, sizes, borrow), RuntimeError)
+        yield stack.enter_context(closing(batches))
 
 
 def _batches(
     pipeline: Any, sizes: Iterator[int], borrow: Callable[[Any], Any]
 ) -> Generator[Batch, None, None]:
     for size in sizes:
-        # DLPack lends the finished outputs without a copy. On a GPU, DALI reuses a buffer only
-        # after the work queued on the borrower's stream.
-        images, labels = (borrow(output.as_tensor()) for output in pipeline.run())
+        # The finished outputs are lent without a copy. On a GPU, DALI reuses a buffer only after
+        # the work queued on the borrower's stream.
+        images, labels = (output.as_tensor() for output in pipeline.run())
+        images, labels = borrow(images), np.array(labels)
+        if labels.dtype == np.uint8:  # digits, from a tar
+            labels = labels.view(f"S{labels.shape[1]}").astype(np.int64)
         # An epoch's last batch is padded with copies, which are not samples.
         yield images[:size], labels[:size, 0]
 
 
-def define(job: Job, split: Split, epochs: int | None, gpu: int | None) -> Any:
+class _Fed:
+    """A feed as an external source, which DALI draws on ahead of what it has handed out."""
+
+    def __init__(self, feed: SampleBatches, pixels: bool) -> None:
+        self._feed, self._pixels = feed, pixels
+        self._drawn: collections.deque[tuple[list[Any], Any]] = collections.deque()
+        self._sizes: collections.deque[int] = collections.deque()
+
+    def read(self) -> Any:
+        return fn.external_source(self._source(), 2, layout=["HWC" if self._pixels else "", ""])
+
+    def sizes(self) -> Iterator[int]:
+        self._draw()
+        while self._sizes and (size := self._sizes.popleft()):
+            yield size
+
+    def _draw(self) -> bool:
+        samples = next(self._feed, [])
+        self._sizes.append(len(samples))
+        if samples:
+            images = [x if self._pixels else np.frombuffer(x, np.uint8) for x, *_ in samples]
+            self._drawn.append((images, np.array([[sample.label] for sample in samples])))
+        return bool(samples)
+
+    def _source(self) -> Iterator[tuple[list[Any], Any]]:
+        while self._drawn or self._draw():
+            images, labels = self._drawn.popleft()
+            yield images, labels
+        while True:  # DALI must have something to prefetch
+            yield images[:1], labels[:1]
+
+
+def define(job: Job, split: Split, gpu: int | None, read: Callable[[], tuple[Any, Any]]) -> Any:
     recipe = job.recipe(split)
     pipeline = Pipeline(
         batch_size=job.config.batch_size,
@@ -58,52 +108,41 @@ def define(job: Job, split: Split, epochs: int | None, gpu: int | None) -> Any:
         exec_dynamic=True,
     )
     with pipeline:
-        encoded, labels = fn.readers.file(
-            file_root=split.root,
-            files=split.files,
-            labels=split.labels,
-            pad_last_batch=epochs is not None,
-            **(_shuffling(job.seed) if recipe.training else {}),
-        )
-        transform = _augment if recipe.training else _resize
+        stored, labels = read()
+        decoder = {
+            "device": "cpu" if gpu is None else "mixed",
+            "output_type": types.RGB if recipe.channels == 3 else types.GRAY,
+        }
+        if native.holds_pixels(job):
+            images = _sized(stored if gpu is None else stored.gpu(), recipe)
+        elif recipe.crops_first:
+            images = fn.decoders.image_random_crop(stored, **decoder, **_crop(recipe))
+            images = fn.resize(images, size=(recipe.size, recipe.size), **_BILINEAR)
+        else:
+            images = _sized(fn.decoders.image(stored, **decoder), recipe)
         images = fn.crop_mirror_normalize(
-            transform(encoded, recipe, "cpu" if gpu is None else "mixed"),
+            images,
             crop=(recipe.size, recipe.size),
             mean=recipe.byte_mean,
             std=recipe.byte_std,
             dtype=types.FLOAT,
-            output_layout="CHW",
+            output_layout="CHW" if job.channels_first else "HWC",
         )
-        pipeline.set_outputs(images, labels if gpu is None else labels.gpu())
+        pipeline.set_outputs(images, labels)
     return pipeline
 
 
-def _shuffling(seed: int) -> dict[str, Any]:
-    # Releases without this argument shuffle every run alike, whatever the pipeline's seed.
-    if "shuffle_after_epoch_seed" in (fn.readers.file.__doc__ or ""):
-        return {"shuffle_after_epoch": True, "shuffle_after_epoch_seed": seed}
-    return {"shuffle_after_epoch": True}
-
-
-def _resize(encoded: Any, recipe: Recipe, decoder: str) -> Any:
-    images = fn.decoders.image(encoded, device=decoder, output_type=types.RGB)
-    return fn.resize(images, resize_shorter=recipe.shorter_side, **_BILINEAR)
-
-
-def _augment(encoded: Any, recipe: Recipe, decoder: str) -> Any:
-    size = (recipe.size, recipe.size)
-    crop = {
+def _crop(recipe: Recipe) -> dict[str, Any]:
+    return {
         "random_area": recipe.area,
         "random_aspect_ratio": recipe.aspect,
         "num_attempts": recipe.crop_attempts,
     }
-    if not recipe.repeats:
-        # With nothing before the crop, only the crop need be decoded.
-        images = fn.decoders.image_random_crop(
-            encoded, device=decoder, output_type=types.RGB, **crop
-        )
-        return fn.resize(images, size=size, **_BILINEAR)
-    images = fn.decoders.image(encoded, device=decoder, output_type=types.RGB)
+
+
+def _sized(images: Any, recipe: Recipe) -> Any:
+    """From whole images to those whose centre is the sample."""
+    size = (recipe.size, recipe.size)
     for _ in range(recipe.repeats):
         images = fn.flip(
             images,
@@ -117,4 +156,22 @@ def _augment(encoded: Any, recipe: Recipe, decoder: str) -> Any:
             keep_size=True,
             fill_value=0,
         )
-    return fn.random_resized_crop(images, size=size, **crop, **_BILINEAR)
+    if recipe.small:
+        return _shifted(fn.resize(images, size=size, **_BILINEAR), recipe)
+    if recipe.training:
+        return fn.random_resized_crop(images, size=size, **_crop(recipe), **_BILINEAR)
+    return fn.resize(images, resize_shorter=recipe.shorter_side, **_BILINEAR)
+
+
+def _shifted(images: Any, recipe: Recipe) -> Any:
+    if not recipe.padding:
+        return images
+    offsets = list(range(-recipe.padding, recipe.padding + 1))
+    images = fn.slice(
+        images,
+        start=fn.random.uniform(values=offsets, shape=[2], dtype=types.INT32),
+        shape=(recipe.size, recipe.size),
+        axes=(0, 1),
+        out_of_bounds_policy="pad",
+    )
+    return fn.flip(images, horizontal=fn.random.coin_flip(probability=recipe.flip_probability))

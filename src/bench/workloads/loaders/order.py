@@ -1,43 +1,85 @@
 """Which samples make up each batch."""
 
 import itertools
-from collections.abc import Iterator
+import random
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
 from bench.data.index import Split
 from bench.workloads.job import Job
 
-
-def epoch_sizes(samples: int, batch_size: int) -> list[int]:
-    return [min(batch_size, samples - start) for start in range(0, samples, batch_size)]
+T = TypeVar("T")
 
 
 def batch_sizes(job: Job, split: Split, epochs: int | None) -> Iterator[int]:
     """Whole epochs end in a short batch; an endless stream has only full ones."""
+    full = job.config.batch_size
     if epochs is None:
-        return itertools.repeat(job.config.batch_size)
-    sizes = epoch_sizes(len(split), job.config.batch_size)
+        return itertools.repeat(full)
+    sizes = [min(full, len(split) - start) for start in range(0, len(split), full)]
     return itertools.chain.from_iterable(itertools.repeat(sizes, epochs))
 
 
-class SampleOrder:
-    """A batch sampler. Each pass is the next epoch, unless it is endless.
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    items = iter(items)
+    while batch := list(itertools.islice(items, size)):
+        yield batch
 
-    An endless pass runs on from one epoch into the next, so that a small dataset does not drain
+
+class SampleOrder:
+    """Batches of sample numbers. Each call goes on to new epochs.
+
+    An endless stream runs on from one epoch into the next, so that a small dataset does not drain
     the pipeline every few batches, as a dataset of real size would not.
     """
 
-    def __init__(self, job: Job, split: Split, endless: bool) -> None:
-        self._job, self._split, self._endless = job, split, endless
-        self._samples = self._all_epochs()
+    def __init__(self, job: Job, split: Split) -> None:
+        self._job, self._split = job, split
+        self._rng = np.random.default_rng(job.seed)
 
-    def __iter__(self) -> Iterator[list[int]]:
-        for size in batch_sizes(self._job, self._split, None if self._endless else 1):
-            yield list(itertools.islice(self._samples, size))
+    def batches(self, epochs: int | None) -> Iterator[list[int]]:
+        numbers = self._all_epochs()
+        for size in batch_sizes(self._job, self._split, epochs):
+            yield list(itertools.islice(numbers, size))
 
     def _all_epochs(self) -> Iterator[int]:
-        rng, count = np.random.default_rng(self._job.seed), len(self._split)
-        shuffled = self._job.is_training(self._split)
+        count, shuffled = len(self._split), self._job.is_training(self._split)
         while True:
-            yield from map(int, rng.permutation(count)) if shuffled else range(count)
+            yield from map(int, self._rng.permutation(count)) if shuffled else range(count)
+
+
+def buffer_shuffle(
+    epochs: Iterable[Iterable[T]], size: int, rng: random.Random
+) -> Iterator[tuple[int, T]]:
+    """Items with their epoch's number. An epoch fills the buffer as the last one leaves it."""
+
+    def take(pool: list[tuple[int, T]]) -> tuple[int, T]:
+        chosen = rng.randrange(len(pool))
+        pool[chosen], pool[-1] = pool[-1], pool[chosen]
+        return pool.pop()
+
+    old: list[tuple[int, T]] = []
+    for number, epoch in enumerate(epochs):
+        new = []
+        for item in epoch:
+            new.append((number, item))
+            if old or len(new) >= size:
+                yield take(old or new)
+        while old:
+            yield take(old)
+        old = new
+    while old:
+        yield take(old)
+
+
+def share_out(split: Split, workers: int) -> list[list[int]] | None:
+    """The shards of each worker, or None if they cannot have about equal shares."""
+    shares: list[list[int]] = [[] for _ in range(workers)]
+    loads = np.zeros(workers, np.int64)
+    for shard in np.argsort(-split.sizes, kind="stable"):
+        lightest = loads.argmin()
+        shares[lightest].append(int(shard))
+        loads[lightest] += split.sizes[shard]
+    return [sorted(share) for share in shares] if loads.min() >= 0.9 * loads.max() else None

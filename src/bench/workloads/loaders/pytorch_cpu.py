@@ -1,20 +1,21 @@
 """PyTorch's DataLoader with torchvision's transforms, in worker processes."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate, get_worker_info
 from torchvision.io import ImageReadMode, decode_jpeg
 from torchvision.transforms import InterpolationMode, v2
 
+from bench.data.formats.record import Sample
+from bench.data.images import JPEG_START, Stored, UnreadableError, open_image, pixels_of
 from bench.data.index import Split
 from bench.workloads.job import Batch, Batches, Job
-from bench.workloads.loaders.decode import JPEG_MAGIC, naming, open_rgb
-from bench.workloads.loaders.order import SampleOrder
+from bench.workloads.loaders.feed import Feed, ShardStream
+from bench.workloads.loaders.order import SampleOrder, share_out
 from bench.workloads.recipe import Recipe
 
 
@@ -25,58 +26,115 @@ class Images(Dataset[tuple[Tensor, int]]):
     Pillow. So an image goes through Pillow only if it is to be rotated.
     """
 
-    def __init__(self, split: Split, recipe: Recipe) -> None:
-        self._split = split
+    def __init__(self, job: Job, split: Split) -> None:
+        recipe = job.recipe(split)
+        self._reader, self._channels = job.reader(split), recipe.channels
+        self._channels_first = job.channels_first
         self._turns = [
             v2.RandomHorizontalFlip(recipe.flip_probability),
             v2.RandomVerticalFlip(recipe.flip_probability),
             v2.RandomRotation(recipe.degrees, InterpolationMode.NEAREST, fill=0),
         ] * recipe.repeats
-        self._crop = (
-            v2.RandomResizedCrop(recipe.size, recipe.area, recipe.aspect, antialias=True)
-            if recipe.training
-            else v2.Compose([v2.Resize(recipe.shorter_side), v2.CenterCrop(recipe.size)])
-        )
-        self._mean = torch.tensor(recipe.byte_mean).view(3, 1, 1)
-        self._std = torch.tensor(recipe.byte_std).view(3, 1, 1)
+        self._crops = _crops(recipe)
+        shape = (-1, 1, 1) if job.channels_first else (-1,)
+        self._mean = torch.tensor(recipe.byte_mean).view(shape)
+        self._std = torch.tensor(recipe.byte_std).view(shape)
 
-    def __len__(self) -> int:
-        return len(self._split)
+    def __getitem__(self, wanted: int | Sample) -> tuple[Tensor, int]:
+        """By its number, or read already from a shard."""
+        sample = wanted if isinstance(wanted, Sample) else self._reader.sample(wanted)
+        with self._reader.naming(sample):
+            image = self._decode_and_turn(sample.image)
+        for crop in self._crops:
+            image = crop(image)
+        image = (image if self._channels_first else image.permute(1, 2, 0)).contiguous().float()
+        return image.sub_(self._mean).div_(self._std), sample.label
 
-    def __getitem__(self, sample: int) -> tuple[Tensor, int]:
-        path = self._split.path(sample)
-        with naming(path):
-            pixels = self._decode_and_turn(Path(path).read_bytes())
-        image = self._crop(pixels).contiguous().float()
-        return image.sub_(self._mean).div_(self._std), self._split.labels[sample]
+    def _decode_and_turn(self, stored: Stored) -> Any:
+        if self._turns:
+            image = open_image(stored, self._channels)
+            for turn in self._turns:
+                image = turn(image)
+            return v2.functional.pil_to_tensor(image)
+        if isinstance(stored, bytes) and stored.startswith(JPEG_START) and self._channels == 3:
+            encoded = torch.frombuffer(bytearray(stored), dtype=torch.uint8)
+            try:
+                return decode_jpeg(encoded, ImageReadMode.RGB, apply_exif_orientation=True)
+            except RuntimeError as error:
+                raise UnreadableError(str(error).rstrip(".")) from None
+        return torch.from_numpy(pixels_of(stored, self._channels).copy()).permute(2, 0, 1)
 
-    def _decode_and_turn(self, content: bytes) -> Any:
-        if not self._turns and content.startswith(JPEG_MAGIC):
-            encoded = torch.frombuffer(bytearray(content), dtype=torch.uint8)
-            return decode_jpeg(encoded, ImageReadMode.RGB, apply_exif_orientation=True)
-        image = open_rgb(content)
-        for turn in self._turns:
-            image = turn(image)
-        return v2.functional.pil_to_tensor(image)
+
+def _crops(recipe: Recipe) -> list[Callable[[Tensor], Tensor]]:
+    size = recipe.size
+    if recipe.small:
+        shift = [v2.RandomCrop(size, recipe.padding), v2.RandomHorizontalFlip()]
+        return [lambda x: v2.functional.resize(x, [size, size]), *(shift if recipe.padding else ())]
+    if recipe.training:
+        return [v2.RandomResizedCrop(size, recipe.area, recipe.aspect, antialias=True)]
+    return [v2.Resize(recipe.shorter_side), v2.CenterCrop(size)]
+
+
+class _Passes(IterableDataset[Any]):
+    """Each pass over it is a new call."""
+
+    def __init__(self, call: Callable[[], Iterator[Any]]) -> None:
+        self._call = call
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._call()
 
 
 @contextmanager
 def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
     loader = DataLoader(
-        Images(split, job.recipe(split)),
-        batch_sampler=SampleOrder(job, split, endless=epochs is None),
+        **_work(job, split, None if epochs is None else 1),
         num_workers=job.workers,
         prefetch_factor=job.config.loader.prefetch if job.workers else None,
         persistent_workers=job.workers > 0,
-        pin_memory=job.device.kind == "cuda",
+        pin_memory=job.device.kind == "cuda" and job.channels_first,
         # Gives each worker its own seed.
         generator=torch.Generator().manual_seed(job.seed),
+        # The default from Python 3.14 on would have to pickle the job.
+        multiprocessing_context="fork" if job.workers else None,
     )
     # The workers stop when the loader's last reference goes, with this frame.
-    with closing(_passes(loader, epochs or 1)) as passes:
+    with closing(_passes(loader, epochs or 1, job.config.batch_size)) as passes:
         yield passes
 
 
-def _passes(loader: DataLoader[Any], count: int) -> Generator[Batch, None, None]:
+def _work(job: Job, split: Split, epochs: int | None) -> dict[str, Any]:
+    """How one pass is divided among the workers."""
+    images = Images(job, split)
+    if not job.dataset.layout.sharded:
+        order = SampleOrder(job, split)
+        return {"dataset": images, "batch_sampler": _Passes(lambda: order.batches(epochs))}
+    readers = max(1, job.workers)
+    shares = None if job.source.sequential else share_out(split, readers)
+    if shares is None:
+        # One reader here, so that no worker is left idle for want of a shard.
+        feed = Feed(job, split)
+        return {"dataset": images, "batch_sampler": _Passes(lambda: feed.batches(epochs))}
+    streams = [ShardStream(job, split, share, n, readers) for n, share in enumerate(shares)]
+
+    def own_batches() -> Iterator[Any]:
+        worker = get_worker_info()
+        for samples in streams[worker.id if worker else 0].batches(epochs):
+            yield default_collate([images[sample] for sample in samples])
+
+    return {"dataset": _Passes(own_batches), "batch_size": None}
+
+
+def _passes(loader: DataLoader[Any], count: int, size: int) -> Generator[Batch, None, None]:
     for _ in range(count):
-        yield from map(tuple, loader)
+        # Workers with shards of their own each end in a short batch, and an epoch has only one.
+        short = []
+        for inputs, labels in loader:
+            if len(labels) == size:
+                yield inputs, labels
+            else:
+                short.append((inputs, labels))
+        if len(short) > 1:
+            inputs, labels = (torch.cat(parts).split(size) for parts in zip(*short, strict=True))
+            short = list(zip(inputs, labels, strict=True))
+        yield from short

@@ -1,33 +1,26 @@
 """torchvision's nvJPEG decoder and the recipe on the GPU, on a stream beside the step's."""
 
-import collections
-import io
 import random
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Generator
 from contextlib import AbstractContextManager, closing
-from pathlib import Path
-from typing import TypeVar
 
 import torch
-from PIL import ExifTags, Image
 from torch import Tensor
 from torchvision.io import ImageReadMode, decode_jpeg
-from torchvision.transforms.v2.functional import pil_to_tensor
 
+from bench.data.formats.record import Sample
+from bench.data.images import Stored, kind_of, pixels_of
 from bench.data.index import Split
+from bench.data.work import ahead
 from bench.workloads.job import Batch, Batches, Job
-from bench.workloads.loaders.decode import naming, open_rgb
-from bench.workloads.loaders.order import SampleOrder
+from bench.workloads.loaders.feed import Feed
+from bench.workloads.loaders.native import naming_damage
 from bench.workloads.loaders.tensor_recipe import transform
-
-T = TypeVar("T")
-U = TypeVar("U")
-Read = tuple[list[Tensor], list[int]]
 
 
 def batches(job: Job, split: Split, epochs: int | None) -> AbstractContextManager[Batches]:
-    return closing(batches_on(torch.device("cuda", job.gpu_index), job, split, epochs))
+    made = batches_on(torch.device("cuda", job.gpu_index), job, split, epochs)
+    return closing(naming_damage(job, split, made, RuntimeError))
 
 
 def batches_on(
@@ -35,29 +28,33 @@ def batches_on(
 ) -> Generator[Batch, None, None]:
     """The loader itself. It runs on CPU tensors too, so that it can be tested anywhere."""
     recipe, rng = job.recipe(split), random.Random(job.seed)
-    order = SampleOrder(job, split, endless=epochs is None)
     stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-    threads, depth = max(1, job.workers), job.config.loader.prefetch
 
-    def read(samples: list[int]) -> Read:
-        return [_read(split.path(i)) for i in samples], [split.labels[i] for i in samples]
+    def for_nvjpeg(stored: Stored) -> Stored:
+        """A JPEG's bytes, or the pixels of an image that it would refuse or leave sideways."""
+        plain = isinstance(stored, bytes) and kind_of(stored) == "jpeg" and recipe.channels == 3
+        return stored if plain else pixels_of(stored, recipe.channels).copy()
 
-    def prepare(files: Read) -> Batch:
+    def make(samples: list[Sample]) -> Batch:
+        inputs = transform(_decode([sample.image for sample in samples], device), recipe, rng)
+        if not job.channels_first:
+            inputs = inputs.permute(0, 2, 3, 1).contiguous()
+        return inputs, torch.tensor([sample.label for sample in samples], device=device)
+
+    def prepare(samples: list[Sample]) -> Batch:
         if stream is None:
-            return transform(_decode(files[0], device), recipe, rng), torch.tensor(files[1])
+            return make(samples)
         with torch.cuda.device(device), torch.cuda.stream(stream):
-            inputs = transform(_decode(files[0], device), recipe, rng)
-            labels = torch.tensor(files[1], device=device)
+            batch = make(samples)
             # A batch is handed over finished; a blocking event waits without spinning a core.
             done = torch.cuda.Event(blocking=True)
             done.record()
             done.synchronize()
-        return inputs, labels
+        return batch
 
-    samples = (batch for _ in range(epochs or 1) for batch in order)
     with (
-        closing(_ahead(read, samples, threads, max(threads, depth))) as files,
-        closing(_ahead(prepare, files, 1, depth)) as prepared,
+        closing(Feed(job, split, job.workers, for_nvjpeg).batches(epochs)) as files,
+        closing(ahead(prepare, files, 1, job.config.loader.prefetch)) as prepared,
     ):
         for batch in prepared:
             if stream is not None:
@@ -67,36 +64,11 @@ def batches_on(
             yield batch
 
 
-def _read(path: str) -> Tensor:
-    """A JPEG's bytes, or the pixels of a file that nvJPEG would refuse or leave sideways."""
-    with naming(path):
-        content = Path(path).read_bytes()
-        header = Image.open(io.BytesIO(content))
-        plain = header.format == "JPEG" and header.mode in ("RGB", "L")
-        if plain and header.getexif().get(ExifTags.Base.Orientation, 1) == 1:
-            return torch.frombuffer(bytearray(content), dtype=torch.uint8)
-        pixels: Tensor = pil_to_tensor(open_rgb(content))
-        return pixels
-
-
-def _decode(files: list[Tensor], device: torch.device) -> list[Tensor]:
-    encoded = [file for file in files if file.dim() == 1]
+def _decode(images: list[Stored], device: torch.device) -> list[Tensor]:
+    jpegs = [bytearray(image) for image in images if isinstance(image, bytes)]
+    encoded = [torch.frombuffer(jpeg, dtype=torch.uint8) for jpeg in jpegs]
     decoded = iter(decode_jpeg(encoded, ImageReadMode.RGB, device=device) if encoded else [])
-    return [next(decoded) if file.dim() == 1 else file.to(device) for file in files]
-
-
-def _ahead(
-    work: Callable[[T], U], items: Iterable[T], threads: int, depth: int
-) -> Generator[U, None, None]:
-    """Map in order, with up to `depth` results in the making while the last is used."""
-    pending: collections.deque[Future[U]] = collections.deque()
-    pool = ThreadPoolExecutor(threads)
-    try:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > depth:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    return [
+        next(decoded) if isinstance(x, bytes) else torch.from_numpy(x).to(device).permute(2, 0, 1)
+        for x in images
+    ]

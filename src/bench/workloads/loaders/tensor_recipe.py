@@ -14,12 +14,13 @@ Turn = tuple[bool, bool, float]
 
 
 def transform(images: list[Tensor], recipe: Recipe, rng: random.Random) -> Tensor:
-    """Turn decoded 3×H×W byte images of any sizes into one normalised batch."""
-    if recipe.training:
+    """Turn decoded C×H×W byte images of any sizes into one normalised batch."""
+    if recipe.repeats:
         turns = [[recipe.draw_turn(rng) for _ in range(recipe.repeats)] for _ in images]
-        if recipe.repeats:
-            matrices = turn_matrices(turns).to(images[0].device)
-            images = list(map(apply_turns, images, matrices))
+        images = list(map(apply_turns, images, turn_matrices(turns).to(images[0].device)))
+    if recipe.small:
+        crops = [_shifted(image, recipe, rng) for image in images]
+    elif recipe.training:
         crops = [_random_crop(image, recipe, rng) for image in images]
     else:
         crops = [_centre_crop(image, recipe) for image in images]
@@ -59,6 +60,17 @@ def _random_crop(image: Tensor, recipe: Recipe, rng: random.Random) -> Tensor:
     crop = image[:, top : top + height, left : left + width].float()
     resized: Tensor = functional.resize(crop, [recipe.size, recipe.size], antialias=True)
     return resized
+
+
+def _shifted(image: Tensor, recipe: Recipe, rng: random.Random) -> Tensor:
+    size, padding = recipe.size, recipe.padding
+    image = functional.resize(image.float(), [size, size], antialias=True)
+    if padding:
+        # What lies outside the image is filled with black.
+        top, left = rng.randint(-padding, padding), rng.randint(-padding, padding)
+        image = functional.crop(image, top, left, size, size)
+        image = image.flip(2) if rng.random() < recipe.flip_probability else image
+    return image
 
 
 def _centre_crop(image: Tensor, recipe: Recipe) -> Tensor:

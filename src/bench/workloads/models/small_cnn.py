@@ -25,7 +25,7 @@ def build(job: Job) -> "nn.Module":
 
     side = ((job.config.image_size - 4) // 2 - 4) // 2
     return nn.Sequential(
-        nn.Conv2d(3, 20, 5),
+        nn.Conv2d(job.config.dataset.channels, 20, 5),
         nn.ReLU(),
         nn.MaxPool2d(2),
         nn.Conv2d(20, 50, 5),

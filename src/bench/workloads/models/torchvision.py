@@ -34,6 +34,8 @@ def _build(arch: str, job: Job) -> nn.Module:
     elif arch.startswith("maxvit_"):
         arguments["input_size"] = (size, size)
     model: nn.Module = models.get_model(arch, **(arguments | job.config.model.options))
+    if job.config.dataset.channels == 1:
+        model.register_forward_pre_hook(lambda _, inputs: inputs[0].expand(-1, 3, -1, -1))
     return model
 
 

@@ -2,7 +2,6 @@
 
 import colorsys
 import math
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,8 +12,7 @@ from PIL import Image
 from bench.contract.config import DatasetConfig, TrialConfig
 from bench.contract.errors import InputError
 from bench.data.cache import built_once
-from bench.data.folder import scan
-from bench.data.index import DatasetIndex
+from bench.data.work import Say
 from bench.host.cores import whole_cores
 
 # Part of the cache's name: raise it whenever the pictures change.
@@ -33,14 +31,14 @@ def check(config: TrialConfig) -> None:
         )
 
 
-def prepare(config: DatasetConfig, say: Callable[[str], None]) -> DatasetIndex:
-    count, classes, seed = config.count or 0, config.classes or 0, config.seed or 0
+def generate(config: DatasetConfig, say: Say) -> Path:
+    count, classes, seed = config.count or 0, config.classes or 0, config.seed
 
     def build(root: Path) -> None:
         say(f"Generating the sample dataset ({count} images); later runs reuse it.")
         _generate(root, count, classes, seed)
 
-    return scan(built_once(f"sample-v{_VERSION}-{count}-{classes}-{seed}", build))
+    return built_once(f"sample-v{_VERSION}-{count}-{classes}-{seed}", build)
 
 
 def _generate(root: Path, count: int, classes: int, seed: int) -> None:

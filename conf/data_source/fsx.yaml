@@ -1,0 +1,6 @@
+# A shared file system that is mounted at data_source.path. The dataset is copied there once.
+impl:
+  entry: bench.data.sources.local:shared
+  check: bench.data.staging:check_mount
+  stage: bench.data.staging:on_mount
+  reads: [path, endpoint, cache]

@@ -1,0 +1,6 @@
+# Emulated: local files behind a latency for each open, and a bandwidth that all readers share.
+latency_ms: 20
+mb_per_sec: 100
+impl:
+  entry: bench.data.sources.throttled:throttled
+  reads: [latency_ms, mb_per_sec]

@@ -1,0 +1,16 @@
+prefetch_first: false
+prefetch_to_gpu: false
+cache: none
+impl:
+  entry: bench.workloads.loaders.tf_data:batches
+  reads:
+    - prefetch_size
+    - prefetch_first
+    - prefetch_to_gpu
+    - parallel_calls
+    - parallel_reads
+    - private_threads
+    - cache
+  evaluates: true
+  packages: [tensorflow]
+  install: pip install tensorflow (bench's extra `tensorflow`)

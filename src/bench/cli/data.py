@@ -1,0 +1,113 @@
+import argparse
+import dataclasses
+import re
+from pathlib import Path
+
+from bench.cli.usage import COMMANDS, print_json
+from bench.contract.config import DatasetConfig
+from bench.contract.errors import InputError
+from bench.data import staging
+from bench.data.index import DatasetIndex
+from bench.data.prepare import Preparer
+from bench.data.s3 import S3Storage
+from bench.data.storage import S3
+from bench.report.console import make_console, say
+from bench.report.dataset_summary import dataset_json, print_dataset
+from bench.report.json_output import JSON_FORMAT
+
+_OVERRIDE = re.compile(r"\+*[\w./]+=")
+_EXAMPLES = """\
+examples:
+  bench data inspect ~/images --decode
+  bench data prepare ~/images dataset.format=webdataset dataset.shard_size=500 -o shards
+  bench data upload dataset=imagenette dataset.format=tfrecord s3://BUCKET/PREFIX
+"""
+
+
+def main(arguments: list[str]) -> int:
+    options = _parser().parse_intermixed_args(arguments)
+    words, action = options.words, options.action
+    if options.output and action != "prepare":
+        raise InputError(f"-o is for `data prepare`. Leave it out of `data {action}`.")
+    target = _take_target(words) if action == "upload" else None
+    configs, endpoint = _datasets(words, options.config_dir)
+    endpoint, preparer = options.endpoint or endpoint, Preparer(say)
+    if len(configs) > 1 and (target or options.output):
+        raise InputError(f"That is {len(configs)} datasets for one place. Give each key one value.")
+    indexes = []
+    for config in configs:
+        if options.decode:
+            index, _ = preparer.original(config, endpoint, thorough=True)
+        if not (options.decode and action == "inspect"):
+            index = preparer.prepare(config, endpoint)
+        if target:
+            index = _uploaded(index, S3Storage(target, endpoint))
+        elif options.output:
+            index = staging.copy_to(index, options.output.expanduser().absolute(), endpoint, say)
+        indexes.append(index)
+    if options.json:
+        print_json({"format": JSON_FORMAT, "datasets": list(map(dataset_json, indexes))})
+    for number, index in enumerate([] if options.json else indexes):
+        print(end="\n" if number else "")
+        print_dataset(make_console(), index)
+    return int(any(index.damaged for index in indexes))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "bench data",
+        description=COMMANDS["data"],
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("action", choices=("prepare", "inspect", "upload"))
+    meaning = "a dataset's path, overrides as for a sweep, and last of all where to upload"
+    parser.add_argument("words", nargs="*", metavar="PATH|KEY=VALUE", help=meaning)
+    parser.add_argument("-o", "--output", type=Path, help="prepare: write a copy to this folder")
+    parser.add_argument("--decode", action="store_true", help="decode every image to find damage")
+    parser.add_argument("--endpoint", metavar="URL", help="the S3 server, if not AWS")
+    parser.add_argument("-cd", "--config-dir", action="append", default=[], metavar="FOLDER")
+    parser.add_argument("--json", action="store_true", help="write JSON to standard output")
+    return parser
+
+
+def _take_target(words: list[str]) -> str:
+    places = [word for word in words if word.startswith(S3)]
+    if not places:
+        raise InputError("`data upload` needs a place to upload to. Add s3://BUCKET/PREFIX.")
+    staging.check_uri("data upload", places[-1])
+    words.remove(places[-1])
+    return places[-1]
+
+
+def _datasets(words: list[str], config_dirs: list[str]) -> tuple[list[DatasetConfig], str | None]:
+    """The distinct datasets of the sweep that these words would start, and its S3 endpoint."""
+    from hydra.core.override_parser.types import Quote, QuotedString
+
+    from bench.control.start import DryRun, start
+
+    overrides = [word for word in words if _OVERRIDE.match(word) and not Path(word).exists()]
+    paths = [word for word in words if word not in overrides]
+    if len(paths) > 1:
+        raise InputError(f"{' and '.join(paths)} are several paths. Give one, and KEY=VALUE pairs.")
+    for path in paths:
+        quoted = QuotedString(path, Quote.single).with_quotes()
+        overrides[:0] = ["dataset=folder", f"dataset.path={quoted}"]
+    # Without a source that reads S3, the planner would refuse a path there.
+    if any(re.match(f"dataset.path=.?{S3}", override) for override in overrides):
+        overrides.insert(0, "data_source=file")
+    outcome = start([*overrides, "dry_run=true"], config_dirs)
+    assert isinstance(outcome, DryRun)
+    configs = [cell.config for cell in outcome.plan.cells]
+    distinct = {repr(config.dataset): config.dataset for config in configs}
+    return list(distinct.values()), configs[0].data_source.endpoint
+
+
+def _uploaded(index: DatasetIndex, target: S3Storage) -> DatasetIndex:
+    if index.root.startswith(S3):
+        raise InputError(f"{index.root} is in S3 already. To copy it, use the store's own tools.")
+    staging.check_portable(index)
+    if not staging.upload(index, target, say):
+        say(f"{target.root} has it already.")
+    return dataclasses.replace(index, root=target.root, ignored=0, ignored_names=[])

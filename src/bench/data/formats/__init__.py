@@ -1,0 +1,1 @@
+"""Shard formats. Each module has `detect`, `read` and `write` for uncompressed streams."""

@@ -1,0 +1,103 @@
+"""Files are streamed from S3 as they are opened, through a read-only rclone mount."""
+
+import contextlib
+import os
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from bench.contract.errors import CannotRunError, WorkloadError
+from bench.data.s3 import S3Storage
+from bench.data.sources.source import Request, Source
+from bench.data.work import ahead
+from bench.host.folders import mounts
+
+_MOUNT_SECONDS = 60
+_OPTIONS = [
+    "--read-only",
+    "--config=/dev/null",
+    "--s3-env-auth",
+    "--s3-no-check-bucket",
+    # The data does not change, so one listing serves, and each open costs one request.
+    "--dir-cache-time=10000h",
+    "--attr-timeout=10000h",
+    "--poll-interval=0",
+    "--no-modtime",
+    "--no-checksum",
+    "--use-server-modtime",
+    # Names are passed as they are.
+    "--s3-encoding=Slash,InvalidUtf8",
+    "--low-level-retries=4",
+]
+
+
+class _Mounted(Source):
+    # rclone has the kernel drop a file's pages whenever it is opened.
+    cached = False
+
+
+@contextlib.contextmanager
+def mounted(request: Request) -> Iterator[Source]:
+    request.needs_storage_reads()
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        raise CannotRunError(
+            "data_source=fastfile needs FUSE, and /dev/fuse cannot be opened. In Docker, pass "
+            "--device /dev/fuse --cap-add SYS_ADMIN."
+        )
+    store, point = (
+        S3Storage(request.dataset.root, request.config.endpoint),
+        request.scratch / "mount",
+    )
+    # rclone would hide a wrong key or address behind "Input/output error".
+    store.read(request.splits[0].files[0], 0, 1)
+    point.mkdir()
+    began = time.perf_counter()
+    rclone = subprocess.Popen(_command(store, point), env=_environment())
+    try:
+        _wait(rclone, point)
+        source = _Mounted(str(point))
+        source.helpers = (rclone.pid,)
+        folders = {name.rpartition("/")[0] for split in request.splits for name in split.files}
+        for _ in ahead(os.listdir, map(source.path, sorted(folders)), 16):
+            request.report.tick()
+        request.report.metrics(mount_sec=time.perf_counter() - began)
+        yield source
+    finally:
+        subprocess.run(["fusermount3", "-uz", str(point)], capture_output=True, check=False)
+        rclone.kill()
+        rclone.wait()
+
+
+def _command(store: S3Storage, point: Path) -> list[str]:
+    at_aws = str(store.endpoint).endswith((".amazonaws.com", ".amazonaws.com.cn"))
+    where = (
+        ["--s3-provider=AWS"]
+        if at_aws
+        else ["--s3-provider=Other", f"--s3-endpoint={store.endpoint}"]
+    )
+    region = store.client.meta.region_name
+    if at_aws:  # boto3 follows a bucket to its region, and rclone must be told
+        with store.explained():
+            headers = store.client.head_bucket(Bucket=store.bucket)["ResponseMetadata"][
+                "HTTPHeaders"
+            ]
+        region = headers.get("x-amz-bucket-region", region)
+    remote = f":s3:{store.bucket}/{store.prefix}"
+    return ["rclone", "mount", remote, str(point), *where, f"--s3-region={region}", *_OPTIONS]
+
+
+def _environment() -> dict[str, str]:
+    """rclone fails on AWS_CA_BUNDLE, and a user's own RCLONE_* would change what is measured."""
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("RCLONE_")}
+    if bundle := environment.pop("AWS_CA_BUNDLE", None):
+        environment["RCLONE_CA_CERT"] = bundle
+    return environment
+
+
+def _wait(rclone: subprocess.Popen[bytes], point: Path) -> None:
+    deadline = time.monotonic() + _MOUNT_SECONDS
+    while point not in dict(mounts()):
+        if rclone.poll() is not None or time.monotonic() > deadline:
+            raise WorkloadError("rclone could not mount the bucket. The trial's log says why.")
+        time.sleep(0.01)

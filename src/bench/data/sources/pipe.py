@@ -1,0 +1,99 @@
+"""Shards are streamed from S3 in order, through one FIFO for each pass over a split."""
+
+import collections
+import contextlib
+import io
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from bench.contract.errors import CannotRunError, WorkloadError
+from bench.data.sources.source import Request, Source
+from bench.data.storage import Streams
+
+
+class Pipes(Source):
+    """`SPLIT_0`, `SPLIT_1`, … in a folder, as in SageMaker's Pipe mode."""
+
+    is_folder, sequential, cached = False, True, False
+
+    def __init__(self, root: str) -> None:
+        super().__init__(root)
+        self._passes: collections.Counter[str] = collections.Counter()
+
+    def for_user_code(self) -> None:
+        raise CannotRunError(
+            "data_source=pipe has no files for loader.factory to open. Use a built-in loader, "
+            "or data_source=fastfile."
+        )
+
+    def streams(self, split: str, shards: Iterable[tuple[str, int]]) -> Streams:
+        """The FIFO runs them together, and their sizes tell them apart."""
+        fifo = f"{split}_{self._passes[split]}"
+        self._passes[split] += 1
+        with self.open(fifo, buffer=0) as pipe:
+            for name, size in shards:
+                shard = io.BufferedReader(
+                    _Slice(pipe, size, name, Path(self.path("error"))), 1 << 20
+                )
+                yield shard
+                while shard.read(1 << 20):
+                    pass
+
+
+class _Slice(io.RawIOBase):
+    def __init__(self, pipe: BinaryIO, size: int, name: str, error: Path) -> None:
+        self._pipe: Any = pipe
+        self._left, self._name, self._error = size, name, error
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count: int = self._pipe.readinto(memoryview(buffer)[: self._left]) if self._left else 0
+        if self._left and not count:
+            cause = self._error.read_text() if self._error.exists() else "Its feeder has died."
+            raise WorkloadError(f"The pipe closed in the middle of {self._name}. {cause}")
+        self._left -= count
+        return count
+
+
+@contextlib.contextmanager
+def piped(request: Request) -> Iterator[Source]:
+    if not request.dataset.layout.sharded:
+        raise CannotRunError(
+            f"data_source=pipe streams shards, and the format is {request.dataset.layout.format}. "
+            "Use dataset.format=tfrecord or dataset.format=webdataset."
+        )
+    folder = request.scratch / "pipes"
+    folder.mkdir()
+    order = {
+        "uri": request.dataset.root,
+        "endpoint": request.config.endpoint,
+        "folder": str(folder),
+        "splits": {
+            s.name: list(zip(s.files, s.sizes.tolist(), strict=True)) for s in request.splits
+        },
+    }
+    for split in request.splits:
+        os.mkfifo(folder / f"{split.name}_0")
+    # Its own process, so that it never holds the trial's GIL.
+    command = [sys.executable, "-m", "bench.data.sources.feeder"]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=folder
+    ) as feeder:
+        assert feeder.stdin and feeder.stdout
+        try:
+            feeder.stdin.write(json.dumps(order).encode() + b"\n")
+            feeder.stdin.flush()
+            if not feeder.stdout.readline():
+                raise WorkloadError("The pipe's feeder did not start. The trial's log says why.")
+            source = Pipes(str(folder))
+            source.helpers = (feeder.pid,)
+            yield source
+        finally:
+            feeder.kill()

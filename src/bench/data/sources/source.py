@@ -1,0 +1,68 @@
+"""What a data source is given in the trial's process, and what it gives back."""
+
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bench.contract.config import DataSourceConfig
+from bench.contract.errors import CannotRunError
+from bench.contract.reporting import Reporting
+from bench.data.index import DatasetIndex, Split
+from bench.data.storage import Storage
+from bench.data.work import ahead, spans
+from bench.host import page_cache
+
+_MOST_PROBED = 1000
+
+
+@dataclass(frozen=True)
+class Request:
+    config: DataSourceConfig
+    dataset: DatasetIndex
+    # Those that the trial will read.
+    splits: list[Split]
+    # Empty. It is cleared, mounts and all, however the trial ends.
+    scratch: Path
+    report: Reporting
+
+    def needs_storage_reads(self) -> None:
+        if self.dataset.layout.format == "memory":
+            raise CannotRunError(
+                f"data_source={self.config.name} would not be read in the window, since the "
+                "dataset is held in memory. Add dataset.format=files, tfrecord or webdataset."
+            )
+
+
+class Source(Storage):
+    """Files in a folder, behind the page cache."""
+
+    # Whether a split can only be read whole, in order, by one reader.
+    sequential = False
+    # Whether a file that has been read is read again from RAM.
+    cached = True
+    # Processes that serve the files, whose own reads are not the trial's.
+    helpers: tuple[int, ...] = ()
+
+    def for_user_code(self) -> None:
+        """Get ready for a loader that will open the folder's files in its own way."""
+
+    def check_user_code(self) -> None:
+        """Raise if that loader's first batch has bypassed this source."""
+
+    def set_cache(self, split: Split, state: str | None, report: Reporting) -> float | None:
+        """Make the split cold or warm, and return the share of it that then is in RAM."""
+        if not self.cached:
+            return None
+        if state == "cold":
+            page_cache.flush(self.root)
+        if state:
+            change = page_cache.evict if state == "cold" else page_cache.preload
+            paths = map(self.path, split.files)
+            tasks = (list(itertools.islice(paths, len(s))) for s in spans(len(split.files), 64))
+            for _ in ahead(lambda task: list(map(change, task)), tasks, 4):
+                report.tick()
+        count = len(split.files)
+        probed = np.linspace(0, count - 1, min(count, _MOST_PROBED), dtype=int)
+        return page_cache.resident_fraction(self.path(split.files[n]) for n in probed)

@@ -1,0 +1,138 @@
+"""Puts a dataset where a data source will read it, once, before the sweep starts."""
+
+import dataclasses
+from pathlib import Path
+
+from bench.contract.config import DataSourceConfig, TrialConfig
+from bench.contract.errors import InputError, WorkloadError
+from bench.data.cache import built_once, need_room
+from bench.data.description import DESCRIPTION, UPLOADING, description
+from bench.data.index import DatasetIndex
+from bench.data.s3 import S3Storage
+from bench.data.storage import S3, open_storage
+from bench.data.transfer import fetch, files_of
+from bench.data.work import Say, Tally, ahead
+from bench.host.memory import MB
+
+_THREADS = 16
+
+
+def check_s3(config: TrialConfig) -> None:
+    source, dataset = config.data_source, config.dataset
+    if source.uri is None and not str(dataset.path).startswith(S3):
+        raise InputError(_no_uri(source))
+    if source.uri is not None:
+        check_uri("data_source.uri", source.uri)
+
+
+def check_uri(key: str, uri: str) -> None:
+    if not uri.startswith(S3) or not uri.removeprefix(S3).partition("/")[0]:
+        raise InputError(f"{key}: {uri} is not an S3 address. Write s3://BUCKET/PREFIX.")
+
+
+def check_mount(config: TrialConfig) -> None:
+    path = config.data_source.path
+    if path and not Path(path).is_dir():
+        raise InputError(f"data_source.path: {path} is not a folder. Mount the file system there.")
+
+
+def in_s3(index: DatasetIndex, source: DataSourceConfig, say: Say) -> DatasetIndex:
+    if index.root.startswith(S3):
+        return index
+    if source.uri is None:
+        raise InputError(_no_uri(source))
+    uri = f"{source.uri.rstrip('/')}/{_name(index)}"
+    upload(index, S3Storage(uri, source.endpoint), say)
+    return dataclasses.replace(index, root=uri, subset=False)
+
+
+def on_mount(index: DatasetIndex, source: DataSourceConfig, say: Say) -> DatasetIndex:
+    if source.path is None or Path(index.root).is_relative_to(source.path):
+        return index
+    parent = Path(source.path) / "bench-datasets"
+    root = built_once(_name(index), lambda to: _copy(index, to, source.endpoint, say), parent)
+    return dataclasses.replace(index, root=str(root), subset=False)
+
+
+def copy_to(index: DatasetIndex, folder: Path, endpoint: str | None, say: Say) -> DatasetIndex:
+    """A copy that `dataset=folder` reads as the same dataset."""
+    check_portable(index)
+    if folder.exists():
+        raise InputError(f"{folder} exists already. Remove it, or name a new folder.")
+    built_once(folder.name, lambda to: _copy(index, to, endpoint, say), folder.parent)
+    folder.with_name(f".{folder.name}.lock").unlink(missing_ok=True)
+    return dataclasses.replace(index, root=str(folder), ignored=0, ignored_names=[])
+
+
+def check_portable(index: DatasetIndex) -> None:
+    folders = [split.folder for split in index.splits.values()]
+    if index.layout.format == "files" and len(set(folders)) < len(folders):
+        raise InputError(
+            "In a copy of these files, the samples of dataset.val_fraction would lie among those "
+            "for training. Add dataset.format=tfrecord or webdataset, or split when you sweep."
+        )
+
+
+def _copy(index: DatasetIndex, root: Path, endpoint: str | None, say: Say) -> None:
+    size = sum(split.bytes for split in index.splits.values())
+    say(f"Copying {size / MB:.0f} MB to {root.parent}.")
+    need_room(root, size)
+    origin, tally = open_storage(index.root, endpoint), Tally(say, "Copying", size)
+    try:
+        fetch(origin, files_of(index.splits.values()), root, _THREADS, tally.add)
+    except WorkloadError as error:
+        raise InputError(str(error)) from None
+    (root / DESCRIPTION).write_bytes(description(index.classes))
+
+
+def upload(index: DatasetIndex, target: S3Storage, say: Say) -> int:
+    """Send what the prefix lacks, and return how many files that was. Nothing is overwritten."""
+    from boto3.s3.transfer import TransferConfig
+
+    missing = dict(files_of(index.splits.values()))
+    own = set()
+    for entry in target.entries():
+        if entry.name in (DESCRIPTION, UPLOADING):
+            own.add(entry.name)
+        elif missing.pop(entry.name, None) != entry.size and not entry.litter:
+            raise InputError(
+                f"{target.path(entry.name)} is no part of this dataset, and would be mixed with "
+                "it. Choose an empty prefix."
+            )
+    if not missing and own == {DESCRIPTION}:
+        return 0
+    size = sum(missing.values())
+    say(f"Uploading {len(missing)} files ({size / MB:.0f} MB) to {target.root}.")
+    client, bucket, tally = target.client, target.bucket, Tally(say, "Uploading", size)
+    settings = TransferConfig(use_threads=False, multipart_threshold=64 << 20)
+
+    def send(name: str) -> int:
+        with target.explained(name):
+            try:
+                client.upload_file(
+                    f"{index.root}/{name}", bucket, target.prefix + name, Config=settings
+                )
+            except OSError as error:
+                raise InputError(f"Cannot read {index.root}/{name} ({error}). Mend it.") from None
+        return missing[name]
+
+    with target.explained():
+        client.put_object(Bucket=bucket, Key=target.prefix + UPLOADING, Body=b"")
+        for sent in ahead(send, missing, _THREADS):
+            tally.add(sent)
+        client.put_object(
+            Bucket=bucket, Key=target.prefix + DESCRIPTION, Body=description(index.classes)
+        )
+        client.delete_object(Bucket=bucket, Key=target.prefix + UPLOADING)
+    return len(missing)
+
+
+def _name(index: DatasetIndex) -> str:
+    return f"{index.layout.format}-{index.stamp[:16]}"
+
+
+def _no_uri(source: DataSourceConfig) -> str:
+    return (
+        f"data_source={source.name} reads from S3, so the dataset must be uploaded. Add "
+        "data_source.uri=s3://BUCKET/PREFIX, or try data_source=throttled, which needs no server."
+    )

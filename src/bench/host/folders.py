@@ -1,0 +1,51 @@
+"""The user's cache, and each trial's scratch folder."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from bench.contract.spec import TrialSpec
+
+
+def cache_root() -> Path:
+    if chosen := os.environ.get("BENCH_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bench"
+
+
+def scratch_folder(spec: TrialSpec) -> Path:
+    """For downloads, mounts and FIFOs. Whoever outlives the trial can work out where it is."""
+    parent = Path(spec.config.data_source.scratch or cache_root() / "scratch")
+    return parent.resolve() / f"bench-{spec.sweep_key}-{spec.index}"
+
+
+def clear_scratch(folder: Path) -> None:
+    def mounted() -> list[Path]:
+        return [point for point, _ in mounts() if folder in point.parents]
+
+    for point in mounted():
+        # Lazily, since the process that served it may be dead or stuck.
+        subprocess.run(["fusermount3", "-uz", str(point)], capture_output=True, check=False)
+    if not mounted():
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def mounts(table: Path = Path("/proc/self/mounts")) -> list[tuple[Path, str]]:
+    """Every mount point with its file system's type, in the order they were mounted."""
+    try:
+        rows = [line.split(b" ") for line in table.read_bytes().splitlines()]
+    except OSError:
+        return []
+    return [(Path(os.fsdecode(_unescaped(row[1]))), row[2].decode()) for row in rows]
+
+
+def mount_of(path: Path) -> tuple[Path, str] | None:
+    real = path.resolve()
+    above = [mount for mount in reversed(mounts()) if real.is_relative_to(mount[0])]
+    return max(above, key=lambda mount: len(mount[0].parts), default=None)
+
+
+def _unescaped(field: bytes) -> bytes:
+    return re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), field)

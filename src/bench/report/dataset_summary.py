@@ -1,0 +1,66 @@
+"""What the `data` command says of a dataset."""
+
+from dataclasses import asdict
+from typing import Any
+
+from rich.console import Console
+
+from bench.data.index import DatasetIndex
+from bench.host.memory import MB
+from bench.report.console import make_table, plain, print_table, print_text
+from bench.store.datasets import describe_ignored
+
+_MOST_CLASSES, _MOST_DAMAGED = 6, 20
+
+
+def dataset_json(index: DatasetIndex) -> dict[str, Any]:
+    layout = index.layout
+    return {
+        "path": index.root,
+        "format": layout.format,
+        "gzip": layout.gzip,
+        "image_key": layout.image_key,
+        "label_key": layout.label_key,
+        "classes": index.classes,
+        "splits": {
+            name: {"samples": split.count, "files": len(split.files), "bytes": split.bytes}
+            for name, split in index.splits.items()
+        },
+        "kinds": index.kinds,
+        "ignored": index.ignored,
+        "left_out": index.left_out,
+        "damaged": [asdict(damage) for damage in index.damaged],
+    }
+
+
+def print_dataset(console: Console, index: DatasetIndex) -> None:
+    layout = index.layout
+    keys = ", ".join(filter(None, (layout.image_key, layout.label_key)))
+    rows = {"format": layout.format + ", gzipped" * layout.gzip + f" (keys: {keys})" * bool(keys)}
+    for name, split in index.splits.items():
+        samples = "uncounted" if split.count is None else split.count
+        files = f"{len(split.files)} file{'s' * (len(split.files) != 1)}"
+        rows[name] = f"{samples} samples in {files}, {split.bytes / MB:.1f} MB"
+    rows["classes"] = _classes(index.classes)
+    if index.kinds:
+        commonest = sorted(index.kinds.items(), key=lambda item: -item[1])
+        rows["images"] = ", ".join(f"{count} {kind}" for kind, count in commonest)
+    if index.ignored:
+        rows["ignored"] = describe_ignored(index)
+    if index.left_out:
+        rows["left out"] = f"{index.left_out} damaged"
+    table = make_table("path", plain(index.root))
+    for row in rows.items():
+        table.add_row(*map(plain, row))
+    print_table(console, table)
+    for damage in index.damaged[:_MOST_DAMAGED]:
+        print_text(console, damage.describe(index.root))
+    if len(index.damaged) > _MOST_DAMAGED:
+        console.print(f"{len(index.damaged) - _MOST_DAMAGED} more are damaged; --json lists all.")
+
+
+def _classes(classes: list[str] | None) -> str:
+    if not classes:
+        return "unknown without dataset.survey=true" if classes is None else "none: unlabelled"
+    more = ", …" if len(classes) > _MOST_CLASSES else ""
+    return f"{len(classes)} ({', '.join(classes[:_MOST_CLASSES])}{more})"

@@ -1,0 +1,46 @@
+"""An NVIDIA GPU through PyTorch, timed with device events."""
+
+from typing import Any
+
+import torch
+
+from bench.contract.errors import CannotRunError
+from bench.workloads.clock import Clock
+from bench.workloads.devices.cuda import check_index
+
+
+def select_gpu(index: int) -> tuple[str, str]:
+    if torch.version.cuda is None:
+        raise CannotRunError(
+            f"PyTorch {torch.__version__} was built without CUDA, so it cannot use a GPU. "
+            "Install a CUDA build, or use device=cpu with a CPU loader."
+        )
+    if not torch.cuda.is_available():
+        raise CannotRunError(
+            f"PyTorch finds no GPU that it can use. It was built for CUDA {torch.version.cuda}: "
+            "check that `nvidia-smi` shows a GPU and that version or later, or use device=cpu "
+            "with a CPU loader."
+        )
+    check_index(index, torch.cuda.device_count())
+    torch.cuda.set_device(index)
+    card = torch.cuda.get_device_properties(index)
+    return f"GPU-{card.uuid}", card.name
+
+
+class CudaClock(Clock):
+    """Marks the GPU's own stream, which the host runs ahead of."""
+
+    def mark(self) -> Any:
+        event = torch.cuda.Event(enable_timing=True)
+        event.record()
+        return event
+
+    def ready(self, mark: Any) -> bool:
+        return bool(mark.query())
+
+    def seconds(self, start: Any, end: Any) -> float:
+        return float(start.elapsed_time(end)) / 1000
+
+    def synchronize(self) -> None:
+        # Not the whole device: a GPU loader's streams are busy with batches for later.
+        torch.cuda.current_stream().synchronize()

@@ -1,0 +1,1 @@
+"""Training and inference steps in TensorFlow, with Keras models."""

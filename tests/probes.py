@@ -1,0 +1,98 @@
+"""Images from which a loader's work can be read back, and a way to run any loader on them."""
+
+import itertools
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from bench.contract.code import load_function
+from bench.workloads.loaders import pytorch_gpu
+from support import folder, opened_job
+
+COUNT, WIDTH, HEIGHT, SIZE = 50, 240, 180, 56
+ON_CPU_TENSORS = "pytorch-gpu on CPU tensors"
+CPU_LOADERS = ["pytorch-cpu", "dali-cpu", "tf-data"]
+LOADERS = [
+    *CPU_LOADERS,
+    ON_CPU_TENSORS,
+    pytest.param("pytorch-gpu", marks=pytest.mark.gpu),
+    pytest.param("dali-gpu", marks=pytest.mark.gpu),
+]
+
+
+def save(image, path, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, quality=100, subsampling=0, **options)
+
+
+def probe(number):
+    """Red is x, green is y, and blue is the sample's number."""
+    y, x = np.mgrid[:HEIGHT, :WIDTH]
+    return Image.fromarray(np.dstack([x, y, np.full_like(x, 50 + 4 * number)]).astype(np.uint8))
+
+
+def write_probes(root):
+    for number in range(COUNT):
+        save(probe(number), root / f"class {number % 5}" / f"{number}.jpg")
+    return root
+
+
+class Loaded(list):
+    """Batches of N×C×H×W pixels from 0 to 255, with their labels."""
+
+    job = None
+
+    @property
+    def images(self):
+        return np.concatenate([images for images, _ in self])
+
+    @property
+    def labels(self):
+        return [label for _, labels in self for label in labels]
+
+    @property
+    def sizes(self):
+        return [len(labels) for _, labels in self]
+
+    @property
+    def numbers(self):
+        return [round((np.median(image[2]) - 50) / 4) for image in self.images]
+
+
+def load(name, root, *overrides, epochs=1, batches=None, workers=2):
+    option = "pytorch-gpu" if name == ON_CPU_TENSORS else name
+    settings = [*folder(root), f"loader={option}", "batch_size=16", f"image_size={SIZE}"]
+    with opened_job(*settings, *overrides, workers=workers) as job:
+        arguments = (job, job.timed_split, epochs)
+        if name == ON_CPU_TENSORS:
+            loader = closing(pytorch_gpu.batches_on(torch.device("cpu"), *arguments))
+        else:
+            loader = load_function(job.config.loader.impl.entry)(*arguments)
+        with loader as stream:
+            # Kept uncopied until the end, which shows a loader that overwrites what it has lent.
+            held = list(itertools.islice(stream, batches))
+            pairs = [
+                [np.asarray(x.cpu() if torch.is_tensor(x) else x).copy() for x in b] for b in held
+            ]
+    recipe, loaded = job.recipe(job.timed_split), Loaded()
+    mean, std = (np.reshape(values, (-1, 1, 1)) for values in (recipe.byte_mean, recipe.byte_std))
+    for inputs, labels in pairs:
+        inputs = inputs if job.channels_first else inputs.transpose(0, 3, 1, 2)
+        assert inputs.dtype == np.float32
+        assert inputs.shape[1:] == (recipe.channels, recipe.size, recipe.size)
+        loaded.append((inputs * std + mean, labels))
+    loaded.job = job
+    return loaded
+
+
+def assert_whole_epochs(loaded, epochs):
+    """Each sample once an epoch, with its label, in a new order."""
+    numbers = loaded.numbers
+    assert loaded.sizes == [16, 16, 16, 2] * epochs
+    assert loaded.labels == [number % 5 for number in numbers]
+    orders = [tuple(numbers[start : start + COUNT]) for start in range(0, len(numbers), COUNT)]
+    assert [sorted(order) for order in orders] == [list(range(COUNT))] * epochs
+    assert len(set(orders)) == epochs
