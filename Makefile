@@ -2,7 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint bench constraints
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
+
+.PHONY: install tools demo test lint bench constraints
 
 install: $(INSTALLED)
 
@@ -11,12 +13,15 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dali,tensorflow,dev]"
 	touch $@
 
+tools:
+	.ci/tools
+
 demo: install
 	$(BIN)/python -m bench -m loader=pytorch-cpu,dali-cpu aug_load=0,12 \
 		device=emulated device.step_ms=20
 
-test: install
-	$(BIN)/python -m pytest -n 2
+test: install tools
+	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
@@ -24,9 +29,11 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: install
+bench: install tools
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/false_verdicts.py
+	$(BIN)/python benchmarks/indexing.py
+	$(BIN)/python benchmarks/data_sources.py
 
 # Pins what is in .venv now.
 constraints:

@@ -19,7 +19,7 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
 )
-for name in ("MLFLOW_TRACKING_URI", "BENCH_OUTPUTS", "FORCE_COLOR"):
+for name in ("MLFLOW_TRACKING_URI", "BENCH_OUTPUTS", "FORCE_COLOR", "PYTHONDONTWRITEBYTECODE"):
     os.environ.pop(name, None)
 
 

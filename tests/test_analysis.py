@@ -8,6 +8,7 @@ from bench.analysis import statistics
 from bench.analysis.sweep import Comparison, reduce_sweep
 from bench.analysis.trial import TrialResult
 from bench.analysis.warnings import trial_warnings
+from bench.contract.config import DataSourceConfig, TrialConfig
 from bench.report.numbers import mean_and_spread, ratio_and_interval
 from false_verdicts import share_with_a_difference
 from support import make_spec
@@ -131,6 +132,7 @@ def test_a_fixed_order_and_a_changed_library_are_warned_of():
         ({"window_sec": 0.4}, "short_window", "0.4 s"),
         ({"longest_wait_sec": 1.0}, "short_window", "20%"),
         ({"longest_wait_sec": 1.0, "closing_wait_sec": 0.9}, None, None),
+        ({"longest_wait_sec": 2.0, "closing_wait_sec": 2.0}, "short_window", "40%"),
         ({"loader.workers": 5}, "too_many_workers", "4 usable cores"),
     ],
 )
@@ -141,6 +143,32 @@ def test_warnings_carry_their_evidence(change, code, evidence):
     found = trial_warnings(trial)
     assert [caveat.code for caveat in found] == ([code] if code else [])
     assert all(evidence in caveat.message for caveat in found)
+
+
+@pytest.mark.parametrize(
+    ("axis", "cache", "resident", "repeated", "evidence"),
+    [
+        ("dataset.format", None, 0.9, 0, "90% of the dataset"),
+        ("data_source", "cold", 1, 0, "could not be evicted"),
+        ("loader", "cold", 0, 0.5, "50% of the window's samples"),
+        ("dataset.format", "cold", 0, 0, None),
+        ("dataset.format", "warm", 1, 0.5, None),
+        ("loader", None, 1, 0.5, None),
+    ],
+)
+def test_a_storage_comparison_that_read_from_ram(axis, cache, resident, repeated, evidence):
+    config = TrialConfig(data_source=DataSourceConfig("local", cache=cache))
+    facts = {"metrics": {"resident_fraction": resident}, "window": {"repeated_fraction": repeated}}
+    found = trial_warnings(TrialResult(make_spec({axis: "x"}, config=config), {}, **facts))
+    assert [evidence in caveat.message for caveat in found] == ([True] if evidence else [])
+
+
+def test_formats_that_lie_on_different_disks_are_warned_of():
+    trials = trials_of(({"dataset.format": "files"}, A), ({"dataset.format": "tfrecord"}, B))
+    for trial in trials:
+        trial.spec.config.data_source.name = "local"
+        trial.params["data_source.mount"] = ["/data", "/home"][trial.spec.cell_index]
+    assert "(/data, /home)" in reduce_sweep(trials).warnings[0].message
 
 
 @pytest.mark.parametrize(

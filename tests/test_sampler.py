@@ -9,7 +9,7 @@ from bench.host import gpus
 from bench.host.cores import cgroup_quota
 from bench.host.environment import describe_machine
 from bench.worker.gpu_sampler import GpuSampler
-from support import QUICK
+from support import QUICK, planned
 
 
 class NvmlError(Exception):
@@ -56,14 +56,13 @@ def test_only_the_trials_gpu_is_sampled(cards):
 
 
 def test_auto_does_not_fall_back_from_a_gpu_that_pytorch_cannot_use(cards, monkeypatch):
-    from bench.contract.config import TrialConfig
     from bench.contract.errors import CannotRunError
     from bench.workloads.devices import auto
 
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     with pytest.raises(CannotRunError, match="device=cpu"):
-        auto.open_device(TrialConfig())
+        auto.open_device(planned().cells[0].config)
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,10 @@ class World(Stepper):
     def measure(self, cache=None, **length):
         config = TrialConfig(measure=MeasureConfig(**length), loader=LoaderConfig(prefetch=1))
         config.data_source.cache = cache
-        job, reporter = Mock(config=config, workers=0, seed=0, device=Device("cpu")), Mock()
+        job, reporter = (
+            Mock(config=config, workers=self.workers, seed=0, device=Device("cpu")),
+            Mock(),
+        )
         job.source.set_cache = lambda *_: self.events.append("cache set")
         reporter.progress = 0
         with pytest.MonkeyPatch.context() as patch:

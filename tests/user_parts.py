@@ -78,6 +78,12 @@ class Loader:
             yield batch(size)
 
 
+class Opener(Loader):
+    def __iter__(self):
+        for path in self.context.root.glob("*/*"):
+            yield batch(len(path.read_bytes()[:2]))
+
+
 def generator(context):
     yield batch(2)
 

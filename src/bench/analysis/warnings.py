@@ -9,6 +9,8 @@ FEWEST_STEPS = 10
 FEWEST_SECONDS = 1.0
 # Of the window: how much one unmatched burst may move the throughput.
 LARGEST_EDGE_ERROR = 0.03
+# Of the window: with so few bursts in it, even matched edges may be of unlike ones.
+LARGEST_WAIT = 0.25
 # Others are in the way if they use this many cores, and this share of those that the trial may use.
 BUSY_CORES, BUSY_SHARE = 0.25, 0.1
 BUSY_GPU_PERCENT = 20
@@ -55,7 +57,10 @@ def _short_window(trial: TrialResult) -> Iterator[Caveat]:
     length = trial.spec.config.measure
     key = "epochs" if length.epochs else "steps" if length.steps else "seconds"
     longest, last = trial.window["longest_wait_sec"], trial.window["closing_wait_sec"]
-    if not length.epochs and longest > LARGEST_EDGE_ERROR * seconds and last < longest / 2:
+    unmatched = longest > LARGEST_EDGE_ERROR * seconds and last < longest / 2
+    if not length.epochs and (
+        unmatched or (longest > LARGEST_WAIT * seconds and steps >= FEWEST_STEPS)
+    ):
         evidence = (
             f"The loader delivers unevenly, and one of its waits was {longest / seconds:.0%} of "
             f"the {seconds:.2g} s window, so the throughput may be off by about as much."

@@ -1,6 +1,8 @@
 """Picks the command, and turns errors and signals into exit codes."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import os
 import signal
@@ -15,6 +17,9 @@ USAGE_ERROR, INTERRUPTED = 2, 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
+    # Collecting among MLflow's objects costs seconds, as it is imported and again at the exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup

@@ -10,6 +10,8 @@ from bench.contract.errors import InputError
 from bench.data.storage import S3, Entry, Storage, is_litter
 
 _ATTEMPTS = 4
+# The most that a dropped connection loses.
+_PIECE = 1 << 18
 _REMEDIES = {
     "NoSuchBucket": "Create the bucket, or correct its name.",
     "NoSuchKey": "The object has gone since the sweep began. Start a new sweep.",
@@ -77,7 +79,7 @@ class S3Storage(Storage):
 
     def read(self, name: str, start: int = 0, end: int | None = None) -> bytes:
         with _Object(self, name, start, end) as stream:
-            return stream.take(None)
+            return b"".join(iter(lambda: stream.take(_PIECE), b""))
 
 
 class _Object(io.RawIOBase):
@@ -95,13 +97,13 @@ class _Object(io.RawIOBase):
         reply = store.client.get_object(Bucket=store.bucket, Key=store.prefix + self._name, **part)
         self._body = reply["Body"]
 
-    def take(self, most: int | None) -> bytes:
+    def take(self, most: int) -> bytes:
         from botocore.exceptions import BotoCoreError
 
         with self._store.explained(self._name):
             for attempt in range(_ATTEMPTS):
                 try:
-                    content: bytes = self._body.read(most)
+                    content: bytes = self._body.read(min(most, _PIECE))
                     break
                 except BotoCoreError:
                     if attempt == _ATTEMPTS - 1:

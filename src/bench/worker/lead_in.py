@@ -25,6 +25,8 @@ _LONGEST_SETTLE_SECONDS = 3.0
 _LONGEST_SLICE_SECONDS, _LONGEST_DRAIN_SECONDS = 1.0, 5.0
 # So many batches in one slice of the drain may all have come from a queue.
 _MANY_BATCHES = 32
+# Of the window: a stall that may be worth the time to find its match, and one that always is.
+_NOTABLE_SHARE, _LARGE_SHARE = 0.01, 0.1
 
 
 @contextmanager
@@ -38,12 +40,13 @@ def lead_in(job: Job, loader: LoaderEntry, stepper: Stepper, reporter: Reporter)
         held = next_batch(batches)
         reporter.metrics(first_batch_sec=perf_counter() - began)
         if not restarts:
-            _warm_up(job, stepper, held, reporter)
+            step_sec = _warm_up(job, stepper, held, reporter)
             del held
             reporter.phase("lead_in")
-            yield _drain(job, batches, perf_counter() - began, reporter)
+            drained = _drain(job, batches, perf_counter() - began, reporter)
+            yield _in_step(job, stepper, step_sec, *drained)
             return
-    _warm_up(job, stepper, held, reporter)
+    step_sec = _warm_up(job, stepper, held, reporter)
     del held
     reporter.phase("lead_in")
     _settle()
@@ -61,7 +64,8 @@ def lead_in(job: Job, loader: LoaderEntry, stepper: Stepper, reporter: Reporter)
         if length.fixed_work:
             yield Start(batches, next_batch(batches), spent=1)
         else:
-            yield _drain(job, batches, perf_counter() - began, reporter)
+            drained = _drain(job, batches, perf_counter() - began, reporter)
+            yield _in_step(job, stepper, step_sec, *drained)
 
 
 def _set_cache(job: Job, reporter: Reporter, is_last: bool) -> None:
@@ -71,23 +75,27 @@ def _set_cache(job: Job, reporter: Reporter, is_last: bool) -> None:
             reporter.metrics(resident_fraction=resident)
 
 
-def _warm_up(job: Job, stepper: Stepper, batch: Batch, reporter: Reporter) -> None:
+def _warm_up(job: Job, stepper: Stepper, batch: Batch, reporter: Reporter) -> float:
+    """Return how long the last step took."""
     if job.config.task == "load":
-        return
+        return 0.0
     reporter.phase("warmup")
     length = job.config.measure
     began = until = perf_counter()
     steps, wanted = 0, length.warmup_steps or _WARMUP_STEPS
     while steps < wanted or perf_counter() < until:
+        started = perf_counter()
         stepper.step(batch)
         stepper.clock.synchronize()
+        step_sec = perf_counter() - started
         steps += 1
         reporter.progress += 1
         if steps == 1 and not length.fixed_work:
             until = perf_counter() + _LEAST_WARMUP_SECONDS
-            if _one_step_is_enough(job, perf_counter() - began):
+            if _one_step_is_enough(job, step_sec):
                 break
     reporter.metrics(warmup_sec=perf_counter() - began)
+    return step_sec
 
 
 def _one_step_is_enough(job: Job, seconds: float) -> bool:
@@ -97,8 +105,13 @@ def _one_step_is_enough(job: Job, seconds: float) -> bool:
     return eager_on_cpu and not config.measure.warmup_steps and seconds > _COSTLY_STEP_SECONDS
 
 
-def _drain(job: Job, batches: Batches, head_start: float, reporter: Reporter) -> Start:
-    """Take batches flat out, a slice of time at a go, and stop just as a wait for one ends."""
+def _drain(
+    job: Job, batches: Batches, head_start: float, reporter: Reporter
+) -> tuple[Start, float]:
+    """Take batches flat out, a slice of time at a go, and stop just as a wait for one ends.
+
+    The last slice's seconds are returned too.
+    """
     window = job.config.measure.seconds
     queued = job.workers * job.config.loader.prefetch
     now = perf_counter()
@@ -106,7 +119,7 @@ def _drain(job: Job, batches: Batches, head_start: float, reporter: Reporter) ->
     spent = 0
     while True:
         edge = Edge(now, min(_LONGEST_SLICE_SECONDS, window / 4), NEGLIGIBLE_SHARE * window)
-        taken, reached = 0, False
+        opened, taken, reached = now, 0, False
         while not reached:
             asked, batch = now, next_batch(batches)
             now = perf_counter()
@@ -116,8 +129,28 @@ def _drain(job: Job, batches: Batches, head_start: float, reporter: Reporter) ->
         spent += taken
         ran_dry = spent >= queued and (taken < _MANY_BATCHES or taken < before / 2)
         if ran_dry or now >= enough:
-            return Start(batches, batch, now - asked, spent)
+            return Start(batches, batch, now - asked, spent, job.workers), now - opened
         before = taken
+
+
+def _in_step(job: Job, stepper: Stepper, step_sec: float, start: Start, seconds: float) -> Start:
+    """If the loader stalls for longer than a step, take real steps until one has to wait for it.
+
+    Steps hide some of the stalls that the drain met, and the window could not close on such a one.
+    """
+    share = start.stall / job.config.measure.seconds
+    # A lone warm-up step may have been far slower than the rest will be.
+    may_wait = step_sec < start.stall or share > _LARGE_SHARE
+    if share < _NOTABLE_SHARE or not step_sec or not may_wait:
+        return start
+    batch, spent, give_up = start.batch, start.spent, perf_counter() + 2 * seconds
+    while True:
+        assert batch is not None
+        stepper.step(batch)
+        asked, batch, now = perf_counter(), next_batch(start.batches), perf_counter()
+        spent += 1
+        if now - asked > NEGLIGIBLE_SHARE * job.config.measure.seconds or now >= give_up:
+            return Start(start.batches, batch, now - asked, spent, job.workers)
 
 
 def _settle() -> None:

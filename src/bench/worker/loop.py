@@ -22,6 +22,7 @@ class Start:
     stall: float = 0.0
     # The batches that this loader gave before that one.
     spent: int = 0
+    workers: int = 1
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,9 @@ def measure(start: Start, stepper: Stepper, length: MeasureConfig, reporter: Rep
     recorder = reporter.recorder = Recorder(clock)
     opened = perf_counter()
     negligible = NEGLIGIBLE_SHARE * length.seconds
-    edge = None if length.fixed_work else Edge(opened, length.seconds, negligible, start.stall)
+    edge = None
+    if not length.fixed_work:
+        edge = Edge(opened, length.seconds, negligible, start.stall, start.workers)
     began = clock.mark()
     batch: Batch | None = start.batch or next_batch(batches)
     started = clock.mark()

@@ -82,6 +82,11 @@ class _Metered(io.FileIO):
         self._source.carry(count)
         return count
 
+    def readall(self) -> bytes:
+        content = super().readall()
+        self._source.carry(len(content))
+        return content
+
 
 @contextlib.contextmanager
 def throttled(request: Request) -> Iterator[Source]:

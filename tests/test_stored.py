@@ -1,0 +1,49 @@
+"""What a release has stored must open in every later one. Never edit the files in `stored/`."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from bench.data.index import DatasetIndex
+from probes import load
+
+STORED = Path(__file__).with_name("stored")
+
+
+def is_within(old, new):
+    """Keys may have been added since."""
+    if isinstance(old, dict):
+        return all(key in new and is_within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(is_within, old, new))
+    return new == (pytest.approx(old) if isinstance(old, float) else old)
+
+
+def test_a_sweep_of_format_1_shows_the_same_and_can_be_uploaded(project):
+    shutil.copytree(STORED / "sweep-1", project.path / "outputs/sweeps/20261225-000000-stored")
+    expected = json.loads((STORED / "sweep-1.show.json").read_text())
+    assert is_within(expected, project.json("show", expected["sweep_id"][:8]))
+    project.run("sync", "latest")
+    rates = [run.data.metrics.get("samples_per_sec", 0) for run in project.runs()]
+    assert sorted(rates)[1:] == sorted(t["metrics"]["samples_per_sec"] for t in expected["trials"])
+
+
+def test_an_index_of_format_1():
+    index = DatasetIndex.read(STORED / "sweep-1/datasets/0.json")
+    train = index.splits["train"]
+    assert (index.classes, len(train), train.records.shape) == (["a", "b"], 4, (4, 5))
+    assert list(train.files) == ["train/train-000000.tfrecord"]
+
+
+def test_prepared_datasets_of_format_1():
+    for format in ("tfrecord", "tfrecord-raw", "webdataset", "memory"):
+        loaded = load("pytorch-cpu", STORED / "datasets-1" / format, workers=0)
+        assert (loaded.job.dataset.layout.format, loaded.job.dataset.classes) == (
+            format,
+            ["a", "b"],
+        )
+        assert sorted(zip(loaded.numbers, loaded.labels, strict=True)) == [
+            (n, n % 2) for n in range(4)
+        ]
