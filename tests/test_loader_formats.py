@@ -51,6 +51,11 @@ def test_any_number_of_workers_and_shards(name, format, workers, shard_size, pro
     assert_whole_epochs(load(name, probes, *settings, epochs=2, workers=workers), 2)
 
 
+@pytest.mark.parametrize("name", CPU_LOADERS)
+def test_the_least_prefetch_loses_nothing(name, probes):
+    assert_whole_epochs(load(name, probes, *FORMATS["tar.gz"], "loader.prefetch=1", epochs=2), 2)
+
+
 @given(st.integers(1, 30), st.integers(1, 40), st.integers(1, 4))
 def test_a_shuffle_buffer_keeps_epochs_apart_and_stays_within_its_size(count, size, epochs):
     read, found = [], []

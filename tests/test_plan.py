@@ -111,6 +111,10 @@ def test_the_other_orders():
         ("data_source=file", ["data_source.uri=s3://", "throttled"]),
         ("data_source=pipe data_source.uri=bucket", ["not an S3 address"]),
         ("data_source=fsx data_source.path=/no/such", ["Mount"]),
+        (
+            "dataset=folder dataset.path=s3://b/p data_source=file data_source.uri=s3://b/p/up",
+            ["within dataset.path"],
+        ),
         ("data_source.latency_ms=5", ["data_source=throttled"]),
         ("loader.cache=memory", ["loader=tf-data"]),
         ("dataset.count=2", ["dataset.classes"]),

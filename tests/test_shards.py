@@ -76,6 +76,13 @@ def test_tensorflows_records_are_read_by_every_loader(features, compression, set
         assert_whole_epochs(load(name, tmp_path, *settings), 1)
 
 
+def test_shards_of_an_unknown_split_are_not_trained_on(tmp_path):
+    write_tfrecords(tmp_path, bencher)
+    (tmp_path / "train-00001-of-00002").rename(tmp_path / "eval.tfrecords")
+    index = prepared(*folder(tmp_path))
+    assert (len(index.splits["train"]), index.ignored_names) == (COUNT // 2, ["eval.tfrecords"])
+
+
 def test_unknown_keys_are_listed(tmp_path):
     write_tfrecords(tmp_path, own_raw)
     with pytest.raises(InputError, match=r"dataset\.image_key.*pixels, y"):

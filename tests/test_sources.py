@@ -6,14 +6,18 @@ import threading
 import uuid
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
+from PIL import Image
 
-from bench.contract.errors import CannotRunError, InputError
+from bench.contract.errors import CannotRunError, InputError, WorkloadError
 from bench.data.description import UPLOADING
 from bench.data.s3 import S3Storage
 from bench.data.sources import throttled
+from bench.data.staging import upload
 from bench.host.folders import mount_of, mounts
+from odd_images import saved
 from probes import COUNT, CPU_LOADERS, assert_whole_epochs, load
 from s3_server import BUCKET, proxy
 from support import PARTS, QUICK, folder, is_alive, opened_job, prepared, wait_for
@@ -112,9 +116,9 @@ def test_the_mount_goes_however_the_trial_ends(project, s3, victim):
 
 def test_upload_inspect_and_sweep_a_dataset_in_s3(project, probes, s3):
     uri, endpoint = f"s3://{BUCKET}/{uuid.uuid4()}", {"AWS_ENDPOINT_URL": s3}
-    upload = ["data", "upload", str(probes), *SHARDS, uri]
-    assert "Uploading 3 files" in project.run(*upload, env=endpoint).stderr
-    assert "has it already" in project.run(*upload, "--endpoint", s3).stderr
+    sending = ["data", "upload", str(probes), *SHARDS, uri]
+    assert "Uploading 3 files" in project.run(*sending, env=endpoint).stderr
+    assert "has it already" in project.run(*sending, "--endpoint", s3).stderr
     assert (
         "empty prefix"
         in project.run("data", "upload", str(probes), uri, env=endpoint, code=2).stderr
@@ -126,6 +130,30 @@ def test_upload_inspect_and_sweep_a_dataset_in_s3(project, probes, s3):
     settings = [*folder(uri), "data_source=pipe,fastfile", "dataset.survey=false"]
     sweep = project.json(*settings, *ONE_EPOCH, env=endpoint | {"BENCH_CACHE": "cache"})
     assert [trial["metrics"]["samples"] for trial in sweep["trials"]] == [COUNT] * 2
+
+
+def test_other_content_of_the_same_size_is_not_taken_for_uploaded(probes, s3):
+    first, second = (
+        prepared(*folder(probes), "dataset.format=tfrecord-raw", f"dataset.seed={n}")
+        for n in (1, 2)
+    )
+    assert first.fingerprint == second.fingerprint
+    target = S3Storage(f"s3://{BUCKET}/{uuid.uuid4()}", s3)
+    assert (upload(first, target, print), upload(first, target, print)) == (1, 0)
+    with pytest.raises(InputError, match="another dataset"):
+        upload(second, target, print)
+
+
+@pytest.mark.parametrize("name", CPU_LOADERS)
+def test_damage_in_a_pipe_is_named(name, tmp_path, s3):
+    noise = np.random.default_rng(0).integers(0, 256, (300, 300, 3), np.uint8)
+    sound = saved(Image.fromarray(noise), "PNG")
+    (tmp_path / "rotten.png").write_bytes(sound[:60] + bytes(len(sound) - 72) + sound[-12:])
+    for number in range(20):
+        (tmp_path / f"{number}.png").write_bytes(sound)
+    settings = ["data_source=pipe", *at(s3), "dataset.format=tfrecord", "loader.shuffle_buffer=1"]
+    with pytest.raises(WorkloadError, match=r"record \d+, is damaged"):
+        load(name, tmp_path, *settings, epochs=None, batches=9)
 
 
 def test_s3_problems_name_the_cause(probes, s3, monkeypatch):

@@ -92,6 +92,11 @@ def test_training_lowers_the_loss(setting):
     assert (made._model.layers[1].compute_dtype == "float32") == (setting == "compile=true")
 
 
+def test_labels_in_a_column_are_the_same_and_one_that_is_no_class_is_not_hidden():
+    losses = [float(stepper().step((IMAGES, y))) for y in (LABELS, LABELS[:, None], LABELS + 1)]
+    assert losses[0] == losses[1] and np.isnan(losses[2])
+
+
 def test_a_short_batch_is_not_traced_again_and_inference_changes_nothing():
     made = stepper("task=infer")
     before = made._model.get_weights()

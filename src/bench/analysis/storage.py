@@ -24,20 +24,24 @@ def is_about_storage(trial: TrialResult) -> bool:
 
 def read_from_ram(trial: TrialResult) -> Iterator[Caveat]:
     resident, cache = trial.metrics.get("resident_fraction"), trial.spec.config.data_source.cache
-    if resident is None or cache == "warm" or not is_about_storage(trial):
+    # Only a source behind the page cache gives either figure.
+    repeated = trial.window.get("repeated_fraction")
+    if (resident, repeated) == (None, None) or cache == "warm" or not is_about_storage(trial):
         return
-    repeated = trial.window.get("repeated_fraction", 0)
-    if resident > LARGEST_SHARE_FROM_RAM:
+    if resident is None and cache is None:
+        evidence = "The kernel would not say how much of the dataset was in RAM"
+        remedy = "Add data_source.cache=cold."
+    elif resident and resident > LARGEST_SHARE_FROM_RAM:
         evidence = f"{resident:.0%} of the dataset was in RAM as the loader started"
         remedy = "Add data_source.cache=cold, or =warm if that is what you mean to measure."
         if cache == "cold":
             remedy = "It could not be evicted, as on tmpfs: keep it on a disk."
-    elif repeated > LARGEST_SHARE_FROM_RAM:
-        evidence = f"{repeated:.0%} of the window's samples had been read before, and may be in RAM"
+    elif repeated and repeated > LARGEST_SHARE_FROM_RAM:
+        evidence = f"{repeated:.0%} of the window's samples had been read into RAM before"
         remedy = "Use measure.epochs=1, or raise dataset.copies."
     else:
         return
-    yield Caveat("read_from_ram", f"{evidence}, so this is not the storage's speed. {remedy}")
+    yield Caveat("read_from_ram", f"{evidence}, so this may not be the storage's speed. {remedy}")
 
 
 def different_disks(trials: Sequence[TrialResult]) -> Iterator[Caveat]:

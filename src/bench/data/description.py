@@ -13,8 +13,9 @@ DESCRIPTION = "bench-dataset.json"
 UPLOADING = "bench-upload-unfinished"
 
 
-def description(classes: list[str] | None) -> bytes:
-    return json.dumps({"format": DESCRIPTION_FORMAT, "classes": classes}, indent=1).encode() + b"\n"
+def description(classes: list[str] | None, **more: str) -> bytes:
+    content = {"format": DESCRIPTION_FORMAT, "classes": classes, **more}
+    return json.dumps(content, indent=1).encode() + b"\n"
 
 
 def read_classes(storage: Storage) -> list[str] | None:

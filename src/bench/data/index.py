@@ -107,7 +107,7 @@ class DatasetIndex:
     # How many images there are of each kind (see `images.kind_of`). None without a survey.
     kinds: dict[str, int] | None = None
     damaged: list[Damage] = field(default_factory=list)
-    # Damaged samples that the splits no longer hold.
+    # Damaged images, records or ends of shards that the splits no longer hold.
     left_out: int = 0
     # Whether the splits' folders hold images that the splits do not.
     subset: bool = False

@@ -31,7 +31,7 @@ def recognise(storage: Storage, listing: Listing, wanted: Layout) -> DatasetInde
     if format == "files":
         splits, classes = _image_splits(storage.root, files, classes, listing)
     else:
-        splits = _named_splits(files)
+        splits = _named_splits(files, listing)
     if "train" not in splits:  # the one split that there is serves for training
         only = splits.pop(next(iter(splits)))
         splits = {"train": Split(**{**vars(only), "name": "train"}), **splits}
@@ -122,12 +122,14 @@ def _split_folders(keys: Iterable[tuple[str, ...]]) -> dict[str, str]:
     return {split: named[split] for split in ("train", "val", "test") if split in named}
 
 
-def _named_splits(files: Files) -> dict[str, Split]:
+def _named_splits(files: Files, listing: Listing) -> dict[str, Split]:
     """A shard's split is the first word of its path that names one."""
     words = (re.findall("[a-z]+", name.lower()) for name in files.names)
-    named = np.array(
-        [next((_SPLITS[w] for w in found if w in _SPLITS), "train") for found in words]
-    )
+    found = [next((_SPLITS[word] for word in path if word in _SPLITS), "") for path in words]
+    # Beside shards that are named for training, such a one as `eval` is not for it.
+    named = np.array(found if "train" in found else [split or "train" for split in found])
+    for name in files.names.keeping(named == ""):
+        listing.ignore(name)
     splits = {}
     for split in ("train", "val", "test"):
         if (mask := named == split).any():

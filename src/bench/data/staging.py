@@ -23,6 +23,15 @@ def check_s3(config: TrialConfig) -> None:
         raise InputError(_no_uri(source))
     if source.uri is not None:
         check_uri("data_source.uri", source.uri)
+        _check_apart("data_source.uri", source.uri, config)
+
+
+def _check_apart(key: str, place: str, config: TrialConfig) -> None:
+    if f"{place}/".startswith(f"{config.dataset.path}/"):
+        raise InputError(
+            f"{key} lies within dataset.path, so copies put there would become part of the "
+            "dataset. Choose another place, or leave it out if the dataset needs no copy."
+        )
 
 
 def check_uri(key: str, uri: str) -> None:
@@ -34,6 +43,8 @@ def check_mount(config: TrialConfig) -> None:
     path = config.data_source.path
     if path and not Path(path).is_dir():
         raise InputError(f"data_source.path: {path} is not a folder. Mount the file system there.")
+    if path:
+        _check_apart("data_source.path", path, config)
 
 
 def in_s3(index: DatasetIndex, source: DataSourceConfig, say: Say) -> DatasetIndex:
@@ -90,7 +101,8 @@ def upload(index: DatasetIndex, target: S3Storage, say: Say) -> int:
     from boto3.s3.transfer import TransferConfig
 
     missing = dict(files_of(index.splits.values()))
-    own = set()
+    # Other content can have the same names and sizes, so an upload says what it is of.
+    described, own = description(index.classes, origin=index.stamp), set()
     for entry in target.entries():
         if entry.name in (DESCRIPTION, UPLOADING):
             own.add(entry.name)
@@ -99,6 +111,11 @@ def upload(index: DatasetIndex, target: S3Storage, say: Say) -> int:
                 f"{target.path(entry.name)} is no part of this dataset, and would be mixed with "
                 "it. Choose an empty prefix."
             )
+    if any(target.read(name) != described for name in own):
+        raise InputError(
+            f"{target.root} holds another dataset, or this one before it changed. "
+            "Choose an empty prefix."
+        )
     if not missing and own == {DESCRIPTION}:
         return 0
     size = sum(missing.values())
@@ -117,12 +134,10 @@ def upload(index: DatasetIndex, target: S3Storage, say: Say) -> int:
         return missing[name]
 
     with target.explained():
-        client.put_object(Bucket=bucket, Key=target.prefix + UPLOADING, Body=b"")
+        client.put_object(Bucket=bucket, Key=target.prefix + UPLOADING, Body=described)
         for sent in ahead(send, missing, _THREADS):
             tally.add(sent)
-        client.put_object(
-            Bucket=bucket, Key=target.prefix + DESCRIPTION, Body=description(index.classes)
-        )
+        client.put_object(Bucket=bucket, Key=target.prefix + DESCRIPTION, Body=described)
         client.delete_object(Bucket=bucket, Key=target.prefix + UPLOADING)
     return len(missing)
 

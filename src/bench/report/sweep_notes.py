@@ -1,5 +1,6 @@
 """The words around a sweep's table: its conditions, what limits it, and what to do next."""
 
+import statistics
 import textwrap
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -94,11 +95,21 @@ def _how_to_read(result: SweepResult) -> Iterator[str]:
         yield f"Equivalent means within {result.trials[0].spec.design.margin * 100:g}%."
     if None in verdicts:
         yield "A verdict needs at least two rounds."
-    for cell in result.cells:
-        if cell.comparison and cell.comparison.verdict == "inconclusive":
-            needed = cell.comparison.rounds_needed
-            rounds = f"about {needed}" if needed else f"more than {MOST_ROUNDS}"
-            yield f"\nTo settle {cell.spec.cell} would take {rounds} rounds (sweep.rounds)."
+    needed = {
+        cell.spec.cell: cell.comparison.rounds_needed or MOST_ROUNDS + 1
+        for cell in result.cells
+        if cell.comparison and cell.comparison.verdict == "inconclusive"
+    }
+    if len(needed) > _MOST_NAMED:
+        needed = {
+            f"half of the {len(needed)} inconclusive cells": statistics.median_high(
+                needed.values()
+            ),
+            "them all": max(needed.values()),
+        }
+    for what, count in needed.items():
+        rounds = f"about {count}" if count <= MOST_ROUNDS else f"more than {MOST_ROUNDS}"
+        yield f"\nTo settle {what} would take {rounds} rounds (sweep.rounds)."
 
 
 def next_steps(sweep: SweepFolder, runs: Runs, result: SweepResult) -> Iterator[str]:

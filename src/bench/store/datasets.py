@@ -42,8 +42,8 @@ def _notes(index: DatasetIndex) -> Iterator[str]:
         yield f"Files that are no part of the dataset are ignored: {describe_ignored(index)}."
     if index.left_out:
         yield (
-            f"Damaged samples are left out for every loader: {index.left_out}. "
-            "`python -m bench data inspect` lists them."
+            f"Damage is left out for every loader: {index.left_out} images, records or ends of "
+            "shards. `python -m bench data inspect --decode` lists them."
         )
     if index.unlabelled:
         yield "The dataset has no labels, so a model gets stand-ins, and no loss or accuracy."

@@ -151,6 +151,17 @@ def _time(job: Job, loader: LoaderEntry, stepper: Stepper, reporter: Reporter) -
     reporter.metrics(total_sec=sum(reporter.reported.get(name, 0) for name in _PARTS_OF_TOTAL))
 
 
+def _unread(job: Job, start: Start) -> int:
+    """About how many samples the loader had yet to read for the first time as the window opened."""
+    config, split = job.config, job.timed_split
+    if config.measure.epochs:
+        return len(split)
+    read = (start.spent + max(1, job.workers) * config.loader.prefetch) * config.batch_size
+    if job.dataset.layout.sharded and job.is_training(split):
+        read += config.loader.shuffle_buffer
+    return max(0, len(split) - read)
+
+
 def _report_window(job: Job, start: Start, window: Window, reporter: Reporter) -> None:
     config = job.config
     reporter.send_steps(final=True)
@@ -169,9 +180,8 @@ def _report_window(job: Job, start: Start, window: Window, reporter: Reporter) -
     if _makes_labels_up(job):
         values.pop("loss", None)
     evidence = {"longest_wait_sec": window.longest_wait, "closing_wait_sec": window.closing_wait}
-    if (count := job.timed_split.count) is not None:
-        unread = max(0, count - start.spent * config.batch_size)
-        evidence["repeated_fraction"] = max(0.0, 1 - unread / window.samples)
+    if job.source.cached and job.dataset.layout.format != "memory" and job.timed_split.count:
+        evidence["repeated_fraction"] = max(0.0, 1 - _unread(job, start) / window.samples)
     reporter.send("window", **evidence)
     reporter.metrics(**values)
     if step := window.recorder.first_bad_loss:

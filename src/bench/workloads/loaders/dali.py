@@ -76,8 +76,7 @@ class _Fed:
         return fn.external_source(self._source(), 2, layout=["HWC" if self._pixels else "", ""])
 
     def sizes(self) -> Iterator[int]:
-        self._draw()
-        while self._sizes and (size := self._sizes.popleft()):
+        while (self._sizes or self._draw()) and (size := self._sizes.popleft()):
             yield size
 
     def _draw(self) -> bool:

@@ -6,6 +6,8 @@ from contextlib import closing
 
 from bench.data.images import Stored, encode, kind_of, open_image, pixels_of
 from bench.data.index import Split
+from bench.data.reading import Reader
+from bench.data.storage import Storage, open_storage
 from bench.workloads.job import Batch, Job
 
 _BLAME_SECONDS = 60
@@ -69,7 +71,10 @@ def naming_damage(
     try:
         yield from batches
     except error:
-        reader, deadline = job.reader(split), time.monotonic() + _BLAME_SECONDS
+        storage: Storage = job.source
+        if job.source.sequential:  # the loader still holds its one stream
+            storage = open_storage(job.dataset.root, job.config.data_source.endpoint)
+        reader, deadline = Reader(job.dataset, split, storage), time.monotonic() + _BLAME_SECONDS
         with closing(reader.everything()) as samples:
             for sample in samples:
                 with reader.naming(sample):

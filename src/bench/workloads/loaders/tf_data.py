@@ -51,6 +51,9 @@ class _Stored:
         elif not native.reads_natively(job, native.UPRIGHT, obstacle):
             threads = job.workers if reads == tf.data.AUTOTUNE else reads or 1
             feed = Feed(job, split, threads, native.converter(job, native.UPRIGHT))
+            if job.dataset.layout.sharded and settings.parallel_reads is not None:
+                message = "loader.parallel_reads has no effect: Python reads one shard at a time."
+                job.report.warn("python_reader", message)
             epochs = None if endless and not caches else 1
             stored = tf_readers.from_feed(job, lambda: self._fed(feed, epochs))
         elif format == "files":

@@ -67,7 +67,7 @@ class KerasStepper(Stepper):
         return digest.hexdigest()
 
     def _run(self, work: Any, batch: Batch) -> Any:
-        tensors = [_borrowed(values) for values in batch]
+        tensors = [_borrowed(values, self._job.device.kind == "cuda") for values in batch]
         return self._graph(work, *((tuple(x.shape[1:]), x.dtype) for x in tensors))(*tensors)
 
     def _trace(self, work: Any, *kinds: tuple[tuple[int, ...], Any]) -> Any:
@@ -86,7 +86,9 @@ class KerasStepper(Stepper):
             scores = tf.cast(self._model(inputs, training=True), tf.float32)
             # The sparse form has no deterministic kernel on a GPU.
             if not labels.dtype.is_floating:
-                labels = tf.one_hot(tf.cast(labels, tf.int32), scores.shape[-1])
+                labels = tf.one_hot(tf.cast(tf.reshape(labels, [-1]), tf.int32), scores.shape[-1])
+                # A label that is no class would add nothing to the loss. This makes it NaN.
+                labels /= tf.reduce_sum(labels, axis=-1, keepdims=True)
             loss = tf.reduce_mean(-tf.reduce_sum(labels * tf.nn.log_softmax(scores), axis=-1))
             scaled = self._optimizer.scale_loss(loss)
         weights = self._model.trainable_weights
@@ -106,11 +108,13 @@ class KerasStepper(Stepper):
         return tf.math.count_nonzero(guesses == tf.cast(labels, guesses.dtype))
 
 
-def _borrowed(values: Any) -> Any:
+def _borrowed(values: Any, on_gpu: bool = False) -> Any:
     if tf.is_tensor(values):
         return values
     if getattr(values, "is_cuda", False):  # PyTorch's, or DALI's by way of it
-        return tf.experimental.dlpack.from_dlpack(values.contiguous().__dlpack__())
+        if on_gpu:
+            return tf.experimental.dlpack.from_dlpack(values.contiguous().__dlpack__())
+        values = values.cpu()
     array = np.asarray(values)
     if array.flags.c_contiguous and array.flags.writeable and not array.ctypes.data % _ALIGNMENT:
         return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
