@@ -149,8 +149,11 @@ def _in_step(job: Job, stepper: Stepper, step_sec: float, start: Start, seconds:
         stepper.step(batch)
         asked, batch, now = perf_counter(), next_batch(start.batches), perf_counter()
         spent += 1
-        if now - asked > NEGLIGIBLE_SHARE * job.config.measure.seconds or now >= give_up:
-            return Start(start.batches, batch, now - asked, spent, job.workers)
+        # Handing over a finished batch takes a little time too.
+        stalled = now - asked > start.stall / 20
+        if stalled or now >= give_up:
+            stall = now - asked if stalled else start.stall
+            return Start(start.batches, batch, stall, spent, job.workers)
 
 
 def _settle() -> None:

@@ -40,7 +40,7 @@ def measure(start: Start, stepper: Stepper, length: MeasureConfig, reporter: Rep
     """A window that opens with a batch in hand closes with one: as many waits as steps."""
     batches = start.batches
     last_step = None if length.epochs else length.steps
-    clock, step = stepper.clock, stepper.step
+    clock, step, mark = stepper.clock, stepper.step, stepper.clock.mark
     steps = samples = 0
     longest_wait = waited = waited_before = 0.0
 
@@ -52,18 +52,18 @@ def measure(start: Start, stepper: Stepper, length: MeasureConfig, reporter: Rep
     edge = None
     if not length.fixed_work:
         edge = Edge(opened, length.seconds, negligible, start.stall, start.workers)
-    began = clock.mark()
+    began = mark()
     batch: Batch | None = start.batch or next_batch(batches)
-    started = clock.mark()
+    started = mark()
     while batch is not None:
         loss = step(batch)
-        ended = clock.mark()
+        ended = mark()
         steps += 1
         samples += len(batch[0])
         asked = perf_counter()
         batch = next(batches, None)
         now = perf_counter()
-        over = clock.mark()
+        over = mark()
         recorder.add((began, started, ended, over, loss))
         began = started = over
         waited_before, waited = waited, now - asked
