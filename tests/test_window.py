@@ -55,7 +55,6 @@ class World(Stepper):
             Mock(),
         )
         job.source.set_cache = lambda *_: self.events.append("cache set")
-        reporter.progress = 0
         with pytest.MonkeyPatch.context() as patch:
             for module in (lead_in, loop):
                 patch.setattr(module, "perf_counter", lambda: self.now)

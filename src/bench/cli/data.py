@@ -83,17 +83,15 @@ def _take_target(words: list[str]) -> str:
 
 def _datasets(words: list[str], config_dirs: list[str]) -> tuple[list[DatasetConfig], str | None]:
     """The distinct datasets of the sweep that these words would start, and its S3 endpoint."""
-    from hydra.core.override_parser.types import Quote, QuotedString
-
     from bench.control.start import DryRun, start
+    from bench.plan.grid import quoted
 
     overrides = [word for word in words if _OVERRIDE.match(word) and not Path(word).exists()]
     paths = [word for word in words if word not in overrides]
     if len(paths) > 1:
         raise InputError(f"{' and '.join(paths)} are several paths. Give one, and KEY=VALUE pairs.")
     for path in paths:
-        quoted = QuotedString(path, Quote.single).with_quotes()
-        overrides[:0] = ["dataset=folder", f"dataset.path={quoted}"]
+        overrides[:0] = ["dataset=folder", f"dataset.path={quoted(path)}"]
     # Without a source that reads S3, the planner would refuse a path there.
     if any(re.match(f"dataset.path=.?{S3}", override) for override in overrides):
         overrides.insert(0, "data_source=file")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -10,10 +10,15 @@ T = TypeVar("T")
 
 SHARD_FORMATS = ("tfrecord", "tfrecord-raw", "webdataset")
 FORMATS = ("files", *SHARD_FORMATS, "memory")
+PIXEL_FORMATS = ("memory", "tfrecord-raw")
 # Each recipe's number of channels. `workloads/recipe.py` has the rest.
 RECIPES = {"imagenet": 3, "cifar10": 3, "fashion-mnist": 1, "plain": 3, "plain-grey": 1}
 # Images no larger than this are taken at their own size, with a plain recipe.
 SMALL_IMAGE = 64
+
+
+def is_small(shape: Sequence[int]) -> bool:
+    return len(shape) == 3 and 0 < min(shape) <= max(shape) <= SMALL_IMAGE
 
 
 def setting(default: Any, **rules: Any) -> Any:

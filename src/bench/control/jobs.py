@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import DictConfig
 
 from bench.contract.spec import TrialFolder
 from bench.control.local import run_worker
+from bench.plan.grid import quoted
 
 
 def job_overrides(trial: TrialFolder) -> list[str]:
-    return [f"+trial_folder={QuotedString(str(trial.path), Quote.single).with_quotes()}"]
+    return [f"+trial_folder={quoted(str(trial.path))}"]
 
 
 def trial_of(overrides: Sequence[str]) -> TrialFolder:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.contract.config import DatasetConfig
+from bench.contract.config import PIXEL_FORMATS, DatasetConfig
 from bench.contract.errors import InputError, WorkloadError
 from bench.data.cache import built_once, key_of, need_room
 from bench.data.formats.record import Sample
@@ -26,7 +26,6 @@ from bench.host.cores import whole_cores
 
 # Part of the cache's names: raise it whenever what is written changes.
 _VERSION = 1
-_PIXEL_FORMATS = ("memory", "tfrecord-raw")
 
 
 def convert(
@@ -60,7 +59,7 @@ def unpack(index: DatasetIndex, storage: Storage, say: Say) -> Path:
 
     def build(root: Path) -> None:
         say("Unpacking the shards; later runs reuse them.")
-        size = sum(split.bytes for split in index.splits.values())
+        size = index.bytes
         need_room(root, size)
         tally = Tally(say, "Unpacking", size)
 
@@ -93,7 +92,7 @@ def _samples(
 
     def get(number: int) -> Sample:
         sample = reader.sample(int(order[number % count]))
-        if target.layout.format not in _PIXEL_FORMATS:
+        if target.layout.format not in PIXEL_FORMATS:
             return sample
         with reader.naming(sample):
             return sample._replace(image=pixels_of(sample.image, target.channels))

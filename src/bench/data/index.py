@@ -40,6 +40,11 @@ class Layout:
     def sharded(self) -> bool:
         return self.format in SHARD_FORMATS
 
+    @property
+    def number_keys(self) -> list[str]:
+        """A TFRecord's whole-number features: any for its shape, then any for its label."""
+        return [*(self.shape_keys or ()), *filter(None, [self.label_key])]
+
 
 @dataclass(frozen=True)
 class Damage:
@@ -111,6 +116,10 @@ class DatasetIndex:
     left_out: int = 0
     # Whether the splits' folders hold images that the splits do not.
     subset: bool = False
+
+    @property
+    def bytes(self) -> int:
+        return sum(split.bytes for split in self.splits.values())
 
     @property
     def unlabelled(self) -> bool:

@@ -101,10 +101,9 @@ def _index_of(
                 return known
         index = recognise(storage, listing, wanted)
         del listing
-        splits = index.splits.values()
         if surveyed is None:
-            size, files = sum(s.bytes for s in splits), sum(len(s.files) for s in splits)
-            surveyed = storage.is_folder or (size <= _SMALL_BYTES and files <= _SMALL_FILES)
+            files = sum(len(split.files) for split in index.splits.values())
+            surveyed = storage.is_folder or (index.bytes <= _SMALL_BYTES and files <= _SMALL_FILES)
         if surveyed or index.layout.format == "memory":
             index = survey(index, storage, thorough, say)
             empty = [name for name, split in index.splits.items() if split.count == 0]

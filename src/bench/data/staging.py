@@ -85,7 +85,7 @@ def check_portable(index: DatasetIndex) -> None:
 
 
 def _copy(index: DatasetIndex, root: Path, endpoint: str | None, say: Say) -> None:
-    size = sum(split.bytes for split in index.splits.values())
+    size = index.bytes
     say(f"Copying {size / MB:.0f} MB to {root.parent}.")
     need_room(root, size)
     origin, tally = open_storage(index.root, endpoint), Tally(say, "Copying", size)

@@ -38,7 +38,7 @@ class _Findings:
 def survey(index: DatasetIndex, storage: Storage, thorough: bool, say: Say) -> DatasetIndex:
     """A thorough survey decodes every image. Otherwise headers and endings decide."""
     total = _Findings()
-    tally = Tally(say, f"Checking {index.root}", sum(s.bytes for s in index.splits.values()))
+    tally = Tally(say, f"Checking {index.root}", index.bytes)
     splits = {}
     for name, split in index.splits.items():
         records = array.array("q")

@@ -26,16 +26,20 @@ def clear_scratch(folder: Path) -> None:
         return [point for point, _ in mounts() if folder in point.parents]
 
     for point in mounted():
-        # Lazily, since the process that served it may be dead or stuck.
-        subprocess.run(["fusermount3", "-uz", str(point)], capture_output=True, check=False)
+        unmount(point)
     if not mounted():
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def mounts(table: Path = Path("/proc/self/mounts")) -> list[tuple[Path, str]]:
+def unmount(point: Path) -> None:
+    # Lazily, since the process that served it may be dead or stuck.
+    subprocess.run(["fusermount3", "-uz", str(point)], capture_output=True, check=False)
+
+
+def mounts() -> list[tuple[Path, str]]:
     """Every mount point with its file system's type, in the order they were mounted."""
     try:
-        rows = [line.split(b" ") for line in table.read_bytes().splitlines()]
+        rows = [line.split(b" ") for line in Path("/proc/self/mounts").read_bytes().splitlines()]
     except OSError:
         return []
     return [(Path(os.fsdecode(_unescaped(row[1]))), row[2].decode()) for row in rows]

@@ -10,11 +10,11 @@ from omegaconf import DictConfig, OmegaConf
 from bench.contract.code import load_function
 from bench.contract.config import (
     SHARD_FORMATS,
-    SMALL_IMAGE,
     DatasetConfig,
     Group,
     TrialConfig,
     from_dict,
+    is_small,
 )
 from bench.contract.errors import InputError
 from bench.data.storage import S3
@@ -104,10 +104,9 @@ def _settle_dataset(dataset: DatasetConfig) -> list[str]:
             "channels and sides of 1 to 8192."
         )
     if dataset.recipe is None:
-        small = shape and max(shape) <= SMALL_IMAGE
-        dataset.recipe = (
-            ("plain-grey" if shape[0] == 1 else "plain") if shape and small else "imagenet"
-        )
+        dataset.recipe = "imagenet"
+        if shape and is_small(shape):
+            dataset.recipe = "plain-grey" if shape[0] == 1 else "plain"
     # A folder's own format is known only once it has been listed.
     if dataset.format in SHARD_FORMATS or (dataset.format is None and dataset.path):
         return []

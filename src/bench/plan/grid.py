@@ -143,4 +143,9 @@ def _literal(value: Any) -> str:
         and value.replace("-", "").replace("_", "").isalnum()
     ):
         return value
-    return QuotedString(value, Quote.single).with_quotes()
+    return quoted(value)
+
+
+def quoted(text: str) -> str:
+    """Any text as one value of an override."""
+    return QuotedString(text, Quote.single).with_quotes()

@@ -16,7 +16,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from bench.contract.config import SMALL_IMAGE, TrialConfig
+from bench.contract.config import TrialConfig, is_small
 from bench.plan.explain import explained
 from bench.plan.folders import builtin_folder, user_folder
 from bench.plan.schema import Config
@@ -38,8 +38,7 @@ def create_hydra(config_dirs: Sequence[str] = ()) -> Hydra:
 
 
 def _image_size(shape: Any) -> int:
-    small = shape and len(shape) == 3 and 0 < min(shape) <= max(shape) <= SMALL_IMAGE
-    return int(max(shape[1:])) if small else TrialConfig.image_size
+    return int(max(shape[1:])) if shape and is_small(shape) else TrialConfig.image_size
 
 
 def bare_context() -> tuple[HydraContext, DictConfig]:

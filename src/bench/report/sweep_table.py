@@ -9,6 +9,7 @@ from rich.text import Text
 
 from bench.analysis.storage import is_about_storage
 from bench.analysis.sweep import CellResult, SweepResult
+from bench.host.memory import MB
 from bench.report.console import make_table, plain, print_table, print_text
 from bench.report.numbers import mean_and_spread, ratio_and_interval, significant
 from bench.report.sweep_notes import conditions, next_steps, notes
@@ -61,7 +62,7 @@ def _details(result: SweepResult) -> Table:
         columns = {
             "download_sec": ("download s", _two_digits),
             "first_batch_sec": ("first batch s", _two_digits),
-            "bytes_read": ("MB read", lambda count: f"{count / 1e6:.0f}"),
+            "bytes_read": ("MB read", lambda count: f"{count / MB:.0f}"),
             "resident_fraction": ("in RAM", "{:.0%}".format),
         }
         # Windows of seconds all take about as long.

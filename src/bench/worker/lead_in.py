@@ -60,7 +60,7 @@ def lead_in(job: Job, loader: LoaderEntry, stepper: Stepper, reporter: Reporter)
         # Workers forked from a warm process share its heap, and the next step pays to copy it.
         batch, began = next_batch(batches), perf_counter()
         stepper.step(batch)
-        reporter.progress += 1
+        reporter.tick()
         if length.fixed_work:
             yield Start(batches, next_batch(batches), spent=1)
         else:
@@ -89,7 +89,7 @@ def _warm_up(job: Job, stepper: Stepper, batch: Batch, reporter: Reporter) -> fl
         stepper.clock.synchronize()
         step_sec = perf_counter() - started
         steps += 1
-        reporter.progress += 1
+        reporter.tick()
         if steps == 1 and not length.fixed_work:
             until = perf_counter() + _LEAST_WARMUP_SECONDS
             if _one_step_is_enough(job, step_sec):
@@ -124,7 +124,7 @@ def _drain(
             asked, batch = now, next_batch(batches)
             now = perf_counter()
             taken += 1
-            reporter.progress += 1
+            reporter.tick()
             reached = edge.reached(now, now - asked)
         spent += taken
         ran_dry = spent >= queued and (taken < _MANY_BATCHES or taken < before / 2)

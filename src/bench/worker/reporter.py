@@ -23,7 +23,7 @@ class Reporter:
         self._warned: set[tuple[str, str]] = set()
         self.reported: dict[str, float] = {}
         # Counts what is done outside the window; a plain number, so that raising it costs nothing.
-        self.progress = 0
+        self._progress = 0
         self.recorder: Recorder | None = None
         threading.Thread(target=self._run, name="bench-reporter", daemon=True).start()
 
@@ -49,11 +49,11 @@ class Reporter:
             self.send("warning", code=code, message=message)
 
     def tick(self) -> None:
-        self.progress += 1
+        self._progress += 1
 
     def counting(self, items: Iterable[T]) -> Iterator[T]:
         for item in items:
-            self.progress += 1
+            self.tick()
             yield item
 
     def send_steps(self, final: bool = False) -> None:
@@ -71,7 +71,7 @@ class Reporter:
             self.send_steps()
             # Importing a framework takes seconds, and is progress too.
             recorder = self.recorder
-            state = (self.progress, recorder.steps if recorder else 0, len(sys.modules))
+            state = (self._progress, recorder.steps if recorder else 0, len(sys.modules))
             if state != last:
                 self.send("alive")
                 last = state

@@ -7,7 +7,6 @@ import time
 import urllib.error
 import urllib.request
 from pathlib import Path
-from typing import BinaryIO
 
 from bench.contract.errors import InputError
 from bench.data.cache import locked
@@ -27,26 +26,22 @@ def download(url: str, target: Path, md5: str, say: Say) -> Path:
             return target
         resumed = _size(partial) > 0
         _fetch(url, partial, say)
-        if resumed and _md5(partial) != md5:  # the earlier part may be from another address
+        if resumed and md5_of(partial) != md5:  # the earlier part may be from another address
             partial.unlink()
             _fetch(url, partial, say)
-        if (found := _md5(partial)) != md5:
+        if (found := md5_of(partial)) != md5:
             partial.unlink()
             raise InputError(f"{url} has the MD5 checksum {found}, and {md5} is right. {_REMEDY}")
         partial.rename(target)
     return target
 
 
-def md5_of(file: BinaryIO) -> str:
+def md5_of(path: Path) -> str:
     digest = hashlib.md5(usedforsecurity=False)
-    while chunk := file.read(1 << 20):
-        digest.update(chunk)
-    return digest.hexdigest()
-
-
-def _md5(path: Path) -> str:
     with path.open("rb") as file:
-        return md5_of(file)
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
 
 
 def _size(path: Path) -> int:

@@ -73,9 +73,8 @@ class Published:
 
     def _from_copy(self, paths: list[Path], root: Path, say: Say) -> None:
         for path, md5 in zip(paths, self.files.values(), strict=True):
-            with path.open("rb") as file:
-                if md5_of(file) not in (md5, *self.repacked):
-                    say(f"Note: the checksum of {path} is not that of the published {self.name}.")
+            if md5_of(path) not in (md5, *self.repacked):
+                say(f"Note: the checksum of {path} is not that of the published {self.name}.")
         self._unpack(paths, root, say)
 
     def _unpack(self, paths: list[Path], root: Path, say: Say) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.contract.config import DatasetConfig, TrialConfig
+from bench.contract.config import PIXEL_FORMATS, DatasetConfig, TrialConfig
 from bench.contract.errors import InputError
 from bench.data.cache import built_once, key_of, need_room
 from bench.data.datasets import sample
@@ -32,7 +32,7 @@ def generate(config: DatasetConfig, say: Say) -> Path:
         config.classes or 0,
         _shape(config),
     )
-    raw = config.format in ("memory", "tfrecord-raw")
+    raw = config.format in PIXEL_FORMATS
     rows, columns = np.arange(height) * _CELLS // height, np.arange(width) * _CELLS // width
 
     def make(number: int) -> Sample:

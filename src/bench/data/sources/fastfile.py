@@ -11,7 +11,7 @@ from bench.contract.errors import CannotRunError, WorkloadError
 from bench.data.s3 import S3Storage
 from bench.data.sources.source import Request, Source
 from bench.data.work import ahead
-from bench.host.folders import mounts
+from bench.host.folders import mounts, unmount
 
 _MOUNT_SECONDS = 60
 _OPTIONS = [
@@ -64,7 +64,7 @@ def mounted(request: Request) -> Iterator[Source]:
         request.report.metrics(mount_sec=time.perf_counter() - began)
         yield source
     finally:
-        subprocess.run(["fusermount3", "-uz", str(point)], capture_output=True, check=False)
+        unmount(point)
         rclone.kill()
         rclone.wait()
 

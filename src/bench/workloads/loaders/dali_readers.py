@@ -1,6 +1,6 @@
 """DALI's own readers for each format. They are called while a pipeline is being defined."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -36,13 +36,9 @@ def _shuffling(manual: str, seed: int) -> dict[str, Any]:
 
 
 def _tfrecords(job: Job, split: Split, options: dict[str, Any]) -> tuple[Any, Any]:
-    layout, paths, indexes = job.dataset.layout, [], []
-    for path, index, records in _shards(job, split):
-        np.savetxt(index, records[:, :2], "%d")
-        paths.append(path)
-        indexes.append(index)
-    numbers = [*(layout.shape_keys or ()), *filter(None, [layout.label_key])]
-    features = {key: tfrecord.FixedLenFeature([1], tfrecord.int64, 0) for key in numbers}
+    layout = job.dataset.layout
+    paths, indexes = _indexed(job, split, lambda to, places: np.savetxt(to, places[:, :2], "%d"))
+    features = {key: tfrecord.FixedLenFeature([1], tfrecord.int64, 0) for key in layout.number_keys}
     features[str(layout.image_key)] = tfrecord.FixedLenFeature((), tfrecord.string, "")
     found = fn.readers.tfrecord(path=paths, index_path=indexes, features=features, **options)
     images = found[layout.image_key]
@@ -56,28 +52,32 @@ def _tfrecords(job: Job, split: Split, options: dict[str, Any]) -> tuple[Any, An
 
 def _tars(job: Job, split: Split, options: dict[str, Any]) -> tuple[Any, Any]:
     # An index says where each member lies, and may call it anything.
-    endings, paths, indexes = (
-        ["image", "label"] if job.dataset.layout.label_key else ["image"],
-        [],
-        [],
-    )
+    endings = ["image", "label"] if job.dataset.layout.label_key else ["image"]
     line = " ".join(f"{ending} %d %d {ending}" for ending in endings)
-    for path, index, records in _shards(job, split):
-        places = records[:, : 2 * len(endings)]
-        np.savetxt(index, places, line, header=f"v1.2 {len(records)}", comments="")
-        paths.append(path)
-        indexes.append(index)
+
+    def write(to: str, places: Integers) -> None:
+        np.savetxt(
+            to, places[:, : 2 * len(endings)], line, header=f"v1.2 {len(places)}", comments=""
+        )
+
+    paths, indexes = _indexed(job, split, write)
     found = fn.readers.webdataset(paths=paths, index_paths=indexes, ext=endings, **options)
     return (found[0], fn.pad(found[1])) if len(endings) == 2 else (found, _zeros())
 
 
-def _shards(job: Job, split: Split) -> Iterator[tuple[str, str, Integers]]:
-    """Of each shard that has records: its path, one for DALI's index of it, and their places."""
+def _indexed(
+    job: Job, split: Split, write: Callable[[str, Integers], None]
+) -> tuple[list[str], list[str]]:
+    """The paths of the shards that have records, and of the indexes that `write` made of them."""
     starts = np.searchsorted(split.records[:, 0], np.arange(len(split.files) + 1))
+    paths, indexes = [], []
     for number, name in enumerate(split.files):
-        records = split.records[starts[number] : starts[number + 1], 1:]
-        if len(records):
-            yield job.source.path(name), str(job.scratch / f"{split.name}-{number}.idx"), records
+        places = split.records[starts[number] : starts[number + 1], 1:]
+        if len(places):
+            paths.append(job.source.path(name))
+            indexes.append(str(job.scratch / f"{split.name}-{number}.idx"))
+            write(indexes[-1], places)
+    return paths, indexes
 
 
 def _zeros() -> Any:

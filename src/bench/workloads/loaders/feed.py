@@ -3,7 +3,7 @@
 import itertools
 import random
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 from bench.contract.errors import WorkloadError
 from bench.data.formats.record import Sample
@@ -66,16 +66,16 @@ class Feed:
         if self._stream is None:
             yield from ahead(self._read, self._order.batches(epochs), self._threads, depth)
             return
-        with ExitStack() as stack:
-            read = stack.enter_context(closing(in_background(self._stream.batches(epochs), depth)))
+        with closing(in_background(self._stream.batches(epochs), depth)) as read:
             yield from ahead(self._converted, read, self._threads, depth) if self._convert else read
 
     def _read(self, numbers: list[int]) -> list[Sample]:
         return self._converted([self._reader.sample(number) for number in numbers])
 
     def _converted(self, samples: list[Sample]) -> list[Sample]:
+        if self._convert is None:
+            return samples
         for place, sample in enumerate(samples):
-            if self._convert:
-                with self._reader.naming(sample):
-                    samples[place] = sample._replace(image=self._convert(sample.image))
+            with self._reader.naming(sample):
+                samples[place] = sample._replace(image=self._convert(sample.image))
         return samples

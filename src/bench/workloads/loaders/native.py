@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import closing
 
+from bench.contract.config import PIXEL_FORMATS
 from bench.data.images import Stored, encode, kind_of, open_image, pixels_of
 from bench.data.index import Split
 from bench.data.reading import Reader
@@ -25,7 +26,7 @@ ROTATED = frozenset(f"{kind}+rotated" for kind in UPRIGHT)
 
 
 def holds_pixels(job: Job) -> bool:
-    return job.dataset.layout.format in ("memory", "tfrecord-raw")
+    return job.dataset.layout.format in PIXEL_FORMATS
 
 
 def reads_natively(job: Job, decodes: frozenset[str], obstacle: str | None = None) -> bool:

@@ -68,7 +68,10 @@ class Images(Dataset[tuple[Tensor, int]]):
 def _crops(recipe: Recipe) -> list[Callable[[Tensor], Tensor]]:
     size = recipe.size
     if recipe.small:
-        shift = [v2.RandomCrop(size, recipe.padding), v2.RandomHorizontalFlip()]
+        shift = [
+            v2.RandomCrop(size, recipe.padding),
+            v2.RandomHorizontalFlip(recipe.flip_probability),
+        ]
         return [lambda x: v2.functional.resize(x, [size, size]), *(shift if recipe.padding else ())]
     if recipe.training:
         return [v2.RandomResizedCrop(size, recipe.area, recipe.aspect, antialias=True)]

@@ -31,7 +31,7 @@ def from_files(job: Job, split: Split, reads: int | None) -> Any:
 
 def from_tfrecords(job: Job, split: Split, reads: int | None) -> Any:
     layout = job.dataset.layout
-    numbers = [*(layout.shape_keys or ()), *filter(None, [layout.label_key])]
+    numbers = layout.number_keys
     features = {key: tf.io.FixedLenFeature((), tf.int64) for key in numbers}
     features[str(layout.image_key)] = tf.io.FixedLenFeature((), tf.string)
 

@@ -40,7 +40,7 @@ def transform(stored: Any, seed: Any, recipe: Recipe, only_jpegs: bool) -> Any:
     else:
         image = _resized(tf.cond(tf.io.is_jpeg(stored), decoded_cropped, cropped), size)
     image = tf.ensure_shape(image, [*size, recipe.channels])
-    # Whole rows of constants: broadcasting over three channels is several times slower.
+    # Whole rows of constants, so that the innermost loop is not over three channels.
     mean, std = (
         tf.constant([values] * recipe.size) for values in (recipe.byte_mean, recipe.byte_std)
     )
