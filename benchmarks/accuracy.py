@@ -1,11 +1,10 @@
 """Reported throughput beside the known truth, through the real command. Target: within 3%."""
 
-import json
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from command import bench
 
 PACED = Path(__file__).with_name("paced.py")
 BATCH = 32
@@ -85,12 +84,7 @@ CASES = [
 
 
 def sweep(overrides, folder):
-    command = [sys.executable, "-m", "bench", "--json", "dataset.count=10", *overrides]
-    environment = os.environ | {"BENCH_OUTPUTS": folder, "MLFLOW_TRACKING_URI": ""}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return json.loads(done.stdout)
+    return bench(["dataset.count=10", *overrides], folder)
 
 
 def measure(overrides, folder):

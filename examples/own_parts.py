@@ -20,10 +20,12 @@ def model(context):
 
 def loader(context):
     turn = [v2.RandomHorizontalFlip(), v2.RandomVerticalFlip(), v2.RandomRotation(5)]
+    geometry = [*turn * context.aug_load, v2.RandomResizedCrop(context.image_size)]
+    if context.split != "train":
+        geometry = [v2.Resize(round(context.image_size * 8 / 7)), v2.CenterCrop(context.image_size)]
     transform = v2.Compose(
         [
-            *turn * context.aug_load,
-            v2.RandomResizedCrop(context.image_size),
+            *geometry,
             v2.PILToTensor(),
             v2.ToDtype(torch.float32, scale=True),
             v2.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
@@ -32,7 +34,7 @@ def loader(context):
     return DataLoader(
         datasets.ImageFolder(context.root, transform),
         batch_size=context.batch_size,
-        shuffle=True,
+        shuffle=context.split == "train",
         num_workers=context.workers,
         persistent_workers=context.workers > 0,
     )

@@ -2,5 +2,6 @@
 impl:
   entry: bench.workloads.loaders.cached:batches
   reads: []
+  unchecked: it reuses one batch by design, to show what a free loader would give
   packages: [torchvision]
   install: pip install torchvision

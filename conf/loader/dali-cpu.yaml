@@ -2,5 +2,7 @@ impl:
   entry: bench.workloads.loaders.dali:on_cpu
   reads: []
   evaluates: true
+  tunable: true
+  readers: 1
   packages: [nvidia.dali]
   install: pip install nvidia-dali-cuda130 (bench's extra `dali`; for older drivers `dali-cuda12` or `dali-cuda11`)

@@ -2,5 +2,6 @@ impl:
   entry: bench.workloads.loaders.pytorch_cpu:batches
   reads: []
   evaluates: true
+  tunable: true
   packages: [torchvision]
   install: pip install torchvision

@@ -12,5 +12,6 @@ impl:
     - private_threads
     - cache
   evaluates: true
+  tunable: true
   packages: [tensorflow]
   install: pip install tensorflow (bench's extra `tensorflow`)

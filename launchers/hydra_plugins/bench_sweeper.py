@@ -5,14 +5,14 @@ from typing import Any
 from hydra.core.plugins import Plugins
 from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 
 class BenchSweeper(Sweeper):
     """Checks every cell, then runs them in rounds on whichever launcher is configured."""
 
     def __init__(self, params: Any = None) -> None:
-        self._params: Any = OmegaConf.to_container(OmegaConf.create(params or {}), resolve=True)
+        """The planner takes `params` from the config, as it does the overrides."""
 
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
@@ -23,7 +23,8 @@ class BenchSweeper(Sweeper):
         )
 
     def sweep(self, arguments: list[str]) -> Any:
-        from bench.control.start import sweep
+        from bench.control.start import Setup, run_plan
 
         assert self.config is not None and self.hydra_context and self.launcher
-        return sweep(self.config, self.hydra_context, self.launcher, self._params, arguments)
+        setup = Setup(self.config, self.hydra_context, self.launcher)
+        return run_plan(setup.plan(), setup)

@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from bench.analysis.statistics import (
     Estimate,
@@ -68,6 +69,12 @@ class SweepResult:
     warnings: list[Caveat]
     # The job that costs are projected to, if not the one that the sweep was planned with.
     epochs: int | None = None
+    # Further steps for a diagnosis to predict for.
+    what_if: Sequence[dict[str, Any]] = ()
+
+    @property
+    def study(self) -> str | None:
+        return self.trials[0].spec.design.study
 
     @property
     def status(self) -> Status:
@@ -100,6 +107,8 @@ def reduce_sweep(trials: Sequence[TrialResult], compare: str | None = None) -> S
         hint = choices_hint(compare, swept) if swept else "It has only one cell."
         raise InputError(f"This sweep did not vary {compare}. {hint}")
     design = trials[0].spec.design
+    if compare and design.study == "check":
+        raise InputError("A check times nothing, so there is nothing to compare. Leave that out.")
     compare = compare or design.compare
     if compare:
         _assign_baselines(cells, compare)

@@ -36,6 +36,8 @@ class TrialResult:
     ranks: list[dict[str, Any]] = field(default_factory=list)
     # What SageMaker said of the job, if the trial was one.
     job: dict[str, Any] = field(default_factory=dict)
+    # Of `stage=check`: the fields of its `check` event.
+    check: dict[str, Any] = field(default_factory=dict)
     # Those that the worker raised. `analysis.warnings` adds what follows from the figures.
     reported: list[Caveat] = field(default_factory=list)
 
@@ -61,6 +63,8 @@ class TrialResult:
             self.window = fields
         elif kind == "trace":
             self.trace = fields
+        elif kind == "check":
+            self.check = fields
         elif kind == "job":
             self.job = fields
         elif kind == "warning":

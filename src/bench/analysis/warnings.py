@@ -18,7 +18,10 @@ BUSY_GPU_PERCENT = 20
 
 
 def trial_warnings(trial: TrialResult) -> list[Caveat]:
-    checks = (_busy_machine, _short_window, _too_many_workers, _few_threads, read_from_ram)
+    checks = [_busy_machine, _short_window, _few_threads]
+    # A diagnosis accounts for the page cache itself, and a search tries many workers on purpose.
+    if trial.spec.design.study not in ("check", "diagnose", "search"):
+        checks += [_too_many_workers, read_from_ram]
     return [*trial.reported, *(caveat for check in checks for caveat in check(trial))]
 
 
@@ -53,7 +56,7 @@ def _busy_machine(trial: TrialResult) -> Iterator[Caveat]:
 
 
 def _short_window(trial: TrialResult) -> Iterator[Caveat]:
-    if "window_sec" not in trial.metrics:
+    if "steps" not in trial.metrics:
         return
     steps, seconds = int(trial.metrics["steps"]), trial.metrics["window_sec"]
     length = trial.spec.config.measure

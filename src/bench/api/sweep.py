@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from bench.analysis.checks import work_of
 from bench.analysis.sweep import Comparison
 from bench.analysis.timeline import Timeline, timeline_of
 from bench.analysis.trial import TrialResult
@@ -49,6 +50,8 @@ class Cell:
     # The means of its finished trials.
     metrics: dict[str, float]
     comparison: Comparison | None
+    # Whether its loader does the recipe's work. None if that was not checked.
+    same_work: bool | None = None
 
 
 class Sweep:
@@ -70,6 +73,7 @@ class Sweep:
                 cell.spec.config.emulated,
                 cell.metrics,
                 cell.comparison,
+                work.same_work if (work := work_of(cell)) else None,
             )
             for cell in result.cells
         ]
@@ -110,7 +114,7 @@ class Sweep:
         by_row = {"throughput": rows.throughput, "time": rows.time_spent}
         if kind not in (known := [*by_row, *panels.KINDS, "cost"]):
             raise InputError(f"There is no plot {kind!r}. {choices_hint(str(kind), known)}")
-        cells = [cell for cell in beside_baselines(self._result.cells) if cell.finished]
+        cells = [cell for cell in beside_baselines(self._result.cells) if cell.points()]
         chart: Figure | None
         with style.styled():
             if kind in by_row:

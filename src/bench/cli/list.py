@@ -45,6 +45,7 @@ def _describe(sweep: SweepFolder) -> dict[str, Any]:
         "status": status,
         "trials": dict(statuses),
         "uploaded": runs.uploaded,
+        "verb": sweep.manifest.verb,
         "arguments": sweep.manifest.arguments,
         "folder": str(sweep.path),
     }
@@ -59,7 +60,7 @@ def _print(rows: list[dict[str, Any]]) -> None:
             row["created"][:16].replace("T", " "),
             row["status"] + (", needs sync" if waits else ""),
             ", ".join(f"{count} {status}" for status, count in sorted(row["trials"].items())),
-            plain(" ".join(row["arguments"])),
+            plain(" ".join([row["verb"], *row["arguments"]]).removeprefix("-m").strip()),
         )
     table.columns[0].no_wrap = table.columns[1].no_wrap = True
     print_table(make_console(), table)

@@ -42,6 +42,6 @@ def main(arguments: list[str]) -> int:
     code = print_outcome(
         *outcome, options.json, against_original=contrast_json(original, own, found)
     )
-    if not options.json:
+    if not options.json and own.read().study != "check":
         print_contrast(make_console(), original, own, found)
     return code

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import bench
@@ -10,7 +11,7 @@ from bench.cli.usage import COMMANDS, help_text, print_json
 from bench.contract.errors import InputError, choices_hint
 
 if TYPE_CHECKING:
-    from bench.plan.planner import DryRun
+    from bench.plan.planner import DryRun, Plan
 
 
 def main(arguments: list[str]) -> int:
@@ -45,13 +46,19 @@ def checked(override: str) -> str:
     return f"+{override}" if override.startswith("experiment=") else override
 
 
-def run(overrides: list[str], config_dirs: list[str], as_json: bool) -> int:
+def run(
+    overrides: list[str],
+    config_dirs: list[str],
+    as_json: bool,
+    study: "Callable[[Plan], Plan] | None" = None,
+) -> int:
+    """`study` makes its own plan out of that of the overrides."""
     from bench.cli.show import print_outcome
     from bench.control.start import start
     from bench.plan.planner import DryRun
 
     with contextlib.redirect_stdout(sys.stderr):
-        outcome = start(overrides, config_dirs)
+        outcome = start(overrides, config_dirs, study)
     if isinstance(outcome, DryRun):
         return print_dry_run(outcome, as_json)
     return print_outcome(*outcome, as_json)

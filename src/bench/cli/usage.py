@@ -13,6 +13,9 @@ from bench.contract.errors import InputError
 from bench.plan.folders import builtin_options
 
 COMMANDS = {
+    "check": "tell whether loaders do the same work",
+    "diagnose": "find the bottleneck: storage, preprocessing, transfer or compute",
+    "tune": "search for the fastest loader settings, and confirm the gain",
     "show": "print the result of a sweep or trial",
     "list": "list the sweeps in this folder",
     "report": "write a sweep as one HTML file, or as Markdown, CSV or JSON",
@@ -53,6 +56,7 @@ examples:
   python -m bench -m loader=pytorch-cpu,dali-cpu device=emulated device.step_ms=20
   python -m bench -m loader.workers=2,4,8 task=load dataset=folder dataset.path=~/images
   python -m bench -m dataset.format=files,tfrecord data_source=throttled device=emulated
+  python -m bench diagnose dataset=folder dataset.path=~/images
   python -m bench +experiment=augmentation
   python -m bench -m data_source=file,fastfile hydra/launcher=sagemaker sagemaker.role=ROLE
 
@@ -68,7 +72,7 @@ common keys:
   loader.workers=N  loader.prefetch=2  model.factory=FILE.py:FUNC  loader.factory=FILE.py:FUNC
   dataset.format=files|tfrecord|tfrecord-raw|webdataset|memory  dataset.copies=1
   data_source.uri=s3://BUCKET/PREFIX  data_source.cache=cold|warm
-  measure.seconds=5  measure.steps=N  measure.epochs=N  timeout=300
+  measure.seconds=5  measure.steps=N  measure.epochs=N  timeout=300  profile=true
   sweep.rounds=3  sweep.order=random|interleave|sequential  sweep.compare=KEY
   sweep.parallelism=1  cost.usd_per_hour=X  sagemaker.instance_type=T  sagemaker.max_cost_usd=X
   eval.every_epochs=1  eval.target=X  checkpoint.enabled=true  weights.path=FILE
@@ -131,6 +135,13 @@ def parser_with_examples(name: str, examples: str) -> argparse.ArgumentParser:
     parser = command_parser(name)
     parser.epilog, parser.formatter_class = examples, argparse.RawDescriptionHelpFormatter
     parser.add_argument("-cd", "--config-dir", action="append", default=[], metavar="FOLDER")
+    return parser
+
+
+def study_parser(name: str, examples: str) -> argparse.ArgumentParser:
+    parser = parser_with_examples(name, examples)
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="as for a sweep")
+    parser.add_argument("-m", "--multirun", action="store_true", help=argparse.SUPPRESS)
     return parser
 
 

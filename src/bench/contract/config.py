@@ -31,6 +31,9 @@ from bench.contract.training import (
     WeightsConfig,
 )
 
+# What a trial runs: everything, one part of it alone, or its loader on probe images.
+STAGES = ("all", "step", "transfer", "loader", "preprocess", "read-cold", "read-warm", "check")
+
 
 @dataclass
 class EnvConfig:
@@ -64,6 +67,7 @@ class TrialConfig:
     dataset: DatasetConfig = field(default_factory=DatasetConfig)
     determinism: DeterminismConfig = field(default_factory=DeterminismConfig)
     task: str = setting("train", choices=("train", "infer", "load"))
+    stage: str = setting("all", choices=STAGES)
     batch_size: int = setting(32, at_least=1)
     image_size: int = setting(224, at_least=1)
     seed: int = setting(1, at_least=0, at_most=2**32 - 1)
@@ -74,6 +78,7 @@ class TrialConfig:
     measure: MeasureConfig = field(default_factory=MeasureConfig)
     timeout: float = setting(300.0, above=0)
     process: str = setting("auto", choices=("auto", "fresh"))
+    profile: bool = False
     forward: Part = field(default_factory=Part)
     loss: Part = field(default_factory=Part)
     hooks: HooksConfig = field(default_factory=HooksConfig)
@@ -96,8 +101,17 @@ class TrialConfig:
         return self.sagemaker.instance_type is not None
 
     @property
+    def takes_steps(self) -> bool:
+        return self.task != "load" and self.stage in ("all", "step", "transfer")
+
+    @property
     def emulates_device(self) -> bool:
-        return self.task != "load" and self.device.step_ms is not None
+        return self.takes_steps and self.device.step_ms is not None
+
+    @property
+    def emulates_storage(self) -> bool:
+        reads_it = self.stage not in ("step", "transfer", "preprocess", "check")
+        return reads_it and self.data_source.latency_ms is not None
 
     @property
     def emulations(self) -> list[str]:
@@ -105,7 +119,7 @@ class TrialConfig:
         found, source = [], self.data_source
         if self.emulates_device:
             found.append(f"Emulated device (a {self.device.step_ms:g} ms sleep a step, no model)")
-        if source.latency_ms is not None:
+        if self.emulates_storage:
             limit = f", {source.mb_per_sec:g} MB/s" if source.mb_per_sec else ""
             found.append(f"Emulated storage ({source.latency_ms:g} ms for each open{limit})")
         return found
@@ -115,12 +129,17 @@ class TrialConfig:
         return bool(self.emulations)
 
     @property
+    def has_model(self) -> bool:
+        """Whether the loader's batches are meant for one, though this stage may not build it."""
+        return self.task != "load" and self.device.step_ms is None
+
+    @property
     def builds_model(self) -> bool:
-        return self.task != "load" and not self.emulates_device
+        return self.has_model and self.takes_steps
 
     @property
     def trains(self) -> bool:
-        return self.builds_model and self.task == "train"
+        return self.builds_model and self.task == "train" and self.stage != "transfer"
 
     @property
     def must_evaluate(self) -> bool:
@@ -154,7 +173,8 @@ class TrialConfig:
         return {key: value for key, value in vars(self).items() if isinstance(value, Group)}
 
     def groups_in_use(self) -> dict[str, Group]:
-        idle = () if self.builds_model else ("framework", "model", "optimizer", "schedule")
+        idle = [] if self.builds_model else ["model", "optimizer", "schedule"]
+        idle += [] if self.has_model else ["framework"]
         return {key: group for key, group in self.groups().items() if key not in idle}
 
     @property
@@ -200,6 +220,8 @@ class TrialConfig:
             "weights": self.weights.source,
             "parallel": self.world_size > 1,
             "plots": False,
+            "stage": self.stage != "all",
+            "profile": self.profile,
         }
         content = {key: value for key, value in content.items() if in_use.get(key, True)}
         del content["cost"]["prices"]  # the one that applies is in usd_per_hour

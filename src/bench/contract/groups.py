@@ -49,6 +49,11 @@ class Impl:
     without_gpu: str | None = None
     # True of a loader that is known to deliver the split that it is asked for.
     evaluates: bool = False
+    # Of a loader: why `check` does not apply; how many files it reads at once, if not one for each
+    # worker; and whether `tune` may choose it.
+    unchecked: str | None = None
+    readers: int | None = None
+    tunable: bool = False
     # Of a data source: puts the dataset where the source reads it, before the sweep starts.
     stage: str | None = None
     channel: Channel = field(default_factory=Channel)

@@ -23,6 +23,11 @@ class Design:
     order: str
     # Which look at the result this trial was run for: the first, or one after rounds were added.
     look: int = 1
+    # None for a plain sweep. Else check, diagnose, or the two halves of tune: search and confirm.
+    study: str | None = None
+    # Of a diagnosis: the overrides that its next steps build on, and the steps to predict for.
+    overrides: list[str] = field(default_factory=list)
+    what_if: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,8 @@ class TrialSpec:
     dataset_index: str
     # The credentials in the config, which only the trial's own spec.json may hold.
     secrets: list[str] = field(default_factory=list)
+    # In a sweep across loaders: what the check before it found, as in a journal's `check` event.
+    check: dict[str, Any] | None = None
 
     def as_dict(self) -> dict[str, Any]:
         """Without credentials."""

@@ -8,11 +8,15 @@ from hydra.plugins.launcher import Launcher
 from bench.contract.config import TrialConfig
 from bench.control.cluster import run_in_batches
 from bench.control.jobs import job_overrides
+from bench.control.templates import Templates
 from bench.control.uploader import Uploader
 from bench.control.watch import Watch
 from bench.report.progress import Progress
 from bench.store.runs import Runs
 from bench.store.sweep_folder import SweepFolder
+
+# Adds a trial to a sweep whose trials have all run, and returns its index, or None at the end.
+More = Callable[[SweepFolder], int | None]
 
 
 def launcher_obstacle(launcher: Launcher, config: TrialConfig) -> str | None:
@@ -21,8 +25,11 @@ def launcher_obstacle(launcher: Launcher, config: TrialConfig) -> str | None:
     return judge(config) if judge else None
 
 
-def run_sweep(sweep: SweepFolder, launcher: Launcher) -> None:
+def run_sweep(
+    sweep: SweepFolder, launcher: Launcher, templates: Templates, more: More | None = None
+) -> None:
     """Run what has not run. On Ctrl-C, keep what has finished and return."""
+    templates.lingers = more is not None
     with sweep.locked():
         sweep.stop_file.unlink(missing_ok=True)
         waiting = sweep.unfinished()
@@ -30,13 +37,16 @@ def run_sweep(sweep: SweepFolder, launcher: Launcher) -> None:
         runs.uploaded = False
         runs.write(sweep)
         to_run = [index for index in waiting if not _skip(sweep, index, launcher)]
-        with Progress(sweep, to_run) as progress:
+        with Progress(sweep, to_run, grows=more is not None) as progress:
             over = sorted(set(sweep.indices) - set(to_run))
             in_turn = sweep.manifest.parallelism == 1 and not runs_on_sagemaker(launcher)
             uploader = Uploader(sweep, over, progress.say, in_turn)
-            watch, was_stopped = Watch(sweep, progress, uploader), False
+            watch, was_stopped = Watch(sweep, progress, uploader, templates), False
             try:
                 _launch(launcher, to_run, watch)
+                while more and (added := more(sweep)) is not None:
+                    progress.expect(added)
+                    _launch(launcher, [added], watch)
             except KeyboardInterrupt:
                 was_stopped = True
                 progress.say("Stopping. What has finished is kept.")

@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import closing
 
 from bench.contract.spec import TrialFolder
 from bench.control.local import run_worker
-from bench.control.templates import Templates
 from bench.control.watch import Watch
 from bench.host.shares import Share, divide
 
@@ -16,14 +14,14 @@ def run_here(trials: Sequence[TrialFolder], watch: Watch) -> None:
     shares = divide(wanted) if wanted > 1 else []
     if len(shares) < wanted > 1:
         watch.say(f"This machine has the GPUs and cores for {len(shares)} at a time, not {wanted}.")
-    with closing(Templates(trials)) as templates:
-        if len(shares) > 1:
-            _side_by_side(trials, shares, watch, templates)
-            return
-        for trial in trials:
-            _begin(trial, watch)
-            run_worker(trial, templates=templates)
-            watch.ended(trial.index)
+    watch.templates.expect(trials)
+    if len(shares) > 1:
+        _side_by_side(trials, shares, watch)
+        return
+    for trial in trials:
+        _begin(trial, watch)
+        run_worker(trial, templates=watch.templates)
+        watch.ended(trial.index)
 
 
 def _begin(trial: TrialFolder, watch: Watch) -> None:
@@ -32,9 +30,7 @@ def _begin(trial: TrialFolder, watch: Watch) -> None:
     watch.started(trial.index)
 
 
-def _side_by_side(
-    trials: Sequence[TrialFolder], free: list[Share], watch: Watch, templates: Templates
-) -> None:
+def _side_by_side(trials: Sequence[TrialFolder], free: list[Share], watch: Watch) -> None:
     running: dict[Future[None], tuple[int, Share]] = {}
 
     def await_one() -> None:
@@ -51,7 +47,7 @@ def _side_by_side(
                     await_one()
                 _begin(trial, watch)
                 share = free.pop(0)
-                running[pool.submit(run_worker, trial, share, templates)] = trial.index, share
+                running[pool.submit(run_worker, trial, share, watch.templates)] = trial.index, share
             while running:
                 await_one()
         except BaseException:

@@ -5,23 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.callbacks import Callbacks
-from hydra.core.plugins import Plugins
-from hydra.plugins.launcher import Launcher
-from hydra.types import HydraContext, RunMode
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from bench.contract.errors import InputError
 from bench.contract.secrets import HIDDEN, secrets_in
 from bench.control import start
-from bench.control.controller import runs_on_sagemaker
-from bench.control.jobs import run_job
 from bench.control.obtain import adopted
 from bench.control.stored_code import Consent, Risks, bring_code, other_risks, stored_source
 from bench.plan.explain import explained
 from bench.plan.hydra_app import CONFIG_NAME, create_hydra
 from bench.plan.launchers import launcher_name
-from bench.plan.planner import DryRun, make_plan
+from bench.plan.planner import DryRun
 from bench.plan.replay import Replay, StoredCell
 from bench.plan.schema import is_free_key, is_within
 from bench.store.create import write_trials
@@ -35,18 +30,15 @@ def rerun(
 ) -> start.Ran | DryRun:
     start.check_overrides(overrides)
     with explained():
-        replay, master, context, launcher = _set_up(found, overrides, config_dirs, consent)
-        arguments = list(master.hydra.overrides.task)
-        return start.sweep(master, context, launcher, {}, arguments, replay)
+        replay, setup = _set_up(found, overrides, config_dirs, consent)
+        return start.run_plan(setup.plan(replay), setup)
 
 
 def take_over(sweep: SweepFolder, overrides: Sequence[str], consent: Consent) -> SweepFolder:
     """Make a received sweep this machine's own. Overrides may only say where things are."""
     with explained():
-        replay, master, context, launcher = _set_up(Found(sweep, None), overrides, (), consent)
-        arguments = list(master.hydra.overrides.task)
-        on_sagemaker = runs_on_sagemaker(launcher)
-        plan = make_plan(master, context.config_loader, {}, arguments, on_sagemaker, replay)
+        replay, setup = _set_up(Found(sweep, None), overrides, (), consent)
+        plan = setup.plan(replay)
     if len(plan.cells) != len(replay.cells):
         raise InputError("Those overrides would change the sweep's cells. Use `bench rerun`.")
     for cell, stored in zip(plan.cells, replay.cells, strict=True):
@@ -75,7 +67,7 @@ def take_over(sweep: SweepFolder, overrides: Sequence[str], consent: Consent) ->
 
 def _set_up(
     found: Found, overrides: Sequence[str], config_dirs: Sequence[str], consent: Consent
-) -> tuple[Replay, DictConfig, HydraContext, Launcher]:
+) -> tuple[Replay, start.Setup]:
     sweep, runs, risks = found.sweep, Runs.read(found.sweep), Risks()
     typed = [override.lstrip("+~").partition("=")[0] for override in overrides]
     if "experiment" in typed:
@@ -96,13 +88,7 @@ def _set_up(
     hydra = create_hydra(config_dirs)
     master = hydra.compose_config(CONFIG_NAME, words, RunMode.MULTIRUN)
     _restore_launcher(master, stored, typed)
-    context = HydraContext(hydra.config_loader, Callbacks(master))
-    return (
-        replay,
-        master,
-        context,
-        Plugins.instance().instantiate_launcher(context, run_job, master),
-    )
+    return replay, start.Setup.around(master, hydra.config_loader)
 
 
 def _replay(found: Found, typed: Sequence[str], risks: Risks) -> Replay:

@@ -1,24 +1,29 @@
-"""The two ways into a sweep: from overrides, and from the folder of an unfinished one."""
+"""The ways into a sweep: from overrides, from a plan, and from the folder of an unfinished one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hydra._internal.callbacks import Callbacks
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.plugins import Plugins
 from hydra.plugins.launcher import Launcher
-from hydra.types import HydraContext
-from omegaconf import DictConfig, open_dict
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 from bench.contract.errors import HaltedError, InputError
 from bench.contract.files import read_json
-from bench.control.controller import launcher_obstacle, run_sweep, runs_on_sagemaker
+from bench.control.controller import More, launcher_obstacle, run_sweep, runs_on_sagemaker
 from bench.control.environments import python_for
 from bench.control.jobs import launcher_folder, run_job
+from bench.control.precheck import with_checks
+from bench.control.templates import Templates
 from bench.data.index import INDEX_FORMAT
 from bench.data.storage import S3
 from bench.plan.explain import explained
 from bench.plan.hydra_app import CONFIG_NAME, bare_context, create_hydra
-from bench.plan.planner import SWEEP_DIR, DryRun, make_plan
+from bench.plan.planner import SWEEP_DIR, DryRun, Plan, make_plan
 from bench.plan.replay import Replay
 from bench.report.console import say
 from bench.store.create import create_sweep
@@ -35,10 +40,17 @@ class Ran(NamedTuple):
     halt: str | None
 
 
-def start(overrides: Sequence[str], config_dirs: Sequence[str]) -> Ran | DryRun:
-    """Hand the overrides to Hydra, whose sweeper plugin calls `sweep`."""
+def start(
+    overrides: Sequence[str],
+    config_dirs: Sequence[str],
+    study: Callable[[Plan], Plan] | None = None,
+) -> Ran | DryRun:
+    """A plain sweep goes through Hydra, whose sweeper plugin calls `run_plan`."""
     check_overrides(overrides)
     with explained():
+        if study:
+            setup = Setup.of(overrides, config_dirs)
+            return run_plan(study(setup.plan()), setup)
         outcome: Ran | DryRun = create_hydra(config_dirs).multirun(
             CONFIG_NAME, run_job, list(overrides), with_log_configuration=False
         )
@@ -56,17 +68,40 @@ def check_overrides(overrides: Sequence[str]) -> None:
             )
 
 
-def sweep(
-    config: DictConfig,
-    context: HydraContext,
-    launcher: Launcher,
-    params: Mapping[str, Any],
-    arguments: Sequence[str],
-    replay: Replay | None = None,
+class Setup(NamedTuple):
+    """What Hydra has made of the overrides."""
+
+    config: DictConfig
+    context: HydraContext
+    launcher: Launcher
+
+    @staticmethod
+    def of(overrides: Sequence[str], config_dirs: Sequence[str]) -> "Setup":
+        check_overrides(overrides)
+        hydra = create_hydra(config_dirs)
+        config = hydra.compose_config(CONFIG_NAME, list(overrides), RunMode.MULTIRUN)
+        return Setup.around(config, hydra.config_loader)
+
+    @staticmethod
+    def around(config: DictConfig, loader: ConfigLoader) -> "Setup":
+        context = HydraContext(loader, Callbacks(config))
+        return Setup(
+            config, context, Plugins.instance().instantiate_launcher(context, run_job, config)
+        )
+
+    def plan(self, replay: Replay | None = None) -> Plan:
+        given = {} if replay else self.config.hydra.sweeper.params or {}
+        params: Any = OmegaConf.to_container(OmegaConf.create(given), resolve=True)
+        arguments, loader = list(self.config.hydra.overrides.task), self.context.config_loader
+        on_sagemaker = runs_on_sagemaker(self.launcher)
+        return make_plan(self.config, loader, params, arguments, on_sagemaker, replay)
+
+
+def run_plan(
+    plan: Plan, setup: Setup, datasets: Datasets | None = None, more: More | None = None
 ) -> Ran | DryRun:
-    on_sagemaker = runs_on_sagemaker(launcher)
-    plan = make_plan(config, context.config_loader, params, arguments, on_sagemaker, replay)
-    obstacles = [launcher_obstacle(launcher, cell.config) for cell in plan.cells]
+    on_sagemaker = runs_on_sagemaker(setup.launcher)
+    obstacles = [launcher_obstacle(setup.launcher, cell.config) for cell in plan.cells]
     check_plugin(chosen_uri(plan.settings.tracking.uri))
     if on_sagemaker:
         from bench.aws import preflight
@@ -81,10 +116,13 @@ def sweep(
     for cell, obstacle in zip(plan.cells, obstacles, strict=True):
         if not obstacle and not on_sagemaker:
             python_for(cell.config, say)
-    folder = create_sweep(plan, obstacles, say)
-    if plan.settings.tracking.clean:
-        _clean(folder)
-    return _run(folder, context, config)
+    with closing(Templates()) as templates:
+        datasets = datasets or Datasets(say)
+        plan = with_checks(plan, obstacles, datasets, templates)
+        folder = create_sweep(plan, obstacles, datasets, say)
+        if plan.settings.tracking.clean:
+            _clean(folder)
+        return _run(folder, setup.context, setup.config, templates, more)
 
 
 def resume(folder: SweepFolder, rounds: int | None = None) -> Ran:
@@ -96,11 +134,17 @@ def resume(folder: SweepFolder, rounds: int | None = None) -> Ran:
             folder = add_rounds(SweepFolder(folder.path), rounds)
         for index in filter(folder.can_go_on, again):
             folder.set_aside(index)
-    with explained():
-        return _run(folder, *bare_context())
+    with explained(), closing(Templates()) as templates:
+        return _run(folder, *bare_context(), templates)
 
 
-def _run(folder: SweepFolder, context: HydraContext, config: DictConfig) -> Ran:
+def _run(
+    folder: SweepFolder,
+    context: HydraContext,
+    config: DictConfig,
+    templates: Templates,
+    more: More | None = None,
+) -> Ran:
     home = config.hydra.sweep.dir = launcher_folder(folder)
     with open_dict(config.hydra):
         config.hydra.launcher = {
@@ -108,7 +152,8 @@ def _run(folder: SweepFolder, context: HydraContext, config: DictConfig) -> Ran:
             for key, value in folder.manifest.launcher.items()
         }
     try:
-        run_sweep(folder, Plugins.instance().instantiate_launcher(context, run_job, config))
+        launcher = Plugins.instance().instantiate_launcher(context, run_job, config)
+        run_sweep(folder, launcher, templates, more)
     except HaltedError as error:
         return Ran(folder, str(error))
     return Ran(folder, None)

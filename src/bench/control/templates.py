@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -111,12 +111,20 @@ class Forked:
 class Templates:
     """Each lives for as long as a trial that is still to come can use it."""
 
-    def __init__(self, trials: Iterable[TrialFolder]) -> None:
-        self._kinds = {trial.index: Kind.of(trial.read_spec()) for trial in trials}
-        self._to_come = collections.Counter(self._kinds.values())
+    def __init__(self) -> None:
+        # While it is not known which trials will come, any of them may.
+        self.lingers = False
+        self._kinds: dict[TrialFolder, Kind | None] = {}
+        self._to_come: collections.Counter[Kind | None] = collections.Counter()
         self._idle: dict[tuple[Kind, str], Template] = {}
         self._refusals: dict[Kind, str] = {}
         self._lock = threading.Lock()
+
+    def expect(self, trials: Iterable[TrialFolder]) -> None:
+        self._kinds = {trial: Kind.of(trial.read_spec()) for trial in trials}
+        if self.lingers:
+            self._kinds = {t: kind and replace(kind, round=0) for t, kind in self._kinds.items()}
+        self._to_come = collections.Counter(self._kinds.values())
 
     @contextlib.contextmanager
     def fork(
@@ -128,7 +136,7 @@ class Templates:
         log: IO[bytes],
     ) -> Iterator[Forked | None]:
         """None if the trial has to be started afresh."""
-        if (kind := self._kinds[trial.index]) is None:
+        if (kind := self._kinds[trial]) is None:
             yield None
             return
         key, forked = (kind, repr(share)), None
@@ -190,5 +198,5 @@ class Templates:
             if template:
                 self._idle[key] = template
             for old in list(self._idle):
-                if not self._to_come[old[0]] or len(self._idle) > _MOST_IDLE:
+                if not (self.lingers or self._to_come[old[0]]) or len(self._idle) > _MOST_IDLE:
                     self._idle.pop(old).close()

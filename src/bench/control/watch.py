@@ -1,6 +1,7 @@
 """What a launcher tells as its trials start and end, for the terminal and for MLflow."""
 
 from bench.contract.journal import DamagedJournalError
+from bench.control.templates import Templates
 from bench.control.uploader import Uploader
 from bench.report.plots import draw_plots
 from bench.report.progress import Progress
@@ -8,7 +9,10 @@ from bench.store.sweep_folder import SweepFolder
 
 
 class Watch:
-    def __init__(self, sweep: SweepFolder, progress: Progress, uploader: Uploader) -> None:
+    def __init__(
+        self, sweep: SweepFolder, progress: Progress, uploader: Uploader, templates: Templates
+    ) -> None:
+        self.templates = templates
         self.sweep, self._progress, self._uploader = sweep, progress, uploader
         self.running: set[int] = set()
         self._said: set[str] = set()

@@ -10,7 +10,7 @@ from bench.data.index import Integers, Layout, Split
 def hand_of(split: Split, layout: Layout, rank: int, ranks: int) -> Split:
     """The same in every epoch. It may be empty, and rank 0's is never smaller than another's."""
     if layout.sharded:
-        return _with_shards(split, deal_shards(split, ranks)[rank])
+        return with_shards(split, deal_shards(split, ranks)[rank])
     # At random, since files are listed class by class, and in order again within the hand.
     numbers = np.sort(np.random.default_rng(0).permutation(len(split))[rank::ranks])
     if layout.format == "memory":
@@ -29,7 +29,7 @@ def deal_shards(split: Split, hands: int) -> list[list[int]]:
     return [sorted(dealt[hand]) for hand in np.argsort(-loads, kind="stable")]
 
 
-def _with_shards(split: Split, shards: list[int]) -> Split:
+def with_shards(split: Split, shards: list[int]) -> Split:
     kept = np.isin(np.arange(len(split.files)), shards)
     count: int | None = None if shards else 0
     records: Integers = split.records

@@ -24,6 +24,10 @@ LAUNCHERS = {
 }
 
 
+def is_local(settings: dict[str, Any]) -> bool:
+    return _BY_CLASS.get(str(settings.get("_target_"))) == "local"
+
+
 def launcher_name(settings: dict[str, Any]) -> str:
     if (name := _BY_CLASS.get(str(settings.get("_target_")))) is None:
         raise InputError(

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,13 @@ class Cell:
     label: str
     axes: dict[str, str]
     config: TrialConfig
+    # What the check before the sweep found.
+    check: dict[str, Any] | None = None
+
+    @staticmethod
+    def along(axes: dict[str, str], config: TrialConfig) -> "Cell":
+        shown = axes or {key: config.groups()[key].name for key in _naming_groups(config)}
+        return Cell(" ".join(f"{key}={text}" for key, text in shown.items()), axes, config)
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,11 @@ class Plan:
     launcher: dict[str, Any]
     notes: list[str]
     rerun_of: str | None = None
+    # The keys that were given on the command line, and the command that they followed.
+    typed_keys: Sequence[str] = ()
+    verb: str = "-m"
+    # The ID of the search whose winner it confirms.
+    search: str | None = None
 
 
 @dataclass(frozen=True)
@@ -84,9 +96,7 @@ def make_plan(
     notes = [*wide.sweep.notes, *_unread_keys(grid, composed, chose_launcher)]
     cells = _distinct_cells(grid, composed)
     notes += _idle_keys(grid, cells)
-    design = Design(
-        _compare_key(wide.sweep.compare, grid, cells), wide.sweep.margin, wide.sweep.order
-    )
+    design = _design(wide, grid, cells, replay, _arguments(master))
     master.hydra.sweep.dir = SWEEP_DIR
     launcher: Any = OmegaConf.to_container(master.hydra.launcher, resolve=True)
     if wide.sweep.seed is None and any(cell.config.parallel.rendezvous for cell in cells):
@@ -101,6 +111,7 @@ def make_plan(
         launcher,
         notes,
         replay.of if replay else None,
+        grid.typed_keys,
     )
 
 
@@ -117,6 +128,23 @@ def _compose(
             "whole sweep. Run such experiments one at a time."
         )
     return composed
+
+
+def _design(
+    wide: SweepWide, grid: Grid, cells: list[Cell], replay: Replay | None, arguments: list[str]
+) -> Design:
+    design = Design(
+        _compare_key(wide.sweep.compare, grid, cells), wide.sweep.margin, wide.sweep.order
+    )
+    stages = {cell.config.stage for cell in cells}
+    if stages == {"check"}:
+        return replace(design, compare=None, study="check")
+    if "check" in stages:
+        raise InputError("stage=check times nothing, so it cannot be swept. Use `bench check`.")
+    if replay and replay.design.study == "diagnose" and len(stages) > 1:
+        overrides = [*replay.design.overrides, *arguments]
+        return replace(replay.design, order=design.order, look=1, overrides=overrides)
+    return design
 
 
 def _unread_keys(grid: Grid, composed: Composed, chose_launcher: bool) -> Iterator[str]:
@@ -159,12 +187,10 @@ def _distinct_cells(grid: Grid, composed: Composed) -> list[Cell]:
             if not is_within(key, unread)
         }
         distinct.setdefault(json.dumps(asdict(config), sort_keys=True), (axes, config))
-    cells = []
-    for typed, config in distinct.values():
-        axes = Hider(secrets_in(asdict(config))).content(typed)
-        shown = axes or {key: config.groups()[key].name for key in _naming_groups(config)}
-        cells.append(Cell(" ".join(f"{key}={text}" for key, text in shown.items()), axes, config))
-    return cells
+    return [
+        Cell.along(Hider(secrets_in(asdict(config))).content(typed), config)
+        for typed, config in distinct.values()
+    ]
 
 
 def _naming_groups(config: TrialConfig) -> tuple[str, ...]:

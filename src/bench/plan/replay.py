@@ -105,7 +105,7 @@ def _recomposed(
     kept = [key for key in own if key not in typed]
     stale = list(_filled_in(stored, typed))
     for item, default in zip(settings(stored), settings(defaults), strict=True):
-        key, value = item.key, _escaped(item.value)
+        key, value = item.key, escaped(item.value)
         is_own_choice = item.value != default.value or is_within(key, kept)
         if not is_own_choice or is_within(key, stale):
             continue
@@ -121,8 +121,8 @@ def _recomposed(
         OmegaConf.update(composed, key, value, merge=False, force_add=True)
     for key in kept:
         group = stored.groups()[key]
-        composed[key].impl = from_dict(Impl, _escaped(dataclasses.asdict(group.impl)))
-        composed.hydra.runtime.choices[key] = _escaped(group.name)
+        composed[key].impl = from_dict(Impl, escaped(dataclasses.asdict(group.impl)))
+        composed.hydra.runtime.choices[key] = escaped(group.name)
     return composed
 
 
@@ -146,10 +146,10 @@ def _filled_in(stored: TrialConfig, typed: Sequence[str]) -> Iterator[str]:
         yield from _VERSIONS
 
 
-def _escaped(value: Any) -> Any:
+def escaped(value: Any) -> Any:
     """Stored text is never an interpolation, which could read this machine's environment."""
     if isinstance(value, dict):
-        return {key: _escaped(inner) for key, inner in value.items()}
+        return {key: escaped(inner) for key, inner in value.items()}
     if isinstance(value, list):
-        return list(map(_escaped, value))
+        return list(map(escaped, value))
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

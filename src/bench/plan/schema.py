@@ -21,6 +21,8 @@ class SweepConfig:
     compare: str | None = None
     margin: float = setting(0.03, above=0, at_most=0.5)
     parallelism: int = setting(1, at_least=1, at_most=1000)
+    # Whether a sweep across loaders first checks that they do the same work.
+    check: bool = True
     # Shown with the plan and the result.
     notes: list[str] = field(default_factory=list)
     # Each is a mapping of keys to values, a list of overrides, or overrides in one string.

@@ -15,6 +15,8 @@ def settle_training(config: TrialConfig) -> None:
     _check_own_data(config)
     _check_names(config)
     _settle_hosts(config)
+    if config.stage != "all" and config.world_size > 1:
+        raise InputError("A stage is measured on one device. Leave out device.count, or stage.")
     config.plots = {name: _plot(name, plot) for name, plot in config.plots.items()}
     if config.builds_model:
         _settle_weights(config)

@@ -4,10 +4,12 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator
 
+from bench.analysis.checks import is_unfair
 from bench.analysis.sweep import CellResult, SweepResult
 from bench.analysis.trial import Caveat
 from bench.analysis.warnings import trial_warnings
 from bench.report.numbers import counted, mean_and_spread, ratio_and_interval
+from bench.report.studies import findings_of
 
 # With less, the step sets the pace.
 _SLIGHT_WAIT = 0.03
@@ -19,6 +21,8 @@ def answer(result: SweepResult) -> str:
 
 
 def sentences(result: SweepResult) -> list[str]:
+    if own := findings_of(result).sentences:
+        return own
     measured = [cell for cell in result.cells if cell.finished]
     if not measured:
         return ["There is no answer, since no trial finished."]
@@ -29,12 +33,14 @@ def sentences(result: SweepResult) -> list[str]:
         found = list(map(_sentence, compared))
     else:
         found = [_tally(compared, result)]
+    found[-1] += " The loaders do not all do the same work." * any(map(is_unfair, compared))
     found[-1] += " (Emulated.)" * any(cell.spec.config.emulated for cell in measured)
     return found
 
 
 def limits(result: SweepResult) -> list[str]:
     return [
+        *findings_of(result).limits,
         *_of_emulation(result),
         *_of_coverage(result),
         *_of_statistics(result),
@@ -105,12 +111,14 @@ def _of_emulation(result: SweepResult) -> Iterator[str]:
     configs = [cell.spec.config for cell in result.cells if cell.finished]
     if any(config.emulates_device for config in configs):
         yield "The device was emulated: each step was a sleep, and no model ran."
-    if any(config.data_source.latency_ms is not None for config in configs):
+    if any(config.emulates_storage for config in configs):
         yield "The storage was emulated, by a set delay and rate."
 
 
 def _of_coverage(result: SweepResult) -> Iterator[str]:
     statuses = Counter(trial.status for trial in result.trials)
+    if result.study == "check":
+        return  # it says of each loader why it was not checked
     if skipped := sum(all(t.status == "skipped" for t in cell.trials) for cell in result.cells):
         yield f"{skipped} of the {counted(len(result.cells), 'cell')} could not run there."
     of_all = f"of the {counted(len(result.trials), 'trial')}"

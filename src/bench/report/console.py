@@ -58,7 +58,7 @@ def print_table(console: Console, table: Table) -> None:
         console.print(text, soft_wrap=True)
 
 
-def print_text(console: Console, text: str) -> None:
+def print_text(console: Console, text: str, style: str | None = None) -> None:
     """Wrap each line under its own indent. Paths stay whole, and so do a log's deeper lines."""
     for line in plain(text).splitlines() or [""]:
         indent = " " * (len(line) - len(line.lstrip(" ")))
@@ -70,4 +70,4 @@ def print_text(console: Console, text: str) -> None:
                 break_long_words=False,
                 break_on_hyphens=False,
             )
-        console.print(line, soft_wrap=True)
+        console.print(line, style=style, soft_wrap=True)

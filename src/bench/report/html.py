@@ -21,6 +21,7 @@ from bench.report.console import make_table, plain, table_text
 from bench.report.json_output import sweep_json
 from bench.report.repeat_table import determinism_costs, repeat_table
 from bench.report.scaling_table import scaling_notes, scaling_table
+from bench.report.studies import findings_of
 from bench.store.runs import SHORT_ID, Runs
 from bench.store.sweep_folder import SweepFolder
 
@@ -87,7 +88,13 @@ def _words(sweep: SweepFolder, result: SweepResult) -> dict[str, Any]:
         "differences": _differences(result),
         "environment": _environment(result),
     }
+    found = findings_of(result)
+    if found.tables:
+        kept = ("rounds", "environment") if result.study != "check" else ("environment",)
+        tables = {name: table if name in kept else make_table() for name, table in tables.items()}
     return {
+        "found": found,
+        "found_tables": {title: _grid(table) for title, table in found.tables.items()},
         "sweep_id": runs.sweep_id(sweep),
         "short_id": runs.sweep_id(sweep)[:SHORT_ID],
         "manifest": manifest,
@@ -163,7 +170,9 @@ def _charts(sweep: SweepFolder, result: SweepResult, brief: bool) -> dict[str, A
     def svg(chart: "Chart") -> Markup:
         return Markup(chart._repr_svg_())  # Matplotlib has escaped its text
 
-    cells = [cell for cell in beside_baselines(result.cells) if cell.finished]
+    # The stages of a diagnosis are not alternatives, and lie orders of magnitude apart.
+    is_ranked = result.study not in ("check", "diagnose")
+    cells = [cell for cell in beside_baselines(result.cells) if cell.finished and is_ranked]
     found: dict[str, Any] = {"throughput": list(map(svg, _in_parts(rows.throughput, cells, brief)))}
     if brief:
         return found

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+from bench.analysis.checks import work_of
 from bench.analysis.cost import Costs, project_costs
 from bench.analysis.environments import differences
 from bench.analysis.repeats import repeatability
@@ -12,6 +13,7 @@ from bench.analysis.trial import TrialResult
 from bench.analysis.warnings import trial_warnings
 from bench.contract.secrets import redact
 from bench.report.answer import answer, limits
+from bench.report.studies import findings_of
 from bench.store.runs import Runs
 from bench.store.sweep_folder import SweepFolder
 
@@ -27,7 +29,10 @@ def sweep_json(sweep: SweepFolder, result: SweepResult) -> dict[str, Any]:
         "folder": str(sweep.path),
         "tracking": {"uri": redact(runs.store_uri(sweep)), "experiment": runs.experiment},
         "rerun_of": sweep.manifest.rerun_of,
+        "study": result.study,
+        "search_id": sweep.manifest.search,
         "answer": answer(result),
+        **findings_of(result).content,
         "limits": limits(result),
         "compare": result.compare,
         "looks": result.looks,
@@ -76,6 +81,7 @@ def _cell(cell: CellResult, costs: Costs, scaling: Scaling | None) -> dict[str, 
         "n": len(cell.finished),
         "emulated": cell.spec.config.emulated,
         "metrics": cell.metrics,
+        "same_work": work.same_work if (work := work_of(cell)) else None,
         "comparison": asdict(cell.comparison) if cell.comparison else None,
         "repeatability": asdict(repeat) if (repeat := repeatability(cell.finished)) else None,
         "scaling": asdict(scaling) if scaling else None,

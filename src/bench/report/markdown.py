@@ -10,8 +10,9 @@ from bench.report.answer import answer, limits
 from bench.report.console import plain, table_text
 from bench.report.cost_table import cost_notes
 from bench.report.numbers import counted
+from bench.report.studies import findings_of
 from bench.report.sweep_notes import conditions, software_changes, unmeasured, warned
-from bench.report.sweep_table import TABLES
+from bench.report.sweep_table import tables_of
 from bench.store.runs import Runs
 from bench.store.sweep_folder import SweepFolder
 
@@ -38,16 +39,26 @@ def _blocks(sweep: SweepFolder, result: SweepResult) -> Iterator[str]:
     runs, original = Runs.read(sweep), sweep.manifest.rerun_of
     yield f"**{as_text(answer(result))}**"
     yield _list(limits(result))
-    yield from (_table(table) for make in TABLES if (table := make(result)).row_count)
+    found = findings_of(result)
+    titles = {id(table): title for title, table in found.tables.items()}
+    for table in tables_of(result, found):
+        yield from (as_text(titles.get(id(table), "")), _table(table))
+    for heading, lines in found.lists.items():
+        yield from (as_text(f"{heading}:"), _list(lines))
+    for why, command in found.commands:
+        yield from (as_text(f"{why}:"), _fenced(command))
     yield _list([*conditions(result), *cost_notes(result, sweep), *software_changes(result)])
     remarks = (*unmeasured(result), *warned(result))
     warnings = [f"Warning: {caveat.message}" for caveat in result.warnings]
     yield _list([*(f"{remark.heading} {remark.text}" for remark in remarks), *warnings])
     rerun = f", a rerun of {original}" if original else ""
     yield f"Sweep {runs.sweep_id(sweep)}{rerun}, with {counted(len(result.trials), 'trial')}:"
-    command = plain(sweep.manifest.command)
+    yield _fenced(sweep.manifest.command)
+
+
+def _fenced(command: str) -> str:
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", command))])
-    yield f"{fence}\n{command}\n{fence}"
+    return f"{fence}\n{plain(command)}\n{fence}"
 
 
 def _list(lines: list[str]) -> str:

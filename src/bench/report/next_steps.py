@@ -25,7 +25,14 @@ def next_steps(sweep: SweepFolder, runs: Runs, result: SweepResult) -> Iterator[
         yield f"Upload to MLflow: python -m bench sync {short}"
     if not left and any(map(sweep.can_go_on, sweep.indices)):
         yield f"Go on from the failed trials' checkpoints: python -m bench resume {short}"
-    if not any(cell.comparison for cell in result.cells):
+    if search := sweep.manifest.search:
+        yield f"See all that was tried: python -m bench show {search[:SHORT_ID]}"
+    traced = (t for t in result.trials if t.status == "finished" and t.spec.config.profile)
+    if (first := next(traced, None)) and (
+        traces := sweep.trial(first.spec.index).artifacts / "profile"
+    ).exists():
+        yield f"The profiler's trace of the first trial: {traces}"
+    if not result.study and not any(cell.comparison for cell in result.cells):
         measured = [cell.spec.axes for cell in result.cells if cell.finished]
         for key in dict.fromkeys(key for axes in measured for key in axes):
             if key != result.compare and len({axes.get(key) for axes in measured}) > 1:

@@ -7,6 +7,7 @@ import time
 from rich.live import Live
 from rich.text import Text
 
+from bench.analysis.checks import checked_by
 from bench.analysis.trial import TrialResult
 from bench.contract.secrets import redact
 from bench.contract.spec import TrialSpec
@@ -16,8 +17,8 @@ from bench.store.sweep_folder import SweepFolder
 
 
 class Progress:
-    def __init__(self, sweep: SweepFolder, to_run: list[int]) -> None:
-        self._sweep, self._total = sweep, len(to_run)
+    def __init__(self, sweep: SweepFolder, to_run: list[int], grows: bool = False) -> None:
+        self._sweep, self._total, self._grows = sweep, len(to_run), grows
         self._waiting = {index: sweep.trial(index).read_spec().cell_index for index in to_run}
         self._seconds_by_cell: dict[int, list[float]] = {}
         self._running: dict[int, tuple[TrialSpec, float]] = {}
@@ -35,7 +36,10 @@ class Progress:
     def __enter__(self) -> "Progress":
         total = self._sweep.manifest.trials
         others = f" of the sweep's {total}" if self._total < total else ""
-        self.say(f"Running {self._total}{others} trial{'s' * (total != 1)} in {self._sweep.path}")
+        count = (
+            "short trials" if self._grows else f"{self._total}{others} trial{'s' * (total != 1)}"
+        )
+        self.say(f"Running {count} in {self._sweep.path}")
         if self._console.is_interactive:
             self._live.start()
         return self
@@ -48,6 +52,10 @@ class Progress:
         # A closed terminal must not stop the sweep from being put in order.
         with contextlib.suppress(OSError):
             self._console.print(plain(redact(message)), soft_wrap=True)
+
+    def expect(self, index: int) -> None:
+        self._total += 1
+        self._waiting = self._waiting | {index: self._sweep.trial(index).read_spec().cell_index}
 
     def started(self, index: int) -> None:
         # These are replaced and never changed, since another thread draws from them.
@@ -67,7 +75,7 @@ class Progress:
 
     def _heading(self, spec: TrialSpec) -> str:
         number = self._total - len(self._waiting) + 1
-        return f"[{number}/{self._total}] {spec.cell}, round {spec.round}"
+        return f"[{number}{f'/{self._total}' * (not self._grows)}] {spec.cell}, round {spec.round}"
 
     def _status(self) -> Text:
         if not (running := list(self._running.values())):
@@ -80,7 +88,7 @@ class Progress:
     def _time_left(self) -> str:
         """Each cell is expected to take what it took before, or else what the others did."""
         usual = {cell: statistics.fmean(s) for cell, s in list(self._seconds_by_cell.items())}
-        if not usual or not self._waiting:
+        if not usual or not self._waiting or self._grows:
             return ""
         fallback = statistics.fmean(usual.values())
         spent = {index: time.monotonic() - began for index, (_, began) in self._running.items()}
@@ -92,6 +100,9 @@ class Progress:
 
 
 def _outcome(trial: TrialResult) -> str:
+    if trial.spec.config.stage == "check":
+        work = checked_by(trial)
+        return f"{work.word}, since {work.reason}." if work.reason else f"{work.word} work"
     if trial.status != "finished":
         return f"{trial.status}. {trial.reason}"
     emulated = ", emulated" if trial.spec.config.emulated else ""

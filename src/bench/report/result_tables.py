@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator
 from rich.table import Table
 from rich.text import Text
 
+from bench.analysis.checks import work_of
 from bench.analysis.storage import is_about_storage
 from bench.analysis.sweep import CellResult, SweepResult
 from bench.host.memory import MB
 from bench.report.cells import beside_baselines, cell_name, means_table
 from bench.report.console import make_table
 from bench.report.numbers import mean_and_spread, ratio_and_interval, significant
+from bench.report.studies.check import STYLES as WORK_STYLES
 from bench.store.runs import SHORT_ID, Runs
 
 STYLES = {"faster": "green", "slower": "red", "failed": "red", "skipped": "dim"}
@@ -19,6 +21,7 @@ STYLES = {"faster": "green", "slower": "red", "failed": "red", "skipped": "dim"}
 
 def results_table(result: SweepResult) -> Table:
     headings = ["cell", "samples/s", "data wait", "ratio [95% interval]", "verdict"]
+    headings += ["work"] * any(map(work_of, result.cells))
     table = make_table(*headings, right=("samples/s", "data wait"))
     baselines = {id(cell.baseline) for cell in result.cells}
     for cell in beside_baselines(result.cells):
@@ -30,6 +33,7 @@ def results_table(result: SweepResult) -> Table:
             f"{cell.metrics['data_wait_fraction']:.0%}" if waits else "",
             ratio_and_interval(cell.comparison) if cell.comparison else "",
             Text(word, style=STYLES.get(word, "")),
+            *([Text(work.word, WORK_STYLES[work.word])] if (work := work_of(cell)) else []),
         )
     for column in table.columns[1:]:
         column.no_wrap = True
@@ -100,7 +104,7 @@ def rounds_table(result: SweepResult, runs: Runs) -> Table:
 
 def _rounds(cell: CellResult, runs: Runs) -> Iterator[str]:
     for trial in cell.trials:
-        finished = trial.status == "finished"
-        value = significant(trial.metrics["samples_per_sec"]) if finished else trial.status
+        rate = trial.metrics.get("samples_per_sec") if trial.status == "finished" else None
+        value = trial.status if rate is None else significant(rate)
         run_id = runs.trial_id(trial.spec.index)
         yield f"{value} ({run_id[:SHORT_ID]})" if run_id else value

@@ -24,7 +24,11 @@ def conditions(result: SweepResult) -> Iterator[str]:
     finished = [trial for trial in result.trials if trial.status == "finished"]
     if not finished:
         return
+    if result.study == "diagnose":
+        finished = [t for t in finished if t.spec.config.stage == "all"] or finished
     keys = ["task", "loader", "dataset", "batch_size", "image_size", "loader.workers"]
+    if result.study == "check":
+        keys = ["dataset.recipe", "aug_load", "image_size", "dataset.format", "loader.workers"]
     if any(trial.spec.config.builds_model for trial in finished):
         keys[1:1] = ["framework", "model", "precision"]
     if any(map(is_about_storage, finished)):
@@ -76,7 +80,7 @@ def notes(result: SweepResult, sweep: SweepFolder) -> Iterator[str]:
 
 
 def unmeasured(result: SweepResult) -> Iterator[Remark]:
-    for status in ("skipped", "failed"):
+    for status in ("failed",) if result.study == "check" else ("skipped", "failed"):
         by_reason: dict[str | None, list[TrialResult]] = {}
         for trial in result.trials:
             if trial.status == status:

@@ -33,8 +33,9 @@ def unwritable(folder: Path, error: OSError) -> InputError:
     )
 
 
-def create_sweep(plan: Plan, obstacles: Sequence[str | None], say: Say) -> SweepFolder:
-    datasets = Datasets(say)
+def create_sweep(
+    plan: Plan, obstacles: Sequence[str | None], datasets: Datasets, say: Say
+) -> SweepFolder:
     # A cell that will be skipped needs no upload.
     of_cell = [
         datasets.number_of(cell.config, staged=obstacle is None)
@@ -57,10 +58,10 @@ def create_sweep(plan: Plan, obstacles: Sequence[str | None], say: Say) -> Sweep
         hider = Hider({secret for spec in specs for secret in spec.secrets})
         arguments = list(map(hider.override, plan.arguments))
         notes = list(map(hider.text, [*plan.notes, *datasets.notes]))
-        at_once = plan.settings.sweep.parallelism
-        Manifest(
-            key, created, arguments, len(specs), plan.launcher, notes, at_once, plan.rerun_of
-        ).write(sweep.path)
+        origin = plan.settings.sweep.parallelism, plan.rerun_of, plan.verb, plan.search
+        Manifest(key, created, arguments, len(specs), plan.launcher, notes, *origin).write(
+            sweep.path
+        )
         sweep.path.rename(final)
     except OSError as error:
         raise unwritable(final, error) from None
@@ -85,6 +86,7 @@ def specs_of(plan: Plan, key: str, dataset_of_cell: Sequence[int]) -> Iterator[T
             workdir=str(Path.cwd()),
             dataset_index=f"../../datasets/{dataset_of_cell[cell_index]}.json",
             secrets=secrets[cell_index],
+            check=cell.check,
         )
 
 

@@ -1,19 +1,24 @@
-"""More rounds for a sweep that has had some."""
+"""More trials for a sweep that has had some."""
 
 import dataclasses
 
 from bench.analysis.sweep import looks_at
 from bench.contract.errors import InputError
+from bench.contract.secrets import secrets_in
 from bench.plan.grid import check_size
 from bench.plan.order import schedule
+from bench.plan.planner import Cell
 from bench.plan.schema import SweepConfig
 from bench.store.create import unwritable, write_trials
+from bench.store.datasets import Datasets
 from bench.store.sweep_folder import SweepFolder
 
 
 def add_rounds(sweep: SweepFolder, rounds: int) -> SweepFolder:
     """`rounds` is how many it is to have in all. The sweep must be locked."""
     trials = [sweep.read_trial(index) for index in sweep.indices]
+    if trials[0].spec.design.study == "search":
+        raise InputError("A search has no rounds to add to. Run `tune` with a larger --budget.")
     last = {trial.spec.cell_index: trial.spec.index for trial in trials}
     cells = [sweep.trial(last[cell]).read_spec() for cell in sorted(last)]
     had = len(trials) // len(cells)
@@ -41,3 +46,29 @@ def add_rounds(sweep: SweepFolder, rounds: int) -> SweepFolder:
     except OSError as error:
         raise unwritable(sweep.path, error) from None
     return SweepFolder(sweep.path)
+
+
+def add_trial(
+    sweep: SweepFolder, cell: Cell, cell_index: int, round_: int, datasets: Datasets
+) -> int:
+    """Return its index. `datasets` are those that the sweep was created with."""
+    number, index = datasets.number_of(cell.config), sweep.manifest.trials
+    spec = dataclasses.replace(
+        sweep.trial(0).read_spec(),
+        index=index,
+        round=round_,
+        cell=cell.label,
+        cell_index=cell_index,
+        axes=cell.axes,
+        config=cell.config,
+        dataset_index=f"../../datasets/{number}.json",
+        secrets=secrets_in(dataclasses.asdict(cell.config)),
+    )
+    try:
+        if not (path := sweep.path / "datasets" / f"{number}.json").exists():
+            datasets.indexes[number].write(path)
+        write_trials(sweep, [spec])
+        sweep.rewrite(dataclasses.replace(sweep.manifest, trials=index + 1))
+    except OSError as error:
+        raise unwritable(sweep.path, error) from None
+    return index

@@ -40,6 +40,9 @@ class Manifest:
     parallelism: int = 1
     # The ID of the sweep or trial that it repeats. Its arguments are then the overrides of that.
     rerun_of: str | None = None
+    verb: str = "-m"
+    # Of the sweep that confirms a tuning: the ID of the search before it.
+    search: str | None = None
 
     @property
     def folder_name(self) -> str:
@@ -47,7 +50,7 @@ class Manifest:
 
     @property
     def command(self) -> str:
-        start = ["rerun", self.rerun_of] if self.rerun_of else ["-m"]
+        start = ["rerun", self.rerun_of] if self.rerun_of else [self.verb]
         return shlex.join(["python", "-m", "bench", *start, *self.arguments])
 
     def write(self, folder: Path) -> None:
@@ -61,6 +64,10 @@ class SweepFolder:
     @functools.cached_property
     def manifest(self) -> Manifest:
         return from_dict(Manifest, read_json(self.path / MANIFEST, SWEEP_FORMAT))
+
+    def rewrite(self, manifest: Manifest) -> None:
+        manifest.write(self.path)
+        vars(self)["manifest"] = manifest
 
     @property
     def indices(self) -> range:

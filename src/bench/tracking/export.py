@@ -157,6 +157,7 @@ class Exporter:
     def _create_parent(self) -> str:
         manifest = self._sweep.manifest
         words = ["rerun", manifest.rerun_of[:SHORT_ID]] if manifest.rerun_of else ["sweep"]
+        words = words if manifest.verb == "-m" else [manifest.verb]
         tags = {"bench.command": records.command(manifest)} | self._origin("sweep")
         tags |= {"bench.rerun_of": manifest.rerun_of} if manifest.rerun_of else {}
         return self._create_run(

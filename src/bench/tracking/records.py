@@ -77,6 +77,7 @@ def trial_tags(trial: TrialResult) -> dict[str, str]:
         "bench.status": trial.status,
         "bench.reason": trial.reason,
         "bench.digest": trial.digest,
+        "bench.same_work": (trial.check or trial.spec.check or {}).get("same_work"),
         "bench.emulated": trial.spec.config.emulated or None,
         "bench.warnings": ",".join(caveat.code for caveat in caveats) or None,
         "mlflow.note.content": _as_plain_markdown("\n\n".join(filter(None, notes))) or None,

@@ -112,7 +112,7 @@ def _set_cache(job: Job, reporter: Reporter, is_last: bool) -> None:
 
 def _warm_up(job: Job, stepper: Stepper, batch: Batch, reporter: Reporter) -> float:
     """Return how long the last step took."""
-    if job.config.task == "load":
+    if not job.config.takes_steps:
         return 0.0
     reporter.phase("warmup")
     length = job.config.measure

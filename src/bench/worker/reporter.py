@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from bench.contract.journal import encode
+from bench.host.memory import own_peak_mb
 from bench.worker.recorder import Recorder
 
 T = TypeVar("T")
@@ -34,6 +35,10 @@ class Reporter:
 
     def phase(self, name: str) -> None:
         self.send("phase", name=name)
+
+    def close_books(self) -> None:
+        """What the trial uses from now on is not part of its result."""
+        self.send("books", peak_mb=own_peak_mb())
 
     def metrics(self, **values: float) -> None:
         self.reported |= values

@@ -44,7 +44,7 @@ def report_results(
         values["data_wait_fraction"] = min(
             values["data_wait_fraction"], pace.loading / pace.seconds
         )
-    if config.task == "load":
+    if not config.takes_steps:
         del values["data_wait_fraction"]  # there is no step to keep waiting
     if makes_labels_up(config, job.dataset):
         values.pop("loss", None)
@@ -99,7 +99,7 @@ def _window_metrics(job: Job, tally: Tally) -> dict[str, float]:
         "steps": tally.steps,
         "window_sec": seconds,
     }
-    if config.task != "load":
+    if config.takes_steps and config.stage != "transfer":
         values[f"{config.task}_sec"] = seconds
     if tally.epochs:
         values["epoch_sec"] = max(t.epoch_seconds for t in all_) / tally.epochs

@@ -69,7 +69,11 @@ def supervise(folder: TrialFolder, terms: Terms) -> None:
                 Hider(spec.secrets).rewrite(folder.log)
         # Only SageMaker can say what it billed.
         if (price := spec.config.cost.usd_per_hour) and not spec.config.on_sagemaker:
-            paid = time.monotonic() - began + watch.metrics.get("earlier_sec", 0.0)
+            paid = (
+                (watch.closed_at or time.monotonic())
+                - began
+                + watch.metrics.get("earlier_sec", 0.0)
+            )
             paid += terms.forked.import_sec if terms.forked else 0.0
             price *= spec.config.parallel.hosts / terms.among
             journal.write("metrics", values=cost_metrics(price, paid, watch.metrics))
@@ -83,6 +87,9 @@ class _Watch:
         self, folder: TrialFolder, spec: TrialSpec, journal: JournalWriter, terms: Terms
     ) -> None:
         self.metrics: dict[str, float] = {}
+        # When the trial's own work ended, if a profile followed it, and the figures at the time.
+        self.closed_at: float | None = None
+        self._summary: dict[str, float] = {}
         self._journal, self._timeout, self._until = journal, spec.config.timeout, terms.until
         self._lifeline = [sys.stdin.fileno()] if terms.lifeline else []
         self._stopped: str | None = None
@@ -97,7 +104,7 @@ class _Watch:
 
     def run(self) -> Outcome:
         outcome = self._until_it_ends()
-        self._journal.write("metrics", values=self._sampler.summary())
+        self._journal.write("metrics", values=self._summary or self._sampler.summary())
         return outcome
 
     def _until_it_ends(self) -> Outcome:
@@ -145,6 +152,9 @@ class _Watch:
             if kind == "outcome":
                 self._outcome = event["outcome"]
                 self._sampler.note_own_peak(event["peak_mb"])
+            elif kind == "books":
+                self._sampler.note_own_peak(event["peak_mb"])
+                self.closed_at, self._summary = time.monotonic(), self._sampler.summary()
             elif kind == "gpus":
                 self._sampler.gpus.watch(event["uuids"])
             elif kind != "alive":

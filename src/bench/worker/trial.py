@@ -18,12 +18,16 @@ from bench.contract.errors import WorkloadError
 from bench.contract.spec import TrialFolder, TrialSpec
 from bench.data.dealing import hand_of
 from bench.data.index import DatasetIndex, Split
-from bench.data.sources.source import Request
+from bench.data.sources.ram import in_ram
+from bench.data.sources.source import Request, Source
 from bench.host.cores import default_workers
 from bench.host.folders import clear_scratch, scratch_folder
+from bench.worker.profiling import save_profile
+from bench.worker.reading import time_reading
 from bench.worker.reporter import Reporter
 from bench.worker.runner import Runner
 from bench.worker.sources import code_hashes, user_sources
+from bench.worker.stages import isolated
 from bench.workloads.batches import Batches
 from bench.workloads.determinism import choose_seed, seed_generators
 from bench.workloads.devices.cuda import select_gpu
@@ -72,7 +76,12 @@ def run_trial(
         scratch = _new_scratch(scratch_folder(spec) / str(local_rank))
         splits = [dataset.splits[name] for name in names]
         request = Request(config.data_source, dataset, splits, scratch, reporter)
-        source = stack.enter_context(load_function(config.data_source.impl.entry)(request))
+        if config.stage == "preprocess":
+            dataset, source = in_ram(request, max(1, workers), is_mount=config.on_sagemaker)
+        elif config.stage == "check":
+            source = Source(dataset.root)  # the probes take its place
+        else:
+            source = stack.enter_context(load_function(config.data_source.impl.entry)(request))
         began += perf_counter() - opening
         reporter.phase("setup")
         if config.factories():
@@ -90,12 +99,34 @@ def run_trial(
             folder.artifacts,
             peers,
         )
-        loader, stepper = _build(job, reporter)
-        runner = Runner(job, loader, stepper, reporter, folder.checkpoints)
+        return _run(job, reporter, folder, began)
+
+
+def _run(job: Job, reporter: Reporter, folder: TrialFolder, began: float) -> str | None:
+    if job.config.stage.startswith("read-"):
+        time_reading(job, reporter)
+        return None
+    loader, stepper = _build(job, reporter)
+    if job.config.stage == "check":
+        from bench.workloads.probing.check import check_loader
+
         reporter.metrics(setup_sec=perf_counter() - began)
-        runner.run()
-        reporter.metrics(total_sec=sum(reporter.reported.get(name, 0) for name in _PARTS_OF_TOTAL))
-        return peers.share(stepper.digest())
+        reporter.phase("check")
+        began = perf_counter()
+        reporter.send("check", **check_loader(job, loader))
+        reporter.metrics(check_sec=perf_counter() - began)
+        return None
+    loader, stepper = isolated(job, loader, stepper)
+    runner = Runner(job, loader, stepper, reporter, folder.checkpoints)
+    reporter.metrics(setup_sec=perf_counter() - began)
+    runner.run()
+    reporter.metrics(total_sec=sum(reporter.reported.get(name, 0) for name in _PARTS_OF_TOTAL))
+    digest: str | None = job.peers.share(stepper.digest())
+    if job.config.profile:
+        reporter.close_books()
+        reporter.phase("profile")
+        save_profile(job, loader, stepper)
+    return digest
 
 
 def _resolve(

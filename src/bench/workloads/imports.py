@@ -30,6 +30,8 @@ def imported_first(config: TrialConfig) -> list[str]:
     if config.world_size > 1:
         # Only the conductor is forked: torchrun starts each rank afresh.
         return ["bench.workloads.pytorch.ranks", "torch.distributed.run"]
+    if config.stage.startswith("read-"):
+        return []
     groups = [config.loader, *[config.framework] * config.builds_model]
     sources = list(map(_source, config.factories().values()))
     if not any(map(_SETS_VARIABLES.search, sources)):

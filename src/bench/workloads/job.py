@@ -89,7 +89,7 @@ class Job:
     @property
     def channels_first(self) -> bool:
         """Whether a batch of images is to be shaped N×C×H×W, and not N×H×W×C."""
-        return not self.config.builds_model or self.config.framework.impl.axes == "NCHW"
+        return not self.config.has_model or self.config.framework.impl.axes == "NCHW"
 
     def is_turned(self, shape: Sequence[int]) -> bool:
         """Whether a user's loader gave a built-in model its images in the other order of axes."""

@@ -15,7 +15,7 @@ def makes_labels_up(config: TrialConfig, dataset: DatasetIndex) -> bool:
 
 
 def evaluates_at_end(config: TrialConfig, dataset: DatasetIndex) -> bool:
-    if not config.builds_model:
+    if not config.builds_model or config.stage != "all":
         return False
     if config.eval.final is not None:
         return config.eval.final
@@ -36,7 +36,7 @@ def splits_read(config: TrialConfig, dataset: DatasetIndex) -> list[Split]:
     """The timed split, then those that are evaluated."""
     timed = timed_split(config, dataset)
     splits = list(dict.fromkeys([timed, *evaluated_splits(config, dataset)]))
-    if config.loader.factory:
+    if config.loader.factory or config.stage == "check":
         return splits
     # Whether the window happened to reach the damage must not decide the outcome.
     if damaged := [d for d in dataset.damaged if d.split in [split.name for split in splits]]:

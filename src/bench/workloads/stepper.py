@@ -1,13 +1,17 @@
 """What a framework, or a device that needs none, does with batches."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple, SupportsFloat
 
 from bench.contract.errors import WorkloadError
 from bench.workloads.batches import Batch
 from bench.workloads.clock import Clock
 from bench.workloads.keeper import Keeper
+
+# Names a stretch of a trace.
+Span = Callable[[str], contextlib.AbstractContextManager[Any]]
 
 
 class Result(NamedTuple):
@@ -26,12 +30,22 @@ class Stepper:
     # Holding a step's outputs takes memory, so `last` is set only if this is.
     keeps_results = False
     last: Result | None = None
+    # Whether `placed` really does what a step would do to its batch.
+    copies_apart = False
 
     def __init__(self) -> None:
         self.clock = Clock()
 
     def step(self, batch: Batch) -> SupportsFloat | None:
         """Start one step. The loss it returns can be read once the clock's next mark is ready."""
+        return None
+
+    def placed(self, batch: Batch) -> Batch:
+        """The batch as a step would have it on the device."""
+        return batch
+
+    def profiling(self, stem: Path) -> contextlib.AbstractContextManager[Span] | None:
+        """The framework's profiler. Its trace goes to `stem`, with whatever ending suits it."""
         return None
 
     def digest(self) -> str | None:

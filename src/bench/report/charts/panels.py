@@ -44,7 +44,7 @@ class Kind:
 
 def shown_cells(sweep: SweepFolder, result: SweepResult) -> list[Shown]:
     """Of many, some evenly spaced from the slowest to the fastest."""
-    measured = [cell for cell in beside_baselines(result.cells) if cell.finished]
+    measured = [cell for cell in beside_baselines(result.cells) if cell.points()]
     by_speed = sorted(measured, key=lambda cell: statistics.fmean(cell.points()))
     places = np.linspace(0, len(measured) - 1, min(MOST_CELLS, len(measured))).round()
     chosen, shown = {id(by_speed[int(place)]) for place in places}, []

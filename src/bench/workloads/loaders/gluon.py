@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from mxnet.gluon.data import DataLoader
-from PIL import Image
 
 from bench.data.formats.record import Sample
 from bench.data.images import open_image
@@ -17,7 +16,7 @@ from bench.workloads.batches import Batch, Batches
 from bench.workloads.job import Job
 from bench.workloads.loaders.feed import Feed
 from bench.workloads.loaders.order import SampleOrder
-from bench.workloads.recipe import Recipe
+from bench.workloads.loaders.pillow_recipe import transform
 
 # A sample's number, or the sample as read from a shard, and the seed of its draws.
 Wanted = tuple[int | Sample, int]
@@ -36,33 +35,10 @@ class _Images:
         with self._reader.naming(sample):
             image = open_image(sample.image, self._recipe.channels)
         pixels = np.atleast_3d(
-            np.array(_transform(image, self._recipe, random.Random(seed)), np.float32)
+            np.array(transform(image, self._recipe, random.Random(seed)), np.float32)
         )
         pixels = (pixels - self._mean) / self._std
         return pixels.transpose(2, 0, 1) if self._channels_first else pixels, sample.label
-
-
-def _transform(image: Image.Image, recipe: Recipe, rng: random.Random) -> Image.Image:
-    size, smooth = recipe.size, Image.Resampling.BILINEAR
-    for _ in range(recipe.repeats):
-        horizontal, vertical, degrees = recipe.draw_turn(rng)
-        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if horizontal else image
-        image = image.transpose(Image.Transpose.FLIP_TOP_BOTTOM) if vertical else image
-        image = image.rotate(degrees)
-    if recipe.small:
-        image = image.resize((size, size), smooth)
-        if not recipe.padding:
-            return image
-        left, top = (rng.randint(-recipe.padding, recipe.padding) for _ in range(2))
-        image = image.crop((left, top, left + size, top + size))
-        mirrored = rng.random() < recipe.flip_probability
-        return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if mirrored else image
-    if recipe.training:
-        top, left, height, width = recipe.draw_crop(rng, image.height, image.width)
-        return image.crop((left, top, left + width, top + height)).resize((size, size), smooth)
-    width, height = (side * recipe.shorter_side // min(image.size) for side in image.size)
-    left, top = round((width - size) / 2), round((height - size) / 2)
-    return image.resize((width, height), smooth).crop((left, top, left + size, top + size))
 
 
 class _Passes:
@@ -100,6 +76,6 @@ def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
 
 def _handed_over(job: Job, batch: Any) -> Batch:
     images, labels = batch
-    if job.config.builds_model and job.config.framework.name != "mxnet":
+    if job.config.has_model and job.config.framework.name != "mxnet":
         return images.asnumpy(), labels.asnumpy()
     return images, labels

@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import warnings
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, SupportsFloat
 
 import numpy as np
@@ -16,14 +17,14 @@ from bench.contract.code import load_function
 from bench.contract.errors import CannotRunError, WorkloadError
 from bench.contract.groups import DeterminismConfig
 from bench.host.cores import whole_cores
-from bench.workloads.batches import Batch, content_of, map_arrays
+from bench.workloads.batches import Batch, Whole, content_of, map_arrays
 from bench.workloads.job import Job
 from bench.workloads.keeper import Keeper
 from bench.workloads.parts.objective import forward_of, loss_of
 from bench.workloads.pytorch.gpu import CudaClock
 from bench.workloads.pytorch.keeper import TorchKeeper
 from bench.workloads.pytorch.replica import Replica
-from bench.workloads.stepper import ModelStepper, Result, expect
+from bench.workloads.stepper import ModelStepper, Result, Span, expect
 
 _AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
 # More steps than can wait to be recorded.
@@ -31,6 +32,8 @@ _LOSS_SLOTS = 16384
 
 
 class TorchStepper(ModelStepper):
+    copies_apart = True
+
     def __init__(self, job: Job) -> None:
         super().__init__()
         config = job.config
@@ -94,6 +97,18 @@ class TorchStepper(ModelStepper):
             return plain
         # Copied in the stream's own time, so that reading it later never stalls the GPU.
         return next(self._loss_slots).copy_(plain, non_blocking=True)
+
+    def placed(self, batch: Batch) -> Batch:
+        content = self._to_device(batch)
+        return (Whole(content, len(batch[0])), None) if isinstance(batch[0], Whole) else content
+
+    @contextlib.contextmanager
+    def profiling(self, stem: Path) -> Iterator[Span]:
+        kinds = torch.profiler.ProfilerActivity
+        watched = [kinds.CPU, *[kinds.CUDA] * (self._device.type == "cuda")]
+        with torch.profiler.profile(activities=watched) as profiler:
+            yield torch.profiler.record_function
+        profiler.export_chrome_trace(f"{stem}.json")
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:

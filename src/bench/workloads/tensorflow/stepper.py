@@ -1,7 +1,10 @@
 """One training or inference step of a Keras model, compiled into a graph."""
 
+import contextlib
 import functools
 import hashlib
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, SupportsFloat
 
 import keras
@@ -14,7 +17,7 @@ from bench.workloads.batches import Batch, Whole
 from bench.workloads.job import Job
 from bench.workloads.keeper import ArrayKeeper, Keeper, Slot
 from bench.workloads.parts.objective import forward_of, loss_of
-from bench.workloads.stepper import ModelStepper, Result, expect
+from bench.workloads.stepper import ModelStepper, Result, Span, expect
 from bench.workloads.tensorflow import runtime
 from bench.workloads.tensorflow.optimizers import COUPLED
 from bench.workloads.watcher import WatcherClock
@@ -63,6 +66,12 @@ class KerasStepper(ModelStepper):
         # The batch is held until the step is done, or its lender might reuse the memory.
         loss = self._watcher.watch(lambda: (float(result), batch)[0])
         return loss if self._training else None
+
+    @contextlib.contextmanager
+    def profiling(self, stem: Path) -> Iterator[Span]:
+        """A folder for XProf, TensorBoard's profiler."""
+        with tf.profiler.experimental.Profile(str(stem)):
+            yield tf.profiler.experimental.Trace
 
     def evaluate(self, batch: Batch) -> Result:
         outputs, targets, loss = self._run(self._evaluate, batch)

@@ -1,0 +1,190 @@
+"""From each stage alone: what limits the whole, and what would follow from a change."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from bench.analysis.sweep import CellResult, SweepResult
+from bench.host.memory import MB
+
+# DLIO's workload files, for ResNet-50.
+PUBLISHED = {
+    "a100": {"name": "ResNet-50 on an A100 (DLIO)", "step_ms": 435.0, "batch_size": 400},
+    "h100": {"name": "ResNet-50 on an H100 (DLIO)", "step_ms": 224.0, "batch_size": 400},
+}
+# Of its workers' time: a loader that computes for less is mostly waiting.
+_BUSY_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    name: str
+    step_ms: float
+    batch_size: int
+    needs_samples_per_sec: float
+    needs_cores: float | None
+    needs_mb_per_sec: float | None
+    # With that step, and this machine's input pipeline as it is.
+    samples_per_sec: float
+
+
+@dataclass
+class Diagnosis:
+    # The swept keys of the configuration, which has a cell for each stage.
+    axes: dict[str, str]
+    cells: dict[str, CellResult]
+    # None if a trial that it needs has no result.
+    bottleneck: str | None = None
+    # In samples/s, for those of storage, preprocessing, transfer and compute that apply.
+    capacities: dict[str, float] = field(default_factory=dict)
+    # The throughput that is predicted if that one cost nothing.
+    if_free: dict[str, float] = field(default_factory=dict)
+    max_speedup: float | None = None
+    # What the same model gives for the configuration as it is.
+    modelled: float | None = None
+    # The share of the reads that came from RAM.
+    from_ram: float | None = None
+    # Whether storage and preprocessing were told apart only by how busy the cores were.
+    is_inferred: bool = False
+    what_if: list[WhatIf] = field(default_factory=list)
+
+    def metric(self, stage: str, name: str = "samples_per_sec") -> float | None:
+        return self.cells[stage].metrics.get(name) if stage in self.cells else None
+
+    @property
+    def whole(self) -> CellResult:
+        return self.cells["all"]
+
+
+@dataclass(frozen=True)
+class _Pipeline:
+    """Seconds a sample."""
+
+    loading: float
+    # The part of the loading that the training process itself waits for, however full the queue.
+    handover: float
+    # Of processor time, over all of the machine's cores.
+    computing: float
+
+
+def diagnoses(result: SweepResult) -> list[Diagnosis]:
+    by_axes: dict[tuple[tuple[str, str], ...], dict[str, CellResult]] = {}
+    for cell in result.cells:
+        axes = tuple(pair for pair in cell.spec.axes.items() if pair[0] != "stage")
+        by_axes.setdefault(axes, {})[cell.spec.config.stage] = cell
+    found = [Diagnosis(dict(axes), cells) for axes, cells in by_axes.items() if "all" in cells]
+    for diagnosis in found:
+        needed = ["all", "loader", *["step"] * diagnosis.whole.spec.config.takes_steps]
+        if all(map(diagnosis.metric, needed)):
+            _diagnose(diagnosis, [*result.trials[0].spec.design.what_if, *result.what_if])
+    return found
+
+
+def step_of(result: SweepResult) -> tuple[float, int] | None:
+    """The milliseconds and samples of the one step that these trials took, without its waits."""
+    cells = [cell for cell in result.cells if cell.spec.config.stage == "step"] or result.cells
+    steps = [c.metrics for c in cells if c.metrics.get("data_wait_fraction", 1) < 1]
+    if len(steps) != 1:
+        return None
+    (metrics,) = steps
+    working = metrics["window_sec"] * (1 - metrics["data_wait_fraction"])
+    return 1000 * working / metrics["steps"], round(metrics["samples"] / metrics["steps"])
+
+
+def _diagnose(found: Diagnosis, steps: list[dict[str, Any]]) -> None:
+    found.capacities = _of_input(found)
+    for name, stage in (("transfer", "transfer"), ("compute", "step")):
+        if rate := found.metric(stage):
+            found.capacities[name] = rate
+    found.bottleneck = min(found.capacities, key=found.capacities.__getitem__)
+    copy, step = (1 / found.capacities.get(name, math.inf) for name in ("transfer", "compute"))
+    loader, own = _pipeline(found, "loader"), _computing(found, "step")
+    found.modelled = _together(found, loader, copy + step, own)
+    changes = {"transfer": (loader, step, own), "compute": (loader, copy, 0.0)}
+    if not found.is_inferred and found.metric("preprocess"):
+        changes["storage"] = _pipeline(found, "preprocess"), copy + step, own
+    if not found.is_inferred:
+        reading = 1 / found.capacities.get("storage", math.inf)
+        # Without a queue, the step waits for the reading too.
+        handover = reading if loader.handover > loader.loading / 2 else loader.handover
+        changes["preprocessing"] = _Pipeline(reading, handover, 0.0), copy + step, own
+    for name in found.capacities.keys() & changes.keys():
+        if math.isfinite(rate := _together(found, *changes[name])):
+            found.if_free[name] = rate
+    if step:
+        found.max_speedup = max(1.0, 1 / step / found.whole.metrics["samples_per_sec"])
+        batch = _batch(found, "step")
+        own_step = {"name": "this step", "step_ms": 1000 * step * batch, "batch_size": round(batch)}
+        found.what_if.append(_what_if(found, own_step, copy, own))
+    found.what_if += [_what_if(found, each, copy, 0.0) for each in steps or PUBLISHED.values()]
+
+
+def _of_input(found: Diagnosis) -> dict[str, float]:
+    loader, in_ram = _loader_rate(found, "loader"), _loader_rate(found, "preprocess")
+    cold, warm, whole = found.metric("read-cold"), found.metric("read-warm"), found.whole.finished
+    if whole[0].params.get("dataset.format") == "memory":
+        return {"preprocessing": loader}
+    if not cold or not in_ram:
+        found.is_inferred = True
+        cores = min(max(1, whole[0].params["loader.workers"]), _cores(found))
+        is_busy = (found.metric("loader", "trial_cores") or cores) >= _BUSY_SHARE * cores
+        return {"preprocessing" if is_busy else "storage": loader}
+    storage = cold
+    if warm:
+        # Where the kernel will not say, only a dataset that was read again is known to be in RAM.
+        resident = found.metric("all", "resident_fraction") or 0.0
+        repeated = sum(trial.window.get("repeated_fraction", 0.0) for trial in whole) / len(whole)
+        found.from_ram = 1 - (1 - resident) * (1 - repeated)
+        storage = 1 / (found.from_ram / warm + (1 - found.from_ram) / cold)
+    # The loader may have fewer readers than were assumed for it, or more.
+    if loader < in_ram / 2 and (found.from_ram or 0) < 0.9:
+        storage = min(storage, 1 / (1 / loader - 1 / in_ram))
+    return {"storage": max(storage, loader), "preprocessing": in_ram}
+
+
+def _loader_rate(found: Diagnosis, stage: str) -> float:
+    """Free storage cannot slow a loader. Where it seems to, both trials measured one thing."""
+    loader, in_ram = found.metric("loader") or 0.0, found.metric("preprocess") or 0.0
+    return (loader + in_ram) / 2 if 0 < in_ram < loader else found.metric(stage) or 0.0
+
+
+def _pipeline(found: Diagnosis, stage: str) -> _Pipeline:
+    loading = 1 / _loader_rate(found, stage)
+    handover = (found.metric(stage, "handover_sec") or 0.0) / _batch(found, stage)
+    return _Pipeline(loading, min(loading, handover), _computing(found, stage))
+
+
+def _together(found: Diagnosis, loader: _Pipeline, step: float, computing: float) -> float:
+    """The slowest of the loader, the training process and the cores sets the pace."""
+    # A GPU works on while the host takes the next batch.
+    on_gpu = found.whole.finished[0].params["device.kind"] == "cuda"
+    turn = step if on_gpu else step + loader.handover
+    slowest = max(loader.loading, turn, (loader.computing + computing) / _cores(found))
+    return 1 / slowest if slowest else math.inf
+
+
+def _what_if(found: Diagnosis, step: dict[str, Any], copy: float, computing: float) -> WhatIf:
+    step = {"batch_size": round(_batch(found, "all"))} | step
+    rate = 1000 * step["batch_size"] / step["step_ms"]
+    per_sample = _computing(found, "preprocess") or _computing(found, "loader")
+    read = found.metric("read-cold", "bytes_read"), found.metric("read-cold", "samples")
+    return WhatIf(
+        **step,
+        needs_samples_per_sec=rate,
+        needs_cores=rate * per_sample or None,
+        needs_mb_per_sec=rate * read[0] / read[1] / MB if read[0] and read[1] else None,
+        samples_per_sec=_together(found, _pipeline(found, "loader"), copy + 1 / rate, computing),
+    )
+
+
+def _computing(found: Diagnosis, stage: str) -> float:
+    rate = found.metric(stage) if stage == "step" else _loader_rate(found, stage)
+    return (found.metric(stage, "trial_cores") or 0.0) / (rate or math.inf)
+
+
+def _batch(found: Diagnosis, stage: str) -> float:
+    return (found.metric(stage, "samples") or 1) / (found.metric(stage, "steps") or 1)
+
+
+def _cores(found: Diagnosis) -> float:
+    return float(found.whole.finished[0].environment["usable_cores"])

@@ -1,0 +1,99 @@
+import argparse
+import contextlib
+import re
+import shlex
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from bench.cli.run import checked, print_dry_run
+from bench.cli.show import print_outcome
+from bench.cli.usage import study_parser, write_text
+from bench.contract.config import TrialConfig
+from bench.contract.errors import InputError
+from bench.control.start import Setup
+from bench.control.tuning import tune
+from bench.plan.experiment_file import experiment_text
+from bench.plan.explain import explained
+from bench.plan.planner import DryRun
+from bench.plan.space import KEYS
+from bench.report.answer import answer
+from bench.report.console import plain
+from bench.report.studies.tuning import is_confirmed
+from bench.store.runs import SHORT_ID, Runs
+from bench.store.sweep_folder import SweepFolder
+
+_EXAMPLES = """\
+examples:
+  bench tune dataset=folder dataset.path=~/images model=resnet50
+  bench tune device=emulated device.step_ms=20 --budget 3m --keep dataset.format
+  bench tune batch_size=32,64,128 precision=fp32,bf16 -o myconf/experiment/fast.yaml
+"""
+_UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def main(arguments: list[str]) -> int:
+    options = _parser().parse_intermixed_args(arguments)
+    spent = time.time() - psutil.Process().create_time()
+    deadline = time.monotonic() + _seconds(options.budget) - min(max(0.0, spent), 10)
+    path = options.output and _new_file(options.output.expanduser())
+    with contextlib.redirect_stdout(sys.stderr), explained():
+        setup = Setup.of(list(map(checked, options.overrides)), options.config_dir)
+        tuned = tune(setup, deadline, options.keep)
+    if isinstance(tuned, DryRun):
+        return print_dry_run(tuned, options.json)
+    sweep, result, written = tuned.ran.sweep, tuned.ran.sweep.read(), None
+    try:
+        if tuned.challenger and is_confirmed(result):
+            written = _write(sweep, tuned.challenger, path, options.config_dir)
+    finally:  # the result is shown even if the file cannot be written
+        file = written and str(written.absolute())
+        code = print_outcome(*tuned.ran, options.json, experiment_file=file)
+    if written and not options.json:
+        folders = [f"--config-dir={folder}" for folder in (written.parents[1], *options.config_dir)]
+        command = shlex.join(["python", "-m", "bench", *folders, f"+experiment={written.stem}"])
+        print(plain(f"Wrote {written}. Run it: {command}"))
+    # That some setting failed is a finding, so long as the starting point did not.
+    is_sound = result.study == "search" and code == 1 and result.cells[0].finished
+    return 130 if tuned.was_stopped else 0 if is_sound else code
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = study_parser("tune", _EXAMPLES)
+    meaning = "about how long to take in all, as in 90s, 10m or 1h (default: 5m)"
+    parser.add_argument("--budget", default="5m", metavar="TIME", help=meaning)
+    meaning = f"leave this one as it is: {', '.join(KEYS)}"
+    parser.add_argument(
+        "--keep", action="append", default=[], choices=KEYS, metavar="KEY", help=meaning
+    )
+    meaning = "FOLDER/experiment/NAME.yaml (default: tuned/experiment/tuned-ID.yaml)"
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help=meaning)
+    return parser
+
+
+def _seconds(text: str) -> float:
+    found = re.fullmatch(r"(\d{1,9}\.?\d*) ?(s|m|min|h|)", text.strip().lower(), re.ASCII)
+    if not found or not float(found[1]):
+        raise InputError(f"--budget {text} is no length of time. Write it as in 90s, 10m or 1h.")
+    return float(found[1]) * _UNITS[found[2]]
+
+
+def _new_file(path: Path) -> Path:
+    if path.parent.name != "experiment" or path.suffix != ".yaml":
+        raise InputError(f"Hydra would not find {path}. Name it FOLDER/experiment/NAME.yaml.")
+    if path.exists():
+        raise InputError(f"{path} exists already. Remove it, or name a new file.")
+    return path
+
+
+def _write(
+    sweep: SweepFolder, config: TrialConfig, path: Path | None, config_dirs: list[str]
+) -> Path:
+    short = Runs.read(sweep).sweep_id(sweep)[:SHORT_ID]
+    path = path or Path("tuned/experiment", f"tuned-{short}.yaml")
+    with explained():
+        text = experiment_text(config, config_dirs, f"From sweep {short}. {answer(sweep.read())}")
+    write_text(path, text)
+    return path

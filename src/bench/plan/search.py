@@ -1,0 +1,113 @@
+"""Which setting `tune` tries next: those one change away from the best, and then a race."""
+
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+# A value for each axis.
+Point = tuple[Any, ...]
+
+# One short trial cannot tell settings apart that are within this share of each other.
+_CLOSE = 0.15
+_RACERS, _RACE_ROUNDS = 4, 3
+# With less waiting for data, no change to the input pipeline can gain.
+SLIGHT_WAIT = 0.02
+
+
+@dataclass(frozen=True)
+class Axis:
+    key: str
+    values: Sequence[Any]
+    # Of an amount, only the next larger and smaller are tried.
+    is_amount: bool = False
+    # Whether it can change the step too, as what the user has asked for may.
+    is_asked: bool = False
+    # Given the best setting's metrics, its value and another: whether that one could be faster.
+    may_help: Callable[[Mapping[str, float], Any, Any], bool] = lambda *_: True
+
+
+@dataclass
+class Search:
+    axes: list[Axis]
+    start: Point
+    is_possible: Callable[[Point], bool] = lambda _: True
+    # Each trial's samples/s. A point that has failed has none.
+    rates: dict[Point, list[float]] = field(default_factory=dict)
+    _metrics: dict[Point, Mapping[str, float]] = field(default_factory=dict)
+    # By axis and value: how it did, beside the best setting so far, each time it was tried.
+    _showings: dict[tuple[int, Any], list[float]] = field(default_factory=dict)
+
+    def note(self, point: Point, metrics: Mapping[str, float] | None) -> None:
+        if self.ranked() and point not in self.rates:
+            best = self.ranked()[0]
+            share = (metrics or {}).get("samples_per_sec", 0.0) / self.mean(best)
+            for change in set(enumerate(point)) - set(enumerate(best)):
+                self._showings.setdefault(change, []).append(share)
+        if metrics is None:
+            self.rates[point] = []
+            return
+        self.rates.setdefault(point, []).append(metrics["samples_per_sec"])
+        self._metrics[point] = metrics
+
+    def mean(self, point: Point) -> float:
+        return statistics.fmean(self.rates[point])
+
+    def ranked(self) -> list[Point]:
+        return sorted((p for p in self.rates if self.rates[p]), key=self.mean, reverse=True)
+
+    def next(self, may_explore: bool) -> Point | None:
+        if self.start not in self.rates:
+            return self.start
+        if not self.rates[self.start]:
+            return None
+        return (next(self._unexplored(), None) if may_explore else None) or self._racer()
+
+    def challenger(self, margin: float) -> Point | None:
+        if not self.rates.get(self.start):
+            return None
+        best = self.ranked()[0]
+        return best if self.mean(best) > (1 + margin) * self.mean(self.start) else None
+
+    def has_untried(self) -> bool:
+        return bool(self.rates.get(self.start)) and next(self._unexplored(), None) is not None
+
+    def _unexplored(self) -> Iterator[Point]:
+        """New values first. Then those that were tried beside other settings, by how they did."""
+        best, changes = self.ranked()[0], []
+        metrics = self._metrics[best]
+        for place, axis in enumerate(self.axes):
+            if not axis.is_asked and metrics.get("data_wait_fraction", 1.0) < SLIGHT_WAIT:
+                continue
+            values, at = list(axis.values), list(axis.values).index(best[place])
+            near = values[at + 1 : at + 2] + values[:at][-1:] if axis.is_amount else values
+            changes += [
+                (place, value) for value in near if axis.may_help(metrics, best[place], value)
+            ]
+        for place, value in sorted(changes, key=self._promise, reverse=True):
+            point = (*best[:place], value, *best[place + 1 :])
+            if (
+                point not in self.rates
+                and self._promise((place, value))
+                and self.is_possible(point)
+            ):
+                yield point
+
+    def _promise(self, change: tuple[int, Any]) -> float:
+        """0 for a clear loser. One loss may have been to a bottleneck that has gone since."""
+        shares = self._showings.get(change)
+        if shares is None:
+            return 10.0
+        return 0.0 if len(shares) > 1 and max(shares) < 1 - _CLOSE else min(9.0, shares[-1])
+
+    def _racer(self) -> Point | None:
+        ranked = self.ranked()
+        racers = [
+            point
+            for point in ranked[:_RACERS]
+            # The more often one has been measured, the less of its deficit can be chance.
+            if self.mean(point)
+            > (1 - _CLOSE / len(self.rates[point]) ** 0.5) * self.mean(ranked[0])
+        ]
+        least = min(racers, key=lambda point: len(self.rates[point]))
+        return least if len(racers) > 1 and len(self.rates[least]) < _RACE_ROUNDS else None

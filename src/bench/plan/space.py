@@ -1,0 +1,130 @@
+"""The settings that `tune` may choose among, and the cell of each."""
+
+import copy
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+
+from bench.contract.config import TrialConfig
+from bench.contract.groups import SHARD_FORMATS, LoaderConfig
+from bench.data.index import DatasetIndex
+from bench.data.storage import S3
+from bench.host.cores import default_workers, whole_cores
+from bench.plan.options import builtin_groups
+from bench.plan.planner import Cell, Plan
+from bench.plan.search import Axis, Point
+
+KEYS = ("loader", "dataset.format", "loader.workers", "loader.prefetch")
+# Each other format is a copy, and one of raw pixels is some five times as large.
+MOST_CONVERTED_BYTES = 10**9
+# Of the cores.
+_FULL = 0.9
+_FORMATS = ("files", "tfrecord-raw", "webdataset", "tfrecord")
+
+
+class Space:
+    """What the user swept is searched among those values. The first of each is the start."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        dataset: DatasetIndex,
+        kept: Collection[str],
+        obstacle: Callable[[TrialConfig], str | None],
+    ) -> None:
+        self._cells, self._obstacle, self._dataset = plan.cells, obstacle, dataset
+        first = plan.cells[0]
+        self._loaders = {g.name: g for g in builtin_groups("loader") if g.impl.tunable}
+        self._asked = list(dict.fromkeys(key for cell in plan.cells for key in cell.axes))
+        self.axes = [
+            Axis(key, list(dict.fromkeys(c.axes.get(key) for c in plan.cells)), is_asked=True)
+            for key in self._asked
+        ]
+        self.notes: list[str] = []
+        own = self._own_axes(first.config)
+        self.axes += [axis for axis in own if axis.key not in (*self._asked, *kept)]
+        present = self._present(first.config) | {key: first.axes.get(key) for key in self._asked}
+        self.start: Point = tuple(present[axis.key] for axis in self.axes)
+
+    def is_possible(self, point: Point) -> bool:
+        cell = self.cell(point)
+        if cell is None or self._obstacle(cell.config):
+            return False
+        # The user's loader was written for the format that it has.
+        values = dict(zip((axis.key for axis in self.axes), point, strict=True))
+        format = values.get("dataset.format") if "dataset.format" not in self._asked else None
+        return not cell.config.loader.factory or format in (None, self._dataset.layout.format)
+
+    def cell(self, point: Point) -> Cell | None:
+        values = dict(zip((axis.key for axis in self.axes), point, strict=True))
+        wanted = {key: values[key] for key in self._asked}
+        # A key that a cell does not read is not among its axes.
+        base = next((c for c in self._cells if c.axes.items() <= wanted.items()), None)
+        if base is None:
+            return None
+        config, present = copy.deepcopy(base.config), self._present(base.config)
+        own = {key: value for key, value in values.items() if key not in self._asked}
+        changed = {key: value for key, value in own.items() if value != present[key]}
+        if "loader" in changed:
+            new, old = self._loaders[changed["loader"]], config.loader
+            assert isinstance(new, LoaderConfig)
+            shared = {key: getattr(old, key) for key in ("workers", "prefetch", "shuffle_buffer")}
+            config.loader = replace(new, **shared)
+        if format := changed.get("dataset.format"):
+            config.dataset.format = format
+            if format not in SHARD_FORMATS:
+                config.dataset.shard_size, config.dataset.gzip = None, None
+        config.loader.workers = changed.get("loader.workers", config.loader.workers)
+        config.loader.prefetch = changed.get("loader.prefetch", config.loader.prefetch)
+        return Cell.along(base.axes | {key: str(value) for key, value in own.items()}, config)
+
+    def _present(self, config: TrialConfig) -> dict[str, object]:
+        workers = config.loader.workers
+        workers = default_workers(config.device.count) if workers is None else workers
+        format = config.dataset.format or self._dataset.layout.format
+        values = config.loader.name, format, workers, config.loader.prefetch
+        return dict(zip(KEYS, values, strict=True))
+
+    def _own_axes(self, config: TrialConfig) -> list[Axis]:
+        loader, format, workers, prefetch = self._present(config).values()
+        loaders = [] if config.dataset.is_absent or config.has_own_python else list(self._loaders)
+        cores = max(1, whole_cores() // config.device.count)
+        # More workers than cores can still hide a store's latency.
+        counts = {2**n for n in range(11) if 2**n <= max(16, 2 * cores)} | {cores, workers}
+        depths = {prefetch, *(depth for depth in (4, 8) if depth > config.loader.prefetch)}
+        formats = list(dict.fromkeys([format, *self._formats(config)]))
+        # The cheapest to try come first: a format must be written, and a loader imported.
+        return [
+            Axis("loader.workers", sorted(counts), is_amount=True, may_help=_workers_may_help),
+            Axis("dataset.format", formats, may_help=_format_may_help),
+            Axis("loader", list(dict.fromkeys([loader, *loaders]))),
+            Axis("loader.prefetch", sorted(depths), is_amount=True),
+        ]
+
+    def _formats(self, config: TrialConfig) -> tuple[str, ...]:
+        dataset = self._dataset
+        if not dataset.layout.is_read_as_it_goes:
+            return ()
+        is_remote = dataset.root.startswith(S3) or config.data_source.impl.stage
+        if is_remote or dataset.bytes > MOST_CONVERTED_BYTES:
+            if "dataset.format" not in self._asked:
+                why = "be uploaded" if is_remote else f"take {dataset.bytes / 1e9:.1f} GB or more"
+                self.notes.append(
+                    f"Other formats were not tried, since each would {why}. To try some, list "
+                    f"them: dataset.format={dataset.layout.format},OTHER."
+                )
+            return ()
+        return _FORMATS
+
+
+def _workers_may_help(metrics: Mapping[str, float], now: int, other: int) -> bool:
+    """More need an idle core, and fewer help only where they are in each other's way."""
+    cores = whole_cores()
+    is_full = metrics.get("trial_cores", 0.0) > _FULL * cores
+    return not is_full if other > now else is_full and now >= cores and other > cores // 2
+
+
+def _format_may_help(metrics: Mapping[str, float], now: str, other: str) -> bool:
+    """Raw pixels spare the workers their decoding, and shards spare them their waits for reads."""
+    could_use = min(max(1, metrics["workers"]), whole_cores())
+    busy = metrics.get("trial_cores", 0.0) / could_use
+    return busy > 0.5 if other == "tfrecord-raw" else busy < _FULL or now == "tfrecord-raw"

@@ -1,0 +1,1 @@
+"""What a loader does, read back from what it makes of probe images."""
