@@ -42,6 +42,9 @@ bench: install tools
 	$(BIN)/python benchmarks/false_verdicts.py
 	$(BIN)/python benchmarks/gate.py
 	$(BIN)/python benchmarks/runner_cost.py
+	$(BIN)/python benchmarks/checking.py
+	$(BIN)/python benchmarks/diagnosing.py
+	$(BIN)/python benchmarks/tuning.py
 	$(BIN)/python benchmarks/indexing.py
 	$(BIN)/python benchmarks/data_sources.py
 

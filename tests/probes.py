@@ -64,12 +64,18 @@ class Loaded(list):
         return [round((np.median(image[2]) - 50) / 4) for image in self.images]
 
 
+def _on_cpu_tensors(*arguments):
+    return closing(pytorch_gpu.batches_on(torch.device("cpu"), *arguments))
+
+
+def entry_of(name):
+    """The option, and what runs in place of its own code."""
+    return ("pytorch-gpu", _on_cpu_tensors) if name == ON_CPU_TENSORS else (name, None)
+
+
 def _batches(name, job, epochs, count):
-    arguments = (job, job.timed_split, epochs)
-    if name == ON_CPU_TENSORS:
-        loader = closing(pytorch_gpu.batches_on(torch.device("cpu"), *arguments))
-    else:
-        loader = load_function(job.config.loader.impl.entry)(*arguments)
+    entry = entry_of(name)[1] or load_function(job.config.loader.impl.entry)
+    loader = entry(job, job.timed_split, epochs)
     with loader as stream:
         # Kept uncopied until the end, which shows a loader that overwrites what it has lent.
         held = list(itertools.islice(stream, count))
@@ -78,7 +84,7 @@ def _batches(name, job, epochs, count):
 
 def load(name, root, *overrides, epochs=1, batches=None, workers=2, rank=None):
     """Given a `rank`, it loads that one's share of three."""
-    option = "pytorch-gpu" if name == ON_CPU_TENSORS else name
+    option = entry_of(name)[0]
     settings = [*folder(root), f"loader={option}", "batch_size=16", f"image_size={SIZE}"]
     with opened_job(*settings, *overrides, workers=workers) as job:
         if rank is not None:

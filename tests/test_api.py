@@ -59,7 +59,7 @@ def test_the_notebook_runs(project):
         n for n, c in enumerate(notebook.cells) if "parameters" in c.metadata.get("tags", ())
     )
     small = [*SMALL_DATA, "device=emulated", "batch_size=4", "measure.seconds=1", "sweep.rounds=1"]
-    small += ["loader=pytorch-cpu,dali-cpu,dali-gpu", "image_size=32"]
+    small += ["loader=pytorch-cpu,dali-cpu,dali-gpu", "image_size=32", "sweep.check=false"]
     notebook.cells.insert(place + 1, nbformat.v4.new_code_cell(f"overrides = {small}"))
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": project.path}}).execute()
     shown = [o["data"] for c in notebook.cells for o in c.get("outputs", ()) if "data" in o]

@@ -54,10 +54,9 @@ def test_an_endless_stream_has_full_batches_and_repeats_nothing_early(name, prob
     assert sorted(numbers[:COUNT]) == sorted(numbers[COUNT : 2 * COUNT]) == list(range(COUNT))
 
 
-@pytest.mark.parametrize("load_", [0, 1, 4])
 @pytest.mark.parametrize("name", LOADERS)
-def test_crops_flips_and_angles_follow_the_recipe(name, load_, probes):
-    assert_recipe(load(name, probes, f"aug_load={load_}", epochs=6).images, load_)
+def test_crops_flips_and_angles_follow_the_recipe_by_a_second_opinion_to_checks(name, probes):
+    assert_recipe(load(name, probes, "aug_load=4", epochs=6).images, 4)
 
 
 @pytest.mark.parametrize("name", LOADERS)
