@@ -5,14 +5,14 @@ WHEELS := .venv/wheels/.complete
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: install tools demo test lint bench constraints
+.PHONY: install tools demo test lint bench bench-speed bench-gpu constraints
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --constraint constraints.txt \
-		--editable ".[dali,tensorflow,sagemaker,slurm,ray,dev]"
+		--editable ".[dali,fast,tensorflow,sagemaker,slurm,ray,dev]"
 	touch $@
 
 tools: $(WHEELS)
@@ -47,6 +47,13 @@ bench: install tools
 	$(BIN)/python benchmarks/tuning.py
 	$(BIN)/python benchmarks/indexing.py
 	$(BIN)/python benchmarks/data_sources.py
+
+bench-speed: install
+	$(BIN)/python benchmarks/harness.py
+	$(BIN)/python benchmarks/loaders.py "$(PHOTOS)"
+
+bench-gpu: install
+	$(BIN)/python benchmarks/gpu.py
 
 # Pins what is in .venv now.
 constraints:

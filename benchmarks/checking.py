@@ -12,7 +12,7 @@ from command import bench
 from planted import FAULTS
 
 CUSTOM = ["loader=custom", f"loader.factory='{Path(__file__).with_name('planted.py')}:loader'"]
-HONEST = "pytorch-cpu,dali-cpu,tf-data,custom"
+HONEST = "pytorch-cpu,dali-cpu,tf-data,fast-cpu,custom"
 TARGET_SECONDS = 10
 
 

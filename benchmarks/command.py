@@ -7,12 +7,23 @@ import sys
 import time
 
 
-def bench(words, folder, codes=(0,)):
-    """Its JSON, with the `seconds` that it took."""
+def bench(words, folder, codes=(0,), on_terminal=False):
+    """Its JSON, with the `seconds` that it took. On a terminal, it shows its live progress."""
     command = [sys.executable, "-m", "bench", *map(str, words), "--json"]
-    environment = os.environ | {"BENCH_OUTPUTS": str(folder), "MLFLOW_TRACKING_URI": ""}
+    environment = os.environ | {
+        "BENCH_OUTPUTS": str(folder),
+        "MLFLOW_TRACKING_URI": "",
+        "TERM": "xterm",
+    }
+    screen, errors = os.openpty() if on_terminal else (None, subprocess.PIPE)
     began = time.perf_counter()
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        command, env=environment, stdout=subprocess.PIPE, stderr=errors, text=True, check=False
+    )
+    seconds = time.perf_counter() - began
+    if on_terminal:
+        os.close(screen)
+        os.close(errors)
     if done.returncode not in codes:
-        sys.exit(done.stdout + done.stderr)
-    return json.loads(done.stdout) | {"seconds": time.perf_counter() - began}
+        sys.exit(done.stdout + (done.stderr or ""))
+    return json.loads(done.stdout) | {"seconds": seconds}

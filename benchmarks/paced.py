@@ -129,6 +129,12 @@ def model(context):
     return Paced(4, 2)
 
 
+def linear(context):
+    import torch
+
+    return torch.nn.Linear(4, 2)
+
+
 class Hook:
     """It does nothing, twice a step."""
 

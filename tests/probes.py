@@ -16,7 +16,7 @@ from support import folder, opened_job
 
 COUNT, WIDTH, HEIGHT, SIZE = 50, 240, 180, 56
 ON_CPU_TENSORS = "pytorch-gpu on CPU tensors"
-CPU_LOADERS = ["pytorch-cpu", "dali-cpu", "tf-data"]
+CPU_LOADERS = ["pytorch-cpu", "dali-cpu", "tf-data", "fast-cpu"]
 LOADERS = [
     *CPU_LOADERS,
     ON_CPU_TENSORS,

@@ -14,7 +14,12 @@ from probes import LOADERS, entry_of
 from support import QUICK, SMALL_DATA, opened_job, planned
 
 PLAIN = Path(__file__).with_name("plain_loader.py")
-CIFAR = ["dataset=synthetic", "dataset.count=10", "dataset.shape=[3,32,32]", "dataset.recipe=cifar10"]
+CIFAR = [
+    "dataset=synthetic",
+    "dataset.count=10",
+    "dataset.shape=[3,32,32]",
+    "dataset.recipe=cifar10",
+]
 
 
 def checked(*overrides, loader=None):

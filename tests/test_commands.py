@@ -94,6 +94,7 @@ def test_a_factory_gets_the_documented_context(project):
         "device": "cpu",
         "rank": 0,
         "world_size": 1,
+        "probing": False,
         "options": {"x": [1, 2]},
         "epoch": 0,
         "model": None,

@@ -41,9 +41,14 @@ def diagnosed(rates, overrides=EMULATED, kind="emulated", **more):
         params |= {"device.kind": kind, "loader.workers": 2, "loader.readers": 2}
         trial = TrialResult(spec, params | {"dataset.format": "files"}, "failed")
         if rate := rates.get(stage):
-            trial.status, trial.environment = "finished", {"usable_cores": 4, "gpus": kind == "cuda"}
+            trial.status, trial.environment = (
+                "finished",
+                {"usable_cores": 4, "gpus": kind == "cuda"},
+            )
             trial.metrics = {"samples_per_sec": rate, "samples": 3 * rate, "window_sec": 3}
-            trial.metrics |= {"bytes_read": 3e5 * rate} if "read" in stage else {"steps": 3 * rate / 32}
+            trial.metrics |= (
+                {"bytes_read": 3e5 * rate} if "read" in stage else {"steps": 3 * rate / 32}
+            )
             trial.metrics |= more.get(stage, {})
             trial.window = {"longest_wait_sec": 0, "closing_wait_sec": 0}
         trials.append(trial)
@@ -89,6 +94,11 @@ def test_a_loader_with_fewer_readers_than_assumed_is_still_bound_by_storage():
     assert (found.bottleneck, found.capacities["storage"]) == ("storage", pytest.approx(250))
 
 
+def test_a_loader_that_has_its_data_in_memory_is_not_bound_by_slow_storage():
+    found, _ = diagnosed(rates(storage=100, loader=1000))
+    assert (found.bottleneck, "storage" in found.capacities) == ("preprocessing", False)
+
+
 def test_a_loader_without_a_queue_adds_its_time_to_the_steps():
     serial = {"handover_sec": 32 / 1000}
     found, result = diagnosed(rates(storage=1000, preprocess=4000), loader=serial)
@@ -104,7 +114,9 @@ def test_what_it_takes_to_feed_a_published_step():
     assert (h100.needs_mb_per_sec, h100.samples_per_sec) == pytest.approx((40 / 0.224, 1000))
 
 
-@pytest.mark.parametrize(("cores", "bottleneck"), [(1.9, "preprocessing"), (0.1, "storage")])
+@pytest.mark.parametrize(
+    ("cores", "bottleneck"), [(1.9, "preprocessing"), (1.0, "preprocessing"), (0.1, "storage")]
+)
 def test_without_controlled_reads_busy_cores_decide_and_that_is_said(cores, bottleneck):
     given = {"loader": 100, "all": 100, "step": 2000}
     found, result = diagnosed(given, loader={"trial_cores": cores})
@@ -124,7 +136,9 @@ def test_only_the_stages_that_apply_are_planned():
     assert "transfer" in stages("device=cuda") - stages(*EMULATED)
     assert stages(*POINTS, "task=load") == {"all", "loader"}
     whole_run = plan_of("measure.epochs=2", "schedule=cosine", "eval.every_epochs=1")
-    assert not any(cell.config.is_attended or cell.config.measure.epochs for cell in whole_run.cells)
+    assert not any(
+        cell.config.is_attended or cell.config.measure.epochs for cell in whole_run.cells
+    )
     with pytest.raises(InputError, match="one device"):
         start(["device.count=2"], [], lambda plan: diagnosis_plan(plan, [], True))
 
@@ -143,7 +157,9 @@ def test_reading_counts_samples_and_bytes_cold_and_warm(format, tmp_path):
 def test_of_a_large_dataset_only_a_part_is_brought_into_ram(format, monkeypatch):
     job = make_job(*format)
     monkeypatch.setattr(ram, "MOST_BYTES", job.timed_split.bytes // 3)
-    request = Request(job.config.data_source, job.dataset, [job.timed_split], job.scratch, job.report)
+    request = Request(
+        job.config.data_source, job.dataset, [job.timed_split], job.scratch, job.report
+    )
     dataset, source = ram.in_ram(request, 2, is_mount=False)
     part = dataset.splits["train"]
     assert 4 <= len(part) <= 10
@@ -170,7 +186,9 @@ def test_the_copy_to_a_gpu_is_timed(tmp_path):
 
 
 def test_a_profile_leaves_the_result_as_it_was(tmp_path):
-    plain, traced = (ran(tmp_path, *POINTS, "measure.steps=3", f"profile={p}") for p in (False, True))
+    plain, traced = (
+        ran(tmp_path, *POINTS, "measure.steps=3", f"profile={p}") for p in (False, True)
+    )
     assert plain.digest == traced.digest and traced.metrics["steps"] == 3
     phases = [event["name"] for event in traced.events if event["event"] == "phase"]
     assert phases[-2:] == ["finish", "profile"]
@@ -195,5 +213,5 @@ def test_the_command_on_a_custom_loader_behind_slow_storage(project):
 
     shown = project.run("show", "--step-of=latest", "--step-of=H100").stdout
     assert f"run {found['sweep_id'][:8]} (emulated)" in shown and "on an H100" in shown
-    again = project.json("rerun", "latest", "data_source.latency_ms=50", "dry_run=true")
+    again = project.json("rerun", "latest", "data_source.latency_ms=50", "dry_run=true", "--yes")
     assert (len(again["cells"]), again["compare"]) == (5, None)

@@ -55,7 +55,7 @@ def test_an_endless_stream_has_full_batches_and_repeats_nothing_early(name, prob
 
 
 @pytest.mark.parametrize("name", LOADERS)
-def test_crops_flips_and_angles_follow_the_recipe_by_a_second_opinion_to_checks(name, probes):
+def test_crops_flips_and_angles_follow_the_recipe(name, probes):
     assert_recipe(load(name, probes, "aug_load=4", epochs=6).images, 4)
 
 
@@ -122,15 +122,33 @@ def test_cached_reuses_one_batch_for_whole_epochs(probes):
     assert np.array_equal(batches[0][0], batches[2][0])
 
 
-def test_the_few_kernel_turns_are_torchvisions():
-    image = torch.randint(1, 256, (3, 61, 90), dtype=torch.uint8, generator=torch.manual_seed(0))
-    turns = [(True, False, 4.0), (False, True, -2.5), (True, True, 1.0)]
-    expected = image
+def turned_in_turn(image, turns):
     for horizontal, vertical, degrees in turns:
-        flipped = expected.flip([d for d, on in ((2, horizontal), (1, vertical)) if on])
-        expected = v2.functional.rotate(flipped, degrees, v2.InterpolationMode.NEAREST)
-    found = tensor_recipe.apply_turns(image, tensor_recipe.turn_matrices([turns])[0])
-    assert (found == expected).float().mean() > 0.995
+        flipped = image.flip([d for d, on in ((2, horizontal), (1, vertical)) if on])
+        image = v2.functional.rotate(flipped, degrees, v2.InterpolationMode.NEAREST)
+    return image
+
+
+def noise(*shape):
+    return torch.randint(1, 256, shape, dtype=torch.uint8, generator=torch.manual_seed(0))
+
+
+def test_the_batched_turns_are_torchvisions_on_images_of_several_sizes():
+    images, rng = [noise(3, 61, 90), noise(3, 80, 47)], random.Random(0)
+    turns = [[RECIPE.draw_turn(rng) for _ in range(3)] for _ in images]
+    canvas = tensor_recipe.apply_turns(*tensor_recipe.padded(images), turns)
+    expected, _ = tensor_recipe.padded(list(map(turned_in_turn, images, turns)))
+    assert (canvas == expected).float().mean() > 0.995
+
+
+def test_the_batched_crops_are_torchvisions_also_beside_a_huge_image():
+    images, rng = [noise(3, 61, 90), noise(3, 700, 900), noise(3, 180, 47)], random.Random(0)
+    batch = tensor_recipe.transform(images, RECIPE, random.Random(0))
+    for image, found in zip(images, batch, strict=True):
+        box = RECIPE.draw_crop(rng, *image.shape[1:])
+        crop = v2.functional.resized_crop(image.float(), *box, [SIZE, SIZE])
+        expected = v2.functional.normalize(crop, RECIPE.byte_mean, RECIPE.byte_std)
+        assert (found - expected).abs().max() < 0.01
 
 
 @pytest.mark.parametrize("load_", [0, 2])

@@ -60,7 +60,7 @@ def test_from_the_same_weights_it_takes_pytorchs_steps(model, optimizer, tmp_pat
 def test_the_gluon_loader_follows_the_recipe(probes, tmp_path_factory):
     assert_whole_epochs(load("gluon", probes, "dataset.format=tfrecord", epochs=2), 2)
     recipe.test_an_endless_stream_has_full_batches_and_repeats_nothing_early("gluon", probes)
-    recipe.test_crops_flips_and_angles_follow_the_recipe("gluon", 1, probes)
+    recipe.test_crops_flips_and_angles_follow_the_recipe("gluon", probes)
     recipe.test_the_seed_decides_the_batches("gluon", probes)
     for test in (
         recipe.test_evaluation_matches_an_antialiased_reference,

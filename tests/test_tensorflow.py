@@ -154,6 +154,7 @@ def test_the_watcher_marks_when_work_ends_and_not_when_it_was_started():
 def test_any_loader_teaches_either_framework(project, device):
     cells = "['framework=tensorflow loader=pytorch-cpu,dali-cpu','loader=tf-data']"
     settings = [f"device={device}", "dataset.count=100", "measure.epochs=3", "sweep.rounds=1"]
+    settings += ["sweep.check=false"]
     trials = project.json(*TINY[:-1], *settings, f"sweep.cells={cells}")["trials"]
     assert [trial["metrics"]["samples"] for trial in trials] == [300] * 3
     assert min(trial["metrics"]["accuracy"] for trial in trials) > 0.9

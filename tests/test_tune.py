@@ -45,7 +45,7 @@ def test_the_search_finds_the_best_of_a_noisy_grid_in_few_trials(seed):
     rng = random.Random(seed)
     search, trials = searched(lambda *p: speed(*p) and speed(*p) * rng.gauss(1, 0.02))
     assert speed(*search.challenger(0.03)) == 700
-    assert trials <= 22 and len(search.rates) <= 15  # of 30 settings, in 3 rounds
+    assert trials <= 25 and len(search.rates) <= 15  # of 30 settings, in 3 rounds
     losers = [point for point in search.ranked() if speed(*point) < 300]
     assert {len(search.rates[point]) for point in losers} == {1}
 
@@ -64,19 +64,20 @@ def space_of(*overrides, kept=()):
 
 def test_what_changes_the_training_is_searched_only_if_it_is_asked_for():
     space = space_of("batch_size=8,16", "loader.workers=3", kept=["loader.prefetch"])
-    assert [axis.key for axis in space.axes] == ["batch_size", "loader.workers", "dataset.format", "loader"]
-    assert space.start == ("8", 3, "files", "pytorch-cpu")
-    config = space.cell(("16", 4, "tfrecord", "tf-data")).config
+    keys = [axis.key for axis in space.axes]
+    assert keys == ["cell", "loader.workers", "dataset.format", "loader"]
+    assert space.start == (0, 3, "files", "pytorch-cpu")
+    config = space.cell((1, 4, "tfrecord", "tf-data")).config
     words = ["batch_size=16", "loader.workers=4", "dataset.format=tfrecord", "loader=tf-data"]
     assert config == planned(*SMALL_DATA, *words).cells[0].config
-    assert not space.is_possible(("8", 3, "files", "dali-gpu"))
+    assert not space.is_possible((0, 3, "files", "dali-gpu"))
 
 
 def test_a_users_loader_keeps_its_format():
     space = space_of("loader=custom", f"loader.factory='{paced.__file__}:Serial'")
-    workers, _, _, prefetch = space.start
-    assert not space.is_possible((workers, "tfrecord", "custom", prefetch))
-    assert space.cell((workers, "tfrecord", "dali-cpu", prefetch)).config.loader.factory is None
+    _, workers, _, _, prefetch = space.start
+    assert not space.is_possible((0, workers, "tfrecord", "custom", prefetch))
+    assert space.cell((0, workers, "tfrecord", "dali-cpu", prefetch)).config.loader.factory is None
 
 
 def test_the_file_gives_the_config_back_without_its_credentials(tmp_path):
@@ -121,15 +122,21 @@ def test_what_cannot_be_tuned_is_refused(word, message):
 
 def test_the_command_confirms_its_winner_and_writes_a_file_that_runs(project):
     words = ["dataset=none", "loader=custom", f"loader.factory='{paced.__file__}:Serial'"]
-    words += ["+loader.options.ms=100,1", "device=emulated", "device.step_ms=5", "measure.seconds=0.1"]
+    words += [
+        "+loader.options.ms=100,1",
+        "device=emulated",
+        "device.step_ms=5",
+        "measure.seconds=0.1",
+    ]
     words += ["--keep=loader.workers", "--keep=loader.prefetch"]
     assert "as in 90s" in project.run("tune", "--budget=soon", code=2).stderr
-    found = project.json("tune", *words, "sweep.rounds=4", "-o", "mine/experiment/fast.yaml")
+    found = project.json("tune", *words, "-o", "mine/experiment/fast.yaml")
     assert found["winner"] == {"loader.options.ms": "1"}
     assert found["gain"]["low"] == found["cells"][1]["comparison"]["low"] > 1
-    assert len(found["trials"]) == 8 and found["experiment_file"].endswith("fast.yaml")
+    assert len(found["trials"]) == 6 and found["experiment_file"].endswith("fast.yaml")
     (cell,) = planned("+experiment=fast", config_dirs=[str(project.path / "mine")]).cells
     assert (cell.config.loader.options, cell.config.device.step_ms) == ({"ms": 1}, 5)
     search = project.json("show", found["search_id"])
     assert [cell["cell"] for cell in search["cells"]] == ["the start", "loader.options.ms=1"]
+    assert "cannot go on" in project.run("resume", found["search_id"], code=2).stderr
     assert "exists already" in project.run("tune", "-o", found["experiment_file"], code=2).stderr

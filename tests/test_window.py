@@ -119,7 +119,7 @@ def test_the_series_is_bounded_and_still_accounts_for_every_step():
     recorder, points = Recorder(Clock()), []
     for step in range(200_000):
         seconds = 0.05 if step % 10 == 0 else 0.01
-        recorder.add((0.0, 0.0, 0.01, seconds, 2.0))
+        recorder.pending.append((0.0, 0.0, 0.01, seconds, 2.0))
     points = recorder.take_points(final=True)
     widths = [b - a for a, b in itertools.pairwise([0, *(point["step"] for point in points)])]
     assert len(points) < 4000
@@ -134,8 +134,8 @@ def test_steps_that_the_device_has_not_finished_are_left_alone():
     clock = Clock()
     clock.ready = lambda mark: mark <= 1
     recorder = Recorder(clock)
-    recorder.add((0, 0, 1, 1, float("nan")))
-    recorder.add((1, 1, 2, 2, "reading this would raise"))
+    recorder.pending.append((0, 0, 1, 1, float("nan")))
+    recorder.pending.append((1, 1, 2, 2, "reading this would raise"))
     assert [sorted(point) for point in recorder.take_points(final=False)] == [
         ["data_wait_ms", "step", "step_ms", "time"]
     ]

@@ -4,10 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bench.api import Cell, Comparison, InputError, Sweep, Trial, load, run
+    from bench.api import Cell, Comparison, FastLoader, InputError, Sweep, Trial, load, run
 
 __version__ = "0.1.0"
-__all__ = ["Cell", "Comparison", "InputError", "Sweep", "Trial", "__version__", "load", "run"]
+__all__ = [
+    "Cell",
+    "Comparison",
+    "FastLoader",
+    "InputError",
+    "Sweep",
+    "Trial",
+    "__version__",
+    "load",
+    "run",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -101,7 +101,7 @@ def _diagnose(found: Diagnosis, steps: list[dict[str, Any]]) -> None:
     loader, own = _pipeline(found, "loader"), _computing(found, "step")
     found.modelled = _together(found, loader, copy + step, own)
     changes = {"transfer": (loader, step, own), "compute": (loader, copy, 0.0)}
-    if not found.is_inferred and found.metric("preprocess"):
+    if not found.is_inferred and "storage" in found.capacities:
         changes["storage"] = _pipeline(found, "preprocess"), copy + step, own
     if not found.is_inferred:
         reading = 1 / found.capacities.get("storage", math.inf)
@@ -127,7 +127,9 @@ def _of_input(found: Diagnosis) -> dict[str, float]:
     if not cold or not in_ram:
         found.is_inferred = True
         cores = min(max(1, whole[0].params["loader.workers"]), _cores(found))
-        is_busy = (found.metric("loader", "trial_cores") or cores) >= _BUSY_SHARE * cores
+        busy = found.metric("loader", "trial_cores") or cores
+        # A user's loader may work in one thread, whatever it was told.
+        is_busy = busy >= _BUSY_SHARE * cores or 0.85 < busy < 1.15
         return {"preprocessing" if is_busy else "storage": loader}
     storage = cold
     if warm:
@@ -139,6 +141,8 @@ def _of_input(found: Diagnosis) -> dict[str, float]:
     # The loader may have fewer readers than were assumed for it, or more.
     if loader < in_ram / 2 and (found.from_ram or 0) < 0.9:
         storage = min(storage, 1 / (1 / loader - 1 / in_ram))
+    if storage < loader > 0.85 * in_ram:  # it does not read as it goes, or not as the stage did
+        return {"preprocessing": in_ram}
     return {"storage": max(storage, loader), "preprocessing": in_ram}
 
 

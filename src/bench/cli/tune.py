@@ -48,6 +48,10 @@ def main(arguments: list[str]) -> int:
     try:
         if tuned.challenger and is_confirmed(result):
             written = _write(sweep, tuned.challenger, path, options.config_dir)
+        elif tuned.challenger:
+            with explained():
+                text = experiment_text(tuned.challenger, options.config_dir, "It led a search.")
+            write_text(sweep.winner_file, text)
     finally:  # the result is shown even if the file cannot be written
         file = written and str(written.absolute())
         code = print_outcome(*tuned.ran, options.json, experiment_file=file)

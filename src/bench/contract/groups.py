@@ -54,6 +54,8 @@ class Impl:
     unchecked: str | None = None
     readers: int | None = None
     tunable: bool = False
+    # Of a loader: what to know of its results when `aug_load` is above 0.
+    note: str | None = None
     # Of a data source: puts the dataset where the source reads it, before the sweep starts.
     stage: str | None = None
     channel: Channel = field(default_factory=Channel)

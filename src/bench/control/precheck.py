@@ -86,6 +86,8 @@ class Checker:
 
     def _run(self, config: TrialConfig, dataset: DatasetIndex, cache: Path) -> Work:
         say(f"Checking the work of loader={config.loader.name}; later sweeps reuse the result.")
+        if config.loader.factory:
+            say("It is given probe images, which it must not cache: see context.probing.")
         with tempfile.TemporaryDirectory(prefix="bench-check-") as folder:
             sweep = SweepFolder(Path(folder))
             trial = sweep.trial(0)
@@ -100,7 +102,8 @@ class Checker:
             result, events = sweep.read_trial(0), JournalReader(trial.journal).events()
             sources = [event for event in events if event["event"] == "source"]
         work = checked_by(result)
-        if result.status in ("finished", "skipped"):
+        # A skip for want of a package has no source, and may not hold tomorrow.
+        if result.status == "finished" or (result.status == "skipped" and sources):
             paths = [str(Path(s["root"], name)) for s in sources for name in s["files"]]
             content = {"work": dataclasses.asdict(work), "files": {p: _hash(p) for p in paths}}
             with contextlib.suppress(OSError):

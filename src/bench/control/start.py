@@ -22,7 +22,7 @@ from bench.control.templates import Templates
 from bench.data.index import INDEX_FORMAT
 from bench.data.storage import S3
 from bench.plan.explain import explained
-from bench.plan.hydra_app import CONFIG_NAME, bare_context, create_hydra
+from bench.plan.hydra_app import CONFIG_NAME, bare_context, create_hydra, typed_overrides
 from bench.plan.planner import SWEEP_DIR, DryRun, Plan, make_plan
 from bench.plan.replay import Replay
 from bench.report.console import say
@@ -92,7 +92,7 @@ class Setup(NamedTuple):
     def plan(self, replay: Replay | None = None) -> Plan:
         given = {} if replay else self.config.hydra.sweeper.params or {}
         params: Any = OmegaConf.to_container(OmegaConf.create(given), resolve=True)
-        arguments, loader = list(self.config.hydra.overrides.task), self.context.config_loader
+        arguments, loader = typed_overrides(self.config), self.context.config_loader
         on_sagemaker = runs_on_sagemaker(self.launcher)
         return make_plan(self.config, loader, params, arguments, on_sagemaker, replay)
 
@@ -127,6 +127,10 @@ def run_plan(
 
 def resume(folder: SweepFolder, rounds: int | None = None) -> Ran:
     """The stored specs are run as they are, whatever has since become of the config files."""
+    if folder.trial(0).read_spec().design.study == "search":
+        raise InputError(
+            "A search cannot go on. Run `tune` again, with a larger --budget if need be."
+        )
     again = list(filter(folder.can_go_on, folder.indices))
     _check_inputs(folder, [*folder.unfinished(), *again] if rounds is None else folder.indices)
     with folder.locked():

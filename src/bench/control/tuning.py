@@ -104,7 +104,6 @@ class _Tuner:
 
     def cell(self, point: Point, seconds: float | None = None) -> Cell:
         cell = self._space.cell(point)
-        assert cell is not None
         if seconds is None:
             return cell
         config = dataclasses.replace(steady(cell.config, seconds), profile=False)
@@ -127,6 +126,8 @@ class _Tuner:
             return None
         self._trials.setdefault(self._running, []).append(trial)
         metrics = trial.metrics | {"workers": trial.params.get("loader.workers", 0)}
+        if trial.spec.config.builds_model and trial.params.get("device.kind") == "cpu":
+            metrics.pop("data_wait_fraction", None)  # the loader also takes the step's cores
         self.search.note(self._running, metrics if trial.status == "finished" else None)
         while point := self._next():
             cell, round_ = self._tried(point), len(self._trials.get(point, ()))
@@ -137,6 +138,10 @@ class _Tuner:
                 say(f"Left out {cell.label}: {error}")
                 self.search.note(point, None)
                 continue
+            except KeyboardInterrupt:  # a pending trial shows that the search did not end
+                start = self._space.start
+                add_trial(sweep, self._tried(start), 0, len(self._trials[start]), self._datasets)
+                raise
             self._running, self._numbers[point] = point, number
             return index
         self.is_over = True

@@ -56,6 +56,17 @@ def kind_of(content: bytes) -> str:
     return _header(io.BytesIO(content))[0]
 
 
+def plain_jpeg_frame(content: bytes) -> int | None:
+    """Where the height and width stand in an upright RGB or grey JPEG. None for any other file."""
+    if not content.startswith(JPEG_START):
+        return None
+    try:
+        kind, exif, frame = _jpeg_header(io.BytesIO(content))
+    except (struct.error, KeyError):
+        return None
+    return frame if kind == "jpeg" and not (exif and _orientation(exif) in _UPRIGHT) else None
+
+
 def examine(file: BinaryIO, thorough: bool = False) -> str:
     """The image's kind. It is decoded only if asked, or if its header or its end is in doubt."""
     kind, _ = _header(file)
@@ -129,7 +140,7 @@ def _header(file: BinaryIO) -> tuple[str, int]:
     start = file.read(8)
     try:
         if start.startswith(JPEG_START):
-            kind, exif = _jpeg_header(file)
+            kind, exif, _ = _jpeg_header(file)
         elif start == PNG_START:
             kind, exif = _png_header(file)
         else:
@@ -140,16 +151,17 @@ def _header(file: BinaryIO) -> tuple[str, int]:
     return kind + "+rotated" * (orientation in _UPRIGHT), orientation
 
 
-def _jpeg_header(file: BinaryIO) -> tuple[str, bytes]:
+def _jpeg_header(file: BinaryIO) -> tuple[str, bytes, int]:
     file.seek(2)
-    kind, exif = "other", b""
+    kind, exif, frame = "other", b"", 0
     while True:
         lead, marker, length = struct.unpack(">BBH", file.read(4))
         if lead != 0xFF or length < 2:
-            return "other", b""
+            return "other", b"", 0
         if marker == 0xDA:  # the pixels begin
-            return kind, exif if kind != "other" else b""
+            return kind, exif if kind != "other" else b"", frame
         if marker in _FRAME_MARKERS:
+            frame = file.tell() + 1
             bits, height, width, components = struct.unpack_from(">BHHB", file.read(length - 2))
             if marker <= 0xC2 and bits == 8 and height and width:
                 kind = {1: "jpeg", 3: "jpeg", 4: "jpeg+cmyk"}[components]

@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import psutil
 
@@ -28,6 +29,25 @@ def adopt_orphans() -> None:
 
 def die_with_parent(by: int = signal.SIGKILL) -> None:
     _prctl(_PR_SET_PDEATHSIG, by)
+
+
+class Descendants:
+    """Finding them reads every process on the machine, so that is done only after a change."""
+
+    def __init__(self) -> None:
+        self._newest: bytes | None = None
+        self._found: list[psutil.Process] = []
+
+    def members(self) -> list[psutil.Process]:
+        try:
+            newest = Path("/proc/loadavg").read_bytes().split()[-1]
+        except OSError:
+            newest = None
+        have_ended = (not os.access(f"/proc/{each.pid}", os.F_OK) for each in self._found)
+        # Some sandboxes give 0 for the newest process.
+        if newest in (None, b"0") or newest != self._newest or any(have_ended):
+            self._newest, self._found = newest, psutil.Process().children(recursive=True)
+        return self._found
 
 
 def kill_descendants(patience: float = 5.0) -> None:

@@ -14,6 +14,7 @@ from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.types import Override
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 
@@ -46,6 +47,20 @@ def _store_schema(store: ConfigStore) -> None:
 
 def _image_size(shape: Any) -> int:
     return int(max(shape[1:])) if shape and is_small(shape) else TrialConfig.image_size
+
+
+def typed_overrides(config: DictConfig) -> list[str]:
+    """As they were typed. Reading the list itself would resolve what they interpolate."""
+    words: Any = OmegaConf.to_container(config.hydra.overrides.task)
+    return list(words)
+
+
+def is_group(loader: Any, key: str) -> bool:
+    return bool(loader.repository.group_exists(key))
+
+
+def set_values(config: DictConfig, overrides: list[Override]) -> None:
+    ConfigLoaderImpl._apply_overrides_to_config(overrides, config)
 
 
 def bare_context() -> tuple[HydraContext, DictConfig]:

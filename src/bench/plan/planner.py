@@ -16,8 +16,9 @@ from bench.contract.errors import InputError, choices_hint
 from bench.contract.secrets import Hider, secrets_in
 from bench.contract.spec import Design
 from bench.plan.cell import SHARD_KEYS, sweep_settings, trial_config
+from bench.plan.composer import Composer
 from bench.plan.grid import Grid, Point, expand
-from bench.plan.hydra_app import USER_PROVIDER
+from bench.plan.hydra_app import USER_PROVIDER, typed_overrides
 from bench.plan.options import options_reading
 from bench.plan.order import schedule
 from bench.plan.replay import Replay
@@ -81,7 +82,7 @@ def make_plan(
     wide = sweep_settings(master)
     parser = OverridesParser.create(config_loader=loader)
     grid = expand(parser, arguments, params, wide.sweep.cells, wide.sweep.rounds)
-    compose = partial(_compose, master, loader, wide)
+    compose = partial(_compose, master, Composer(master, loader), wide)
     configs: Iterable[DictConfig]
     if replay:
         wide = replay.sweep_settings(wide, grid)
@@ -96,6 +97,8 @@ def make_plan(
     notes = [*wide.sweep.notes, *_unread_keys(grid, composed, chose_launcher)]
     cells = _distinct_cells(grid, composed)
     notes += _idle_keys(grid, cells)
+    of_loaders = (cell.config.loader.impl.note for cell in cells if cell.config.aug_load)
+    notes += dict.fromkeys(filter(None, of_loaders))
     design = _design(wide, grid, cells, replay, _arguments(master))
     master.hydra.sweep.dir = SWEEP_DIR
     launcher: Any = OmegaConf.to_container(master.hydra.launcher, resolve=True)
@@ -119,9 +122,9 @@ Composed = list[tuple[Point, TrialConfig, list[str]]]
 
 
 def _compose(
-    master: DictConfig, loader: ConfigLoader, wide: SweepWide, overrides: list[str]
+    master: DictConfig, composer: Composer, wide: SweepWide, overrides: list[str]
 ) -> DictConfig:
-    composed = loader.load_sweep_config(master, overrides)
+    composed = composer.compose(overrides)
     if sweep_settings(composed) != wide or composed.hydra.sweeper != master.hydra.sweeper:
         raise InputError(
             "A swept option sets sweep.*, tracking.* or hydra.sweeper.params, which hold for the "
@@ -142,9 +145,14 @@ def _design(
     if "check" in stages:
         raise InputError("stage=check times nothing, so it cannot be swept. Use `bench check`.")
     if replay and replay.design.study == "diagnose" and len(stages) > 1:
-        overrides = [*replay.design.overrides, *arguments]
+        overrides = [*replay.design.overrides, *without_credentials(arguments, cells)]
         return replace(replay.design, order=design.order, look=1, overrides=overrides)
     return design
+
+
+def without_credentials(arguments: Sequence[str], cells: Sequence[Cell]) -> list[str]:
+    hider = Hider({secret for cell in cells for secret in secrets_in(asdict(cell.config))})
+    return list(map(hider.override, arguments))
 
 
 def _unread_keys(grid: Grid, composed: Composed, chose_launcher: bool) -> Iterator[str]:
@@ -241,4 +249,4 @@ def _compare_key(wanted: str | None, grid: Grid, cells: list[Cell]) -> str | Non
 def _arguments(master: DictConfig) -> list[str]:
     sources = master.hydra.runtime.config_sources
     folders = [f"--config-dir={s.path}" for s in sources if s.provider == USER_PROVIDER]
-    return [*folders, *master.hydra.overrides.task, *master.hydra.overrides.hydra]
+    return [*folders, *typed_overrides(master), *master.hydra.overrides.hydra]

@@ -73,28 +73,36 @@ class Search:
         return bool(self.rates.get(self.start)) and next(self._unexplored(), None) is not None
 
     def _unexplored(self) -> Iterator[Point]:
-        """New values first. Then those that were tried beside other settings, by how they did."""
-        best, changes = self.ranked()[0], []
-        metrics = self._metrics[best]
+        """Around the best, and then around any as good of another kind: where settings tie, the
+        next bottleneck may hide which of them is the better."""
+        ranked, bases = self.ranked(), dict[Point, Point]()
+        for point in ranked:
+            if self.mean(point) > (1 - _CLOSE) * self.mean(ranked[0]):
+                bases.setdefault(self._kind(point), point)
+        tried = set(map(self._kind, self.rates))
+        for base in bases.values():
+            for place, value in sorted(self._changes(base), key=self._promise, reverse=True):
+                point = (*base[:place], value, *base[place + 1 :])
+                if self.axes[place].is_amount:
+                    is_new = base == ranked[0] and point not in self.rates
+                else:
+                    is_new = self._kind(point) not in tried
+                if is_new and self._promise((place, value)) and self.is_possible(point):
+                    yield point
+
+    def _kind(self, point: Point) -> Point:
+        return tuple(v for axis, v in zip(self.axes, point, strict=True) if not axis.is_amount)
+
+    def _changes(self, base: Point) -> Iterator[tuple[int, Any]]:
+        metrics = self._metrics[base]
         for place, axis in enumerate(self.axes):
-            if not axis.is_asked and metrics.get("data_wait_fraction", 1.0) < SLIGHT_WAIT:
-                continue
-            values, at = list(axis.values), list(axis.values).index(best[place])
-            near = values[at + 1 : at + 2] + values[:at][-1:] if axis.is_amount else values
-            changes += [
-                (place, value) for value in near if axis.may_help(metrics, best[place], value)
-            ]
-        for place, value in sorted(changes, key=self._promise, reverse=True):
-            point = (*best[:place], value, *best[place + 1 :])
-            if (
-                point not in self.rates
-                and self._promise((place, value))
-                and self.is_possible(point)
-            ):
-                yield point
+            if axis.is_asked or metrics.get("data_wait_fraction", 1.0) >= SLIGHT_WAIT:
+                values, at = list(axis.values), list(axis.values).index(base[place])
+                near = values[at + 1 : at + 2] + values[:at][-1:] if axis.is_amount else values
+                yield from ((place, v) for v in near if axis.may_help(metrics, base[place], v))
 
     def _promise(self, change: tuple[int, Any]) -> float:
-        """0 for a clear loser. One loss may have been to a bottleneck that has gone since."""
+        """New values come first, and a clear loser has 0. One loss may not be its own fault."""
         shares = self._showings.get(change)
         if shares is None:
             return 10.0

@@ -22,7 +22,7 @@ _FORMATS = ("files", "tfrecord-raw", "webdataset", "tfrecord")
 
 
 class Space:
-    """What the user swept is searched among those values. The first of each is the start."""
+    """The first axis is the cells that the user swept, of which the first is the start."""
 
     def __init__(
         self,
@@ -34,38 +34,31 @@ class Space:
         self._cells, self._obstacle, self._dataset = plan.cells, obstacle, dataset
         first = plan.cells[0]
         self._loaders = {g.name: g for g in builtin_groups("loader") if g.impl.tunable}
-        self._asked = list(dict.fromkeys(key for cell in plan.cells for key in cell.axes))
-        self.axes = [
-            Axis(key, list(dict.fromkeys(c.axes.get(key) for c in plan.cells)), is_asked=True)
-            for key in self._asked
-        ]
+        self._asked = {key for cell in plan.cells for key in cell.axes}
         self.notes: list[str] = []
-        own = self._own_axes(first.config)
-        self.axes += [axis for axis in own if axis.key not in (*self._asked, *kept)]
-        present = self._present(first.config) | {key: first.axes.get(key) for key in self._asked}
-        self.start: Point = tuple(present[axis.key] for axis in self.axes)
+        own = [
+            axis for axis in self._own_axes(first.config) if axis.key not in (*self._asked, *kept)
+        ]
+        self.axes = [Axis("cell", range(len(plan.cells)), is_asked=True), *own]
+        present = self._present(first.config)
+        self.start: Point = (0, *(present[axis.key] for axis in own))
 
     def is_possible(self, point: Point) -> bool:
-        cell = self.cell(point)
-        if cell is None or self._obstacle(cell.config):
-            return False
+        config = self.cell(point).config
         # The user's loader was written for the format that it has.
-        values = dict(zip((axis.key for axis in self.axes), point, strict=True))
-        format = values.get("dataset.format") if "dataset.format" not in self._asked else None
-        return not cell.config.loader.factory or format in (None, self._dataset.layout.format)
+        keeps_format = config.dataset.format == self._cells[point[0]].config.dataset.format
+        return (keeps_format or not config.loader.factory) and not self._obstacle(config)
 
-    def cell(self, point: Point) -> Cell | None:
-        values = dict(zip((axis.key for axis in self.axes), point, strict=True))
-        wanted = {key: values[key] for key in self._asked}
-        # A key that a cell does not read is not among its axes.
-        base = next((c for c in self._cells if c.axes.items() <= wanted.items()), None)
-        if base is None:
-            return None
+    def cell(self, point: Point) -> Cell:
+        base, own = self._cells[point[0]], dict(zip((a.key for a in self.axes), point, strict=True))
+        del own["cell"]
         config, present = copy.deepcopy(base.config), self._present(base.config)
-        own = {key: value for key, value in values.items() if key not in self._asked}
         changed = {key: value for key, value in own.items() if value != present[key]}
         if "loader" in changed:
-            new, old = self._loaders[changed["loader"]], config.loader
+            new, old = (
+                self._loaders.get(changed["loader"], self._cells[0].config.loader),
+                config.loader,
+            )
             assert isinstance(new, LoaderConfig)
             shared = {key: getattr(old, key) for key in ("workers", "prefetch", "shuffle_buffer")}
             config.loader = replace(new, **shared)

@@ -1,18 +1,17 @@
 """The plans of `check`, `diagnose` and `tune`, made from those of the user's overrides."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from bench.contract.config import MeasureConfig, TrialConfig
 from bench.contract.errors import InputError
 from bench.contract.groups import Impl, ScheduleConfig
-from bench.contract.secrets import Hider, secrets_in
 from bench.contract.training import CheckpointConfig, EvalConfig, HooksConfig, ParallelConfig, Part
 from bench.plan.order import schedule
-from bench.plan.planner import Cell, Plan
+from bench.plan.planner import Cell, Plan, without_credentials
 
-_STAGE_SECONDS = 3.0
+_STAGE_SECONDS, _SHUFFLE_BUFFER = 3.0, 64
 
 
 def replanned(plan: Plan, cells: list[Cell], rounds: int, **design: Any) -> Plan:
@@ -83,14 +82,19 @@ def diagnosis_plan(plan: Plan, what_if: Sequence[dict[str, Any]], may_have_gpu: 
         )
     seconds = window_seconds(plan, _STAGE_SECONDS)
     cells = [
-        Cell.along(cell.axes | {"stage": stage}, at_stage(steady(cell.config, seconds), stage))
+        Cell.along(cell.axes | {"stage": stage}, at_stage(_brief(cell.config, seconds), stage))
         for cell in plan.cells
         for stage in _stages(cell.config, may_have_gpu)
     ]
-    hider = Hider({secret for cell in cells for secret in secrets_in(asdict(cell.config))})
-    design = {"overrides": list(map(hider.override, plan.arguments)), "what_if": list(what_if)}
+    design = {"overrides": without_credentials(plan.arguments, cells), "what_if": list(what_if)}
     planned = replanned(plan, cells, 1, compare=None, study="diagnose", **design)
     return replace(planned, notes=steady_notes(plan), verb="diagnose")
+
+
+def _brief(config: TrialConfig, seconds: float) -> TrialConfig:
+    """From slow storage, filling a large shuffle buffer would take longer than all the windows."""
+    buffer = min(config.loader.shuffle_buffer, _SHUFFLE_BUFFER)
+    return replace(steady(config, seconds), loader=replace(config.loader, shuffle_buffer=buffer))
 
 
 def _stages(config: TrialConfig, may_have_gpu: bool) -> Iterator[str]:

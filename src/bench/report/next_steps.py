@@ -1,10 +1,12 @@
 """The commands and links that follow a sweep's result."""
 
+import shlex
 from collections.abc import Iterator
 
 from bench.analysis.sweep import SweepResult
 from bench.report.answer import rounds_to_settle
 from bench.report.links import links
+from bench.report.studies.tuning import is_confirmed
 from bench.store.jobs import JobRecords
 from bench.store.lookup import Found
 from bench.store.runs import SHORT_ID, Runs
@@ -16,7 +18,7 @@ def next_steps(sweep: SweepFolder, runs: Runs, result: SweepResult) -> Iterator[
     left = sum(trial.status in ("pending", "interrupted") for trial in result.trials)
     if left and sweep.is_running():
         yield f"Still running, with {left} of {len(result.trials)} trials to go."
-    elif left:
+    elif left and result.study != "search":
         if live := sum(job.state != "stopping" for job in JobRecords(sweep).unsettled().values()):
             count = f"{live} SageMaker job{'s' * (live != 1)}"
             yield f"{count} may still be running and billing. To stop: python -m bench stop {short}"
@@ -27,6 +29,9 @@ def next_steps(sweep: SweepFolder, runs: Runs, result: SweepResult) -> Iterator[
         yield f"Go on from the failed trials' checkpoints: python -m bench resume {short}"
     if search := sweep.manifest.search:
         yield f"See all that was tried: python -m bench show {search[:SHORT_ID]}"
+    if is_confirmed(result) and sweep.winner_file.exists():
+        words = [f"--config-dir={sweep.path}", f"+experiment={sweep.winner_file.stem}"]
+        yield f"Run the winner: python -m bench {shlex.join(words)}"
     traced = (t for t in result.trials if t.status == "finished" and t.spec.config.profile)
     if (first := next(traced, None)) and (
         traces := sweep.trial(first.spec.index).artifacts / "profile"

@@ -17,8 +17,6 @@ from bench.store.sweep_folder import SweepFolder
 def add_rounds(sweep: SweepFolder, rounds: int) -> SweepFolder:
     """`rounds` is how many it is to have in all. The sweep must be locked."""
     trials = [sweep.read_trial(index) for index in sweep.indices]
-    if trials[0].spec.design.study == "search":
-        raise InputError("A search has no rounds to add to. Run `tune` with a larger --budget.")
     last = {trial.spec.cell_index: trial.spec.index for trial in trials}
     cells = [sweep.trial(last[cell]).read_spec() for cell in sorted(last)]
     had = len(trials) // len(cells)

@@ -82,6 +82,11 @@ class SweepFolder:
         """While it exists, no trial of the sweep runs, on any machine that sees it."""
         return self.path / "stop"
 
+    @property
+    def winner_file(self) -> Path:
+        """What `tune` could not confirm, in case a `resume` does."""
+        return self.path / "experiment" / "tuned.yaml"
+
     @staticmethod
     def holding(trial: TrialFolder) -> "SweepFolder":
         return SweepFolder(trial.path.parents[1])

@@ -32,18 +32,17 @@ class Edge:
         self._stalled_at = start
         self._period = 0.0
         self._workers = max(1, workers)
-        self._batches = self._stalls = 0
+        self._stalls = 0
 
-    def reached(self, now: float, waited: float) -> bool:
-        """To be asked as each batch arrives, with how long it was waited for."""
-        self._batches += 1
+    def reached(self, now: float, waited: float, batches: int) -> bool:
+        """Ask as each batch arrives. Before the deadline, negligible waits may be left out."""
         if waited > self._negligible and waited >= self._stall / 2:
             self._stall = min(self._ceiling, max(self._stall, waited))
             self._period = max(self._period, now - self._stalled_at)
             self._stalled_at = now
             self._stalls += 1
-            steady = self._stalls > self._batches / 2
-            in_turn = steady or not self._batches % self._workers
+            steady = self._stalls > batches / 2
+            in_turn = steady or not batches % self._workers
             return now >= (self._deadline if in_turn else self._give_up)
         if now < self._deadline:
             return False

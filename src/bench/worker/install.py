@@ -16,6 +16,7 @@ from bench.contract.order import RECORD_MODULES, WORKER_MODULES
 # Where a module's name is not its package's.
 _PACKAGES = {
     "PIL": "pillow>=10",
+    "cv2": "opencv-python-headless>=4.8",
     "google.protobuf": "protobuf>=4.22",
     "google_crc32c": "google-crc32c>=1.5",
     "pynvml": "nvidia-ml-py>=12",

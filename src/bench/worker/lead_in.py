@@ -160,7 +160,7 @@ def _drain(
             now = perf_counter()
             taken += 1
             reporter.tick()
-            reached = edge.reached(now, now - asked)
+            reached = edge.reached(now, now - asked, taken)
         spent += taken
         ran_dry = spent >= queued and (taken < _MANY_BATCHES or taken < before / 2)
         if ran_dry or now >= enough:

@@ -1,6 +1,7 @@
 """Keeps the ranks of a trial to the same number of steps, and finds which holds the others up."""
 
 import hashlib
+import itertools
 import socket
 import statistics
 from collections.abc import Callable
@@ -32,7 +33,7 @@ class Lockstep:
         edge, is_over = None, False
         if not length.fixed_work and not peers.rank:
             edge = Edge(perf_counter(), length.seconds, NEGLIGIBLE_SHARE * length.seconds)
-        while True:
+        for count in itertools.count(1):
             asked = perf_counter()
             batch = next(source, None)
             self.waited += perf_counter() - asked
@@ -43,7 +44,7 @@ class Lockstep:
                     return
                 peers.weight = own * peers.size / total
                 # The window opened one step after a stall, so it closes one step after one.
-                is_over = bool(edge and edge.reached(now := perf_counter(), now - asked))
+                is_over = bool(edge and edge.reached(now := perf_counter(), now - asked, count))
             if batch is None and held is None:
                 return
             if batch is None and held is not None:

@@ -6,7 +6,7 @@ from time import perf_counter
 from bench.contract.config import MeasureConfig
 from bench.contract.errors import WorkloadError
 from bench.worker.edges import NEGLIGIBLE_SHARE, Edge
-from bench.worker.recorder import Recorder
+from bench.worker.recorder import MOST_PENDING, Recorder
 from bench.worker.reporter import Reporter
 from bench.workloads.batches import Batch, Batches
 from bench.workloads.stepper import Stepper
@@ -68,21 +68,29 @@ def measure(
     began = mark()
     batch: Batch | None = next_batch(batches) if start.batch is None else start.batch
     started = mark()
+    # After a step's sleep or wait, the processor's caches are cold, and each call here counts.
+    on_host, add, deadline = clock.is_host, recorder.pending.append, opened + length.seconds
     while batch is not None:
         loss = step(batch)
-        ended = mark()
         steps += 1
         samples += len(batch[0])
-        asked = perf_counter()
+        ended = asked = perf_counter()
+        if not on_host:
+            ended = mark()
         batch = next(batches, None)
-        now = perf_counter()
-        over = mark()
-        recorder.add((began, started, ended, over, loss))
+        over = now = perf_counter()
+        if not on_host:
+            over = mark()
+        add((began, started, ended, over, loss))
+        if not steps % MOST_PENDING:
+            recorder.catch_up()
         began = started = over
         waited_before, waited = waited, now - asked
         if waited > longest_wait:
             longest_wait = waited
-        if steps == last_step or (edge and edge.reached(now, waited)):
+        if steps == last_step:
+            break
+        if (waited > negligible or now >= deadline) and edge and edge.reached(now, waited, steps):
             break
     clock.synchronize()
     seconds = perf_counter() - opened

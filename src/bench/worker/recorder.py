@@ -14,7 +14,7 @@ from bench.workloads.clock import Clock
 # Up to twice this many steps get a point each; from then on a point spans 1/500 of those so far.
 _SERIES_RESOLUTION = 500
 _LOSS_STEPS = 10
-_MOST_PENDING = 1024
+MOST_PENDING = 1024
 _KEPT = ("steps", "first_bad_loss", "trace", "_elapsed", "_waited", "_points", "_point")
 
 # When a step's turn began, when its work started and ended, when its turn ended, and its loss.
@@ -26,7 +26,7 @@ class Recorder:
         self.steps = 0
         self.first_bad_loss: int | None = None
         self._clock = clock
-        self._pending: collections.deque[Marks] = collections.deque()
+        self.pending: collections.deque[Marks] = collections.deque()
         self._lock = threading.Lock()
         self._opened = time.time()
         self._elapsed = self._waited = 0.0
@@ -48,9 +48,9 @@ class Recorder:
             self._opened = time.time() - self._elapsed
         return self.steps
 
-    def add(self, marks: Marks) -> None:
-        self._pending.append(marks)
-        if len(self._pending) > _MOST_PENDING:
+    def catch_up(self) -> None:
+        """For steps so short that the reporter's thread falls behind."""
+        if len(self.pending) >= MOST_PENDING:
             with self._lock:
                 self._fold()
 
@@ -96,7 +96,7 @@ class Recorder:
             self._waited = 0.0
 
     def _fold(self) -> None:
-        clock, pending = self._clock, self._pending
+        clock, pending = self._clock, self.pending
         while pending and clock.ready(pending[0][3]):
             began, started, ended, over, loss = pending.popleft()
             seconds = clock.seconds(began, over)

@@ -8,6 +8,7 @@ import psutil
 
 from bench.host.cores import allowed_cores
 from bench.host.memory import MB
+from bench.host.processes import Descendants
 from bench.worker.gpu_sampler import GpuSampler
 from bench.worker.tree_memory import TreeMemory
 
@@ -28,7 +29,7 @@ class Sampler:
     def __init__(self, template: int | None = None) -> None:
         self.gpus = GpuSampler()
         self._self = psutil.Process()
-        self._allowed = allowed_cores()
+        self._family, self._allowed = Descendants(), allowed_cores()
         self._memory = TreeMemory(template)
         self._cpu, self._io = self._cpu_totals([]), _io_totals()
         self._window_opened: _CpuTotals | None = None
@@ -36,7 +37,7 @@ class Sampler:
         self._summary: dict[str, float] = {}
 
     def sample(self) -> dict[str, float]:
-        tree = self._self.children(recursive=True)
+        tree = self._family.members()
         cpu, io = self._cpu_totals(tree), _io_totals()
         seconds = cpu.at - self._cpu.at
         loads = _core_loads(self._cpu, cpu)
@@ -60,7 +61,7 @@ class Sampler:
         opened = self._window_opened
         if not is_open and opened is None:
             return
-        now = self._cpu_totals(self._self.children(recursive=True))
+        now = self._cpu_totals(self._family.members())
         self._window_opened = now if is_open else None
         if opened:
             seconds, trial = now.at - opened.at, max(0.0, now.trial - opened.trial)
@@ -105,9 +106,9 @@ def _core_loads(before: _CpuTotals, after: _CpuTotals) -> dict[int, float]:
 def _io_totals() -> dict[str, int]:
     totals: dict[str, int] = {}
     with contextlib.suppress(OSError, NotImplementedError):
-        if disk := psutil.disk_io_counters():
+        if disk := psutil.disk_io_counters(nowrap=False):
             totals |= {"disk_read": disk.read_bytes, "disk_write": disk.write_bytes}
     with contextlib.suppress(OSError):
-        if network := psutil.net_io_counters():
+        if network := psutil.net_io_counters(nowrap=False):
             totals |= {"network_receive": network.bytes_recv, "network_send": network.bytes_sent}
     return totals

@@ -19,6 +19,8 @@ _HANDOVERS, _LONGEST_PAUSE_SECONDS = 3, 3.0
 
 def isolated(job: Job, loader: LoaderEntry, stepper: Stepper) -> tuple[LoaderEntry, Stepper]:
     stage = job.config.stage
+    if stage == "preprocess" and job.config.loader.factory:
+        loader = _excused(loader)
     if stage in ("loader", "preprocess"):
         return _timing_handover(loader), stepper
     if stage == "step":
@@ -28,6 +30,22 @@ def isolated(job: Job, loader: LoaderEntry, stepper: Stepper) -> tuple[LoaderEnt
             raise CannotRunError("The copy can be timed alone only for a model in PyTorch.")
         return _holding(loader, None), _Copier(stepper)
     return loader, stepper
+
+
+def _excused(loader: LoaderEntry) -> LoaderEntry:
+    """A user's loader may need files that were not brought into RAM with the images."""
+
+    @contextmanager
+    def excused(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
+        try:
+            with loader(job, split, epochs) as batches:
+                yield batches
+        except OSError as error:
+            raise CannotRunError(
+                f"The loader cannot run on a part of the dataset: {error}."
+            ) from None
+
+    return excused
 
 
 def _holding(loader: LoaderEntry, placer: Stepper | None) -> LoaderEntry:

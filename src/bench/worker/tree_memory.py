@@ -9,7 +9,7 @@ import psutil
 from bench.host.memory import MB
 
 # The share of a core that may go on finding which pages the trial's processes share.
-_PAGE_WALK_BUDGET = 0.004
+_PAGE_WALK_BUDGET = 0.002
 
 
 class TreeMemory:
@@ -53,8 +53,8 @@ class TreeMemory:
         return sum(pages["Rss"] for pages in members), heap + max(files) + shared
 
     def _affordable(self, changed: bool) -> bool:
-        # New processes may borrow from the next minute, or a short trial would have no figure.
-        seconds = time.monotonic() - self._started + (60 if changed else 0)
+        # New processes may borrow from the next minutes, or a short trial would have no figure.
+        seconds = time.monotonic() - self._started + (120 if changed else 0)
         return self._spent < _PAGE_WALK_BUDGET * seconds
 
 

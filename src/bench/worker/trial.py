@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import random
 import re
 import sys
 from collections.abc import Iterator
@@ -78,6 +79,7 @@ def run_trial(
         request = Request(config.data_source, dataset, splits, scratch, reporter)
         if config.stage == "preprocess":
             dataset, source = in_ram(request, max(1, workers), is_mount=config.on_sagemaker)
+            config.data_source.cache = None
         elif config.stage == "check":
             source = Source(dataset.root)  # the probes take its place
         else:
@@ -86,7 +88,7 @@ def run_trial(
         reporter.phase("setup")
         if config.factories():
             folder.artifacts.mkdir(exist_ok=True)
-        seed = peers.share(choose_seed(config))
+        seed = peers.share(_seed_of(spec))
         job = Job(
             config,
             dataset,
@@ -104,6 +106,8 @@ def run_trial(
 
 def _run(job: Job, reporter: Reporter, folder: TrialFolder, began: float) -> str | None:
     if job.config.stage.startswith("read-"):
+        if job.config.factories():  # for a rerun, though none is called
+            reporter.send("source", **user_sources(job.config))
         time_reading(job, reporter)
         return None
     loader, stepper = _build(job, reporter)
@@ -113,7 +117,11 @@ def _run(job: Job, reporter: Reporter, folder: TrialFolder, began: float) -> str
         reporter.metrics(setup_sec=perf_counter() - began)
         reporter.phase("check")
         began = perf_counter()
-        reporter.send("check", **check_loader(job, loader))
+        try:
+            reporter.send("check", **check_loader(job, loader))
+        finally:  # with the modules that the factory imported when it was called
+            if job.config.factories():
+                reporter.send("source", **user_sources(job.config))
         reporter.metrics(check_sec=perf_counter() - began)
         return None
     loader, stepper = isolated(job, loader, stepper)
@@ -127,6 +135,14 @@ def _run(job: Job, reporter: Reporter, folder: TrialFolder, began: float) -> str
         reporter.phase("profile")
         save_profile(job, loader, stepper)
     return digest
+
+
+def _seed_of(spec: TrialSpec) -> int:
+    """The short trials of a study read only the start of their order. With one order for all,
+    each would find in RAM what the one before had read."""
+    if spec.design.study in (None, "check"):
+        return choose_seed(spec.config)
+    return random.Random(f"{spec.sweep_key} {spec.index}").getrandbits(31)
 
 
 def _resolve(

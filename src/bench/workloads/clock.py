@@ -11,6 +11,11 @@ class Clock:
     def mark(self) -> Any:
         return time.perf_counter()
 
+    @property
+    def is_host(self) -> bool:
+        """Whether a mark is the host's `perf_counter`, which the loop reads anyway."""
+        return type(self).mark is Clock.mark
+
     def ready(self, mark: Any) -> bool:
         """Whether the work before the mark is done. Never waits."""
         return True

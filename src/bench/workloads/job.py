@@ -53,6 +53,8 @@ class Context:
     folder: Path
     model: Any = None
     optimizer: Any = None
+    # Whether `root` holds the probe images of a check.
+    probing: bool = False
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,7 @@ class Job:
             folder=self.artifacts,
             model=model,
             optimizer=optimizer,
+            probing=self.config.stage == "check",
         )
 
     def make(

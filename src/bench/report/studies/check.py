@@ -14,7 +14,7 @@ from bench.report.studies.findings import Findings
 STYLES = {"same": "green", "different": "red", "not checked": "yellow"}
 _UNSEEN = (
     "Probes cannot show how a rotation interpolates, whether the training resize is antialiased, "
-    "or what a loader does only for other files."
+    "how ranks share the samples, or what a loader does only for other files."
 )
 
 Works = list[tuple[CellResult, Work]]

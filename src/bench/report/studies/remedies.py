@@ -58,6 +58,8 @@ def _of_preprocessing(found: Diagnosis) -> Iterator[Remedy]:
     if config.dataset.is_absent:
         return
     yield from _on_gpu(found, "Decode and augment on the GPU")
+    if config.loader.name != "fast-cpu":
+        yield "Use bench's own CPU loader", "loader", "fast-cpu"
     is_encoded = trial.params["dataset.format"] not in ("tfrecord-raw", "memory")
     if is_encoded and not config.aug_load and not config.loader.factory:
         yield "Store the images decoded", "dataset.format", "tfrecord-raw"

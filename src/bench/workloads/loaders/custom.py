@@ -47,6 +47,10 @@ def _passes(job: Job, loader: Iterable[Any], epochs: int | None) -> Generator[Ba
     restarts, restarting, others, fetching = 0, 0.0, 0, 0.0
     began = asked = time.perf_counter()
     checked = partial(_counted, loader) if job.config.forward.factory else _checked
+    # The types of the last batch that was checked in full, and of its inputs and labels.
+    usual: Any = None
+    usual_inputs: Any = None
+    usual_labels: Any = None
     try:
         for epoch in itertools.count() if epochs is None else range(epochs):
             first = True
@@ -60,7 +64,17 @@ def _passes(job: Job, loader: Iterable[Any], epochs: int | None) -> Generator[Ba
                 else:
                     job.source.check_user_code()
                 first = False
-                yield checked(batch)
+                if not (
+                    type(batch) is usual
+                    and len(batch) == 2
+                    and type(batch[0]) is usual_inputs
+                    and type(batch[1]) is usual_labels
+                    and len(batch[0]) == len(batch[1])
+                ):
+                    kind, batch = type(batch), checked(batch)
+                    if checked is _checked:
+                        usual, usual_inputs, usual_labels = kind, type(batch[0]), type(batch[1])
+                yield batch
                 asked = time.perf_counter()
             if first:
                 raise WorkloadError(_why_empty(epoch))

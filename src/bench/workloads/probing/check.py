@@ -74,6 +74,12 @@ def check_loader(job: Job, loader: LoaderEntry) -> dict[str, Any]:
         found += of_pixels
     except NoSuchSplitError:
         left_out.append("the evaluation path, since the factory returned None for val")
+    except Exception as failure:
+        if not job.config.loader.factory:
+            raise
+        left_out.append(
+            f"the evaluation path, where it failed ({type(failure).__name__}: {failure})"
+        )
     return {
         "same_work": not found,
         "differences": list(map(dataclasses.asdict, found)),

@@ -1,0 +1,1 @@
+"""`loader=fast-cpu`: threads that decode with libjpeg-turbo and warp once with OpenCV."""

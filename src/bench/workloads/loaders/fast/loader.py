@@ -1,0 +1,120 @@
+"""Threads fill each batch in place, a few samples at a time."""
+
+import math
+import random
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+
+from bench.data.formats.record import Sample
+from bench.data.index import Split
+from bench.data.work import ahead, spans
+from bench.workloads.batches import Batch, Batches
+from bench.workloads.job import Job
+from bench.workloads.loaders.fast.decoding import Picture
+from bench.workloads.loaders.fast.lending import Lender
+from bench.workloads.loaders.fast.warp import transform
+from bench.workloads.loaders.feed import Feed
+from bench.workloads.loaders.order import SampleOrder
+from bench.workloads.recipe import Recipe
+
+# It does not depend on the workers, so neither do the draws.
+_SAMPLES_A_TASK = 4
+
+
+class _Task(NamedTuple):
+    # Of the whole batch: each sample's number, or the sample as read from a shard.
+    wanted: Sequence[int | Sample]
+    images: np.ndarray
+    labels: np.ndarray
+    places: range
+    seed: int
+
+
+@contextmanager
+def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
+    in_torch = job.config.framework.name == "pytorch" and job.device.kind == "cuda"
+    with closing(stream(job, split, epochs, job.device.target if in_torch else None)) as made:
+        yield made
+
+
+def stream(
+    job: Job, split: Split, epochs: int | None, device: str | None
+) -> Generator[Batch, None, None]:
+    """Given a PyTorch device, the images go there as bytes, and are normalised there."""
+    # OpenCV's own threads would only get in the way of these.
+    cv2.setNumThreads(0)
+    recipe, reader, size = job.recipe(split), job.reader(split), job.config.batch_size
+    lender = Lender(
+        (size, recipe.size, recipe.size, recipe.channels), np.uint8 if device else np.float32
+    )
+    levels = (np.arange(256).reshape(256, 1, 1) - recipe.byte_mean) / recipe.byte_std
+    normalised, seeds = levels.astype(np.float32), random.Random(job.data_seed)
+
+    def tasks(order: Iterator[Sequence[int | Sample]]) -> Iterator[_Task]:
+        for wanted in order:
+            images, labels = lender.lend()[: len(wanted)], np.empty(len(wanted), np.int64)
+            for places in spans(len(wanted), _SAMPLES_A_TASK):
+                yield _Task(wanted, images, labels, places, seeds.getrandbits(64))
+
+    def fill(task: _Task) -> _Task:
+        rng = random.Random(task.seed)
+        for place in task.places:
+            which = task.wanted[place]
+            sample = which if isinstance(which, Sample) else reader.sample(which)
+            with reader.naming(sample):
+                image = transform(Picture(sample.image, recipe.channels), recipe, rng)
+            if device:
+                task.images[place] = image
+            else:
+                cv2.LUT(image, normalised, task.images[place])
+            task.labels[place] = sample.label
+        return task
+
+    threads, finish = max(1, job.workers), _on(device, recipe) if device else None
+    depth = max(2 * threads, job.config.loader.prefetch * math.ceil(size / _SAMPLES_A_TASK))
+    with ExitStack() as stack:
+        order: Any = SampleOrder(job, split)
+        if job.dataset.layout.sharded:
+            order = stack.enter_context(closing(Feed(job, split)))
+        for task in stack.enter_context(
+            closing(ahead(fill, tasks(order.batches(epochs)), threads, depth))
+        ):
+            if task.places.stop == len(task.wanted):
+                images, labels = finish(task) if finish else (task.images, task.labels)
+                # A view: the memory stays channels-last, as PyTorch's convolutions like it.
+                yield _turned(images) if job.channels_first else images, labels
+
+
+def as_tensors(batch: Batch) -> Batch:
+    import torch
+
+    return torch.from_numpy(batch[0]), torch.from_numpy(batch[1])
+
+
+def _turned(images: Any) -> Any:
+    return (
+        images.transpose(0, 3, 1, 2)
+        if isinstance(images, np.ndarray)
+        else images.permute(0, 3, 1, 2)
+    )
+
+
+def _on(device: str, recipe: Recipe) -> Callable[[_Task], Batch]:
+    import torch
+
+    mean, std = (
+        torch.tensor(values, device=device) for values in (recipe.byte_mean, recipe.byte_std)
+    )
+
+    def moved(values: np.ndarray) -> torch.Tensor:
+        tensor = torch.from_numpy(values)
+        # From memory that is not pinned, the copy would wait for the step before it.
+        return (
+            tensor.pin_memory().to(device, non_blocking=True) if mean.is_cuda else tensor.to(device)
+        )
+
+    return lambda task: (torch.sub(moved(task.images), mean).div_(std), moved(task.labels))
