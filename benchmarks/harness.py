@@ -35,14 +35,12 @@ def journals(result):
 
 
 def one_more_trial(folder):
-    """The slope from a short sweep to a long one, less what the trials spent on their own work."""
+    """The slope from a short sweep to a long one, less what the trials spent on their steps."""
 
     def ours(count):
         result = bench([*TINY, f"label=range({count})"], folder)
-        phases = (
-            [e["time"] for e in events if e["event"] == "phase"] for events in journals(result)
-        )
-        return result["seconds"] - sum(times[-1] - times[0] for times in phases)
+        parts = ("first_batch_sec", "warmup_sec", "window_sec")
+        return result["seconds"] - sum(t["metrics"][n] for t in result["trials"] for n in parts)
 
     def theirs(count):
         words = ["-m", f"+width=range(1,{count + 1})", f"+store='sqlite:///{folder}/mlflow.db'"]
@@ -67,7 +65,11 @@ def beside_bare(folder):
             "sleep",
             8,
         ),
-        "ResNet-18": (["loader=cached", "batch_size=8", "measure.seconds=4"], "resnet", 8),
+        "ResNet-18": (
+            ["device=cpu", "loader=cached", "batch_size=8", "measure.seconds=4"],
+            "resnet",
+            8,
+        ),
     }
     met = []
     for name, (words, kind, rounds) in cases.items():

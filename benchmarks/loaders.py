@@ -20,6 +20,7 @@ import psutil
 from PIL import Image
 
 import by_hand
+from accuracy import PACED
 from bench.analysis.statistics import interval, paired
 from bench.contract.code import is_installed, load_function
 from bench.control.start import start
@@ -140,12 +141,9 @@ def main():
         print("| Loader | Beside | samples/s | Ratio | Target |\n" + "|---" * 5 + "|", flush=True)
         # Each in a process of its own, for the sake of those forks.
         codes = [subprocess.call([sys.executable, *sys.argv, root, load]) for load in ("0", "12")]
-        words = [
-            "loader=pytorch-cpu,fast-cpu",
-            "dataset=folder",
-            f"dataset.path='{root}'",
-            "task=load",
-        ]
+        # With a model, so that both trials hold PyTorch.
+        words = ["loader=pytorch-cpu,fast-cpu", "dataset=folder", f"dataset.path='{root}'"]
+        words += ["device=cpu", "model=custom", f"model.factory='{PACED}:pooled'"]
         cells = bench([*words, "sweep.rounds=1", "measure.seconds=3"], folder)["cells"]
     usual, fast = (cell["metrics"]["peak_rss_mb"] for cell in cells)
     print(f"| Peak MB: fast-cpu | pytorch-cpu | {fast:.0f}, {usual:.0f} | {fast / usual:.2f} | 1 |")

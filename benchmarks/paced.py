@@ -135,6 +135,13 @@ def linear(context):
     return torch.nn.Linear(4, 2)
 
 
+def pooled(context):
+    """Next to no work for a batch of images."""
+    from torch import nn
+
+    return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, context.num_classes))
+
+
 class Hook:
     """It does nothing, twice a step."""
 

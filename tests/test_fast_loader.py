@@ -117,7 +117,12 @@ def test_it_serves_a_script_of_ones_own(probes):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [({"split": "vaI"}, "no split"), ({"batch_size": 0}, "1 or more"), ({"rank": 1}, "world_size")],
+    [
+        ({"split": "vaI"}, "no split"),
+        ({"batch_size": 0}, "1 or more"),
+        ({"rank": 1}, "world_size"),
+        ({"device": "gpu"}, "cannot be used"),
+    ],
 )
 def test_bad_arguments_are_named(arguments, message, probes):
     with pytest.raises(bench.InputError, match=message):

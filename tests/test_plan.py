@@ -1,9 +1,13 @@
 from collections import Counter
 
 import pytest
+from hydra.types import RunMode
 
 from bench.contract.errors import InputError
+from bench.plan.cell import as_composed
+from bench.plan.composer import Composer
 from bench.plan.folders import builtin_options
+from bench.plan.hydra_app import CONFIG_NAME, create_hydra
 from support import PARTS, planned
 
 
@@ -233,3 +237,19 @@ def test_every_builtin_option_composes(group):
     names = [name for name in builtin_options(group) if name != "custom"]
     plan = planned(f"{group}={','.join(names)}")
     assert [cell.config.params()[group] for cell in plan.cells] == names
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["batch_size=8", "seed=3"],
+        ["batch_size=8", "loader=tf-data", "loader.cache=disk", "+loader.options.x=[1]"],
+        ["loader.workers=8", "batch_size=8", "loader={workers:2}"],
+        ["batch_size=8", "label=${hydra.job.override_dirname}"],
+    ],
+)
+def test_a_cell_is_composed_as_hydra_would(overrides):
+    hydra = create_hydra()
+    master = hydra.compose_config(CONFIG_NAME, ["batch_size=8"], RunMode.MULTIRUN)
+    own = Composer(master, hydra.config_loader).compose(overrides)
+    assert as_composed(own) == as_composed(hydra.config_loader.load_sweep_config(master, overrides))

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from bench.data.index import DatasetIndex
+from bench.report.json_output import sweep_json
+from bench.store.sweep_folder import SweepFolder
 from probes import load
 
 STORED = Path(__file__).with_name("stored")
@@ -35,6 +37,15 @@ def test_a_sagemaker_sweep_of_format_1_shows_the_same_with_its_jobs(project):
     expected = json.loads((STORED / "sagemaker-sweep-1.show.json").read_text())
     assert is_within(expected, project.json("show"))
     assert "Billed for the 3 jobs" in project.run("show").stdout
+
+
+def test_a_check_and_a_diagnosis_of_format_1_give_the_same_findings():
+    check, diagnosis = (SweepFolder(STORED / name) for name in ("check-1", "diagnosis-1"))
+    loaders = sweep_json(check, check.read(may_be_running=False))["loaders"]
+    assert [loader["same_work"] for loader in loaders] == [True, True, None, None, False]
+    found = sweep_json(diagnosis, diagnosis.read(may_be_running=False))
+    assert (found["bottleneck"], round(found["max_speedup"])) == ("storage", 21)
+    assert found["what_if"][1]["needs_samples_per_sec"] == 6400
 
 
 def test_a_bundle_of_format_1_is_imported_whole(project):

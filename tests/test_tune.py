@@ -65,19 +65,19 @@ def space_of(*overrides, kept=()):
 def test_what_changes_the_training_is_searched_only_if_it_is_asked_for():
     space = space_of("batch_size=8,16", "loader.workers=3", kept=["loader.prefetch"])
     keys = [axis.key for axis in space.axes]
-    assert keys == ["cell", "loader.workers", "dataset.format", "loader"]
-    assert space.start == (0, 3, "files", "pytorch-cpu")
-    config = space.cell((1, 4, "tfrecord", "tf-data")).config
+    assert keys == ["cell", "dataset.format", "loader.workers", "loader"]
+    assert space.start == (0, "files", 3, "pytorch-cpu")
+    config = space.cell((1, "tfrecord", 4, "tf-data")).config
     words = ["batch_size=16", "loader.workers=4", "dataset.format=tfrecord", "loader=tf-data"]
     assert config == planned(*SMALL_DATA, *words).cells[0].config
-    assert not space.is_possible((0, 3, "files", "dali-gpu"))
+    assert not space.is_possible((0, "files", 3, "dali-gpu"))
 
 
 def test_a_users_loader_keeps_its_format():
     space = space_of("loader=custom", f"loader.factory='{paced.__file__}:Serial'")
-    _, workers, _, _, prefetch = space.start
-    assert not space.is_possible((0, workers, "tfrecord", "custom", prefetch))
-    assert space.cell((0, workers, "tfrecord", "dali-cpu", prefetch)).config.loader.factory is None
+    _, _, workers, _, prefetch = space.start
+    assert not space.is_possible((0, "tfrecord", workers, "custom", prefetch))
+    assert space.cell((0, "tfrecord", workers, "dali-cpu", prefetch)).config.loader.factory is None
 
 
 def test_the_file_gives_the_config_back_without_its_credentials(tmp_path):

@@ -67,7 +67,7 @@ class FastLoader:
         self._split = index.splits[split]
         if world_size > 1:
             self._split = hand_of(self._split, index.layout, rank, world_size)
-        self._device = None if device is None else str(device)
+        self._device = None if device is None else _usable(device)
         # Ranks are dealt their samples without it, so theirs may differ.
         drawn = secrets.randbits(31) if seed is None else seed
         threads = max(1, whole_cores() // world_size) if workers is None else workers
@@ -100,6 +100,18 @@ class FastLoader:
                 yield from map(as_tensors, batches) if on_cpu else batches
         except WorkloadError as error:
             raise InputError(str(error).replace(", or add dataset.damaged=skip", "")) from None
+
+
+def _usable(device: object) -> str:
+    try:
+        from bench.workloads.pytorch.gpu import usable_name
+
+        return usable_name(device)
+    except (ImportError, RuntimeError, TypeError, AssertionError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"device={device!r} cannot be used ({cause}). None gives NumPy arrays."
+        ) from None
 
 
 class _Rank(Peers):

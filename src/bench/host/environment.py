@@ -21,6 +21,7 @@ from bench.host.memory import MB
 
 _LIBRARIES = re.compile(
     r"torch|torchvision|tensorflow(_cpu)?|keras|mxnet(_cu\d+)?|numpy|pillow|triton|nvidia_(dali|cudnn)_\w+"
+    r"|opencv_python(_headless)?|simplejpeg"
 )
 
 

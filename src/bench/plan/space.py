@@ -85,10 +85,11 @@ class Space:
         counts = {2**n for n in range(11) if 2**n <= max(16, 2 * cores)} | {cores, workers}
         depths = {prefetch, *(depth for depth in (4, 8) if depth > config.loader.prefetch)}
         formats = list(dict.fromkeys([format, *self._formats(config)]))
-        # The cheapest to try come first: a format must be written, and a loader imported.
+        # Against slow storage, shards take one trial, where workers take several ever longer ones.
+        # A loader comes later, since it has to be imported.
         return [
-            Axis("loader.workers", sorted(counts), is_amount=True, may_help=_workers_may_help),
             Axis("dataset.format", formats, may_help=_format_may_help),
+            Axis("loader.workers", sorted(counts), is_amount=True, may_help=_workers_may_help),
             Axis("loader", list(dict.fromkeys([loader, *loaders]))),
             Axis("loader.prefetch", sorted(depths), is_amount=True),
         ]

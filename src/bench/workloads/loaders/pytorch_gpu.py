@@ -16,7 +16,7 @@ from bench.workloads.batches import Batch, Batches
 from bench.workloads.job import Job
 from bench.workloads.loaders.feed import Feed
 from bench.workloads.loaders.native import naming_damage
-from bench.workloads.loaders.tensor_recipe import transform
+from bench.workloads.loaders.tensor_recipe import sent, transform
 
 
 def batches(job: Job, split: Split, epochs: int | None) -> AbstractContextManager[Batches]:
@@ -40,7 +40,7 @@ def batches_on(
         inputs = transform(_decode([sample.image for sample in samples], device), recipe, rng)
         if not job.channels_first:
             inputs = inputs.permute(0, 2, 3, 1).contiguous()
-        return inputs, torch.tensor([sample.label for sample in samples], device=device)
+        return inputs, sent([sample.label for sample in samples], device, torch.int64)
 
     def prepare(samples: list[Sample]) -> Batch:
         if stream is None:

@@ -27,6 +27,11 @@ def select_gpu(index: int) -> tuple[str, str]:
     return f"GPU-{card.uuid}", card.name
 
 
+def usable_name(device: Any) -> str:
+    """Raises whatever PyTorch does if nothing can be put there."""
+    return str(torch.empty(0, device=device).device)
+
+
 class CudaClock(Clock):
     """Marks the GPU's own stream, which the host runs ahead of."""
 
