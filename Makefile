@@ -49,7 +49,7 @@ bench: install tools
 	$(BIN)/python benchmarks/data_sources.py
 
 bench-speed: install
-	$(BIN)/python benchmarks/harness.py
+	-$(BIN)/python benchmarks/harness.py
 	$(BIN)/python benchmarks/loaders.py "$(PHOTOS)"
 
 bench-gpu: install
