@@ -245,7 +245,7 @@ def test_every_builtin_option_composes(group):
         ["batch_size=8", "seed=3"],
         ["batch_size=8", "loader=tf-data", "loader.cache=disk", "+loader.options.x=[1]"],
         ["loader.workers=8", "batch_size=8", "loader={workers:2}"],
-        ["batch_size=8", "label=${hydra.job.override_dirname}"],
+        ["seed=3", "batch_size=8", "label=${hydra.overrides.task.0}"],
     ],
 )
 def test_a_cell_is_composed_as_hydra_would(overrides):
