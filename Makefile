@@ -21,7 +21,7 @@ tools: $(WHEELS)
 # The tests build environments from these, since they may not reach a package index.
 $(WHEELS): | $(INSTALLED)
 	$(BIN)/python -m pip download --quiet --dest $(@D) mxnet==1.9.1 numpy==1.23.5 \
-		pillow psutil nvidia-ml-py protobuf google-crc32c
+		pillow psutil nvidia-ml-py protobuf google-crc32c hatchling
 	touch $@
 
 demo: install
