@@ -157,14 +157,18 @@ def test_equal_trials_stay_apart_and_clean_keeps_to_its_own_experiment(tmp_path)
         ("repeat: 3", "repeat: [3", r"e.yml, line \d+"),
         ("order: interleave", "order: interleaved", "Did you mean interleave"),
         ("name: sources", "nmae: sources", "name is missing"),
-        ("input_mode: fsx", "input_mode: fxs", "trial 2: inputs.train.input_mode cannot be fxs"),
+        (
+            "input_mode: fsx",
+            "input_mode: fxs",
+            r"trial 2, line \d+: inputs.train.input_mode cannot be fxs",
+        ),
         ("dataset: jpg-1", "dataset: jpg-2", "jpg-2, which is not defined"),
         ("caltech.yml", "absent.yml", "neither here nor beside"),
         ("cache: None", "compute_time: 5", "both set"),
         ("role: Role", "role: ${oc.env:HOME}", "must be plain text"),
         ("fsx:", "fsz:", "fsx.fsx_file_system_id is missing"),
         ("trials:", "trials: 3\nothers:", "must be a list of trials"),
-        ("repeat: 3", "loop: &a [*a]", "cannot be read as YAML"),
+        ("repeat: 3", "loop: &a [*a]", "stands within itself"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_place(tmp_path, old, new, said):

@@ -99,7 +99,7 @@ def test_the_other_orders():
         ("seed=range(0,1000000000)", ["20000"]),
         ("seed=range(0,1000) batch_size=range(1,1000)", ["20000"]),
         ("loader=glob(nothing*)", ["no values"]),
-        ("seed=(", ["Cannot read the override"]),
+        ("seed=range(", ["Cannot read the override"]),
         ("~loader", ["cannot be removed"]),
         ("loader.name=dali-cpu", ["loader=NAME"]),
         ("hydra.sweep.dir=x", ["BENCH_OUTPUTS"]),
@@ -213,7 +213,7 @@ def test_a_users_option_is_typed_and_needs_only_its_own_keys(conf):
     params = planned("model=mine", config_dirs=folders).cells[0].config.params()
     assert (params["model"], params["model.options.outputs"]) == ("mine", 7)
     conf("loader/slow.yaml", "defaults: [dali-cpu, _self_]\nworkers: lots\n")
-    with pytest.raises(InputError, match=r"loader/slow\.yaml: loader\.workers must be"):
+    with pytest.raises(InputError, match=r"loader/slow\.yaml, line 2: loader\.workers must be"):
         planned("loader=slow", config_dirs=folders)
 
 
@@ -221,8 +221,7 @@ def test_a_users_option_is_typed_and_needs_only_its_own_keys(conf):
     ("name", "text", "message"),
     [
         ("experiment/x.yaml", "# @package _global_\nbatchsize: 1\n", "Did you mean batch_size"),
-        ("experiment/x.yaml", "batch_size: 1\n", "@package _global_"),
-        ("experiment/x.yaml", "a: [1\n", "not valid YAML"),
+        ("experiment/x.yaml", "a: [1\n", "x.yaml, line 1 or 2"),
         ("experiment/x.yaml", "# @package _global_\nsweep: {cells: [3]}\n", "not a cell"),
         ("loader/cached.yaml", "workers: 1\n", "built-in option"),
     ],

@@ -3,6 +3,7 @@
 from typing import Any
 
 from bench.bencher.reading import Section
+from bench.plan.spelling import number
 
 # Where Bencher keeps what names no bucket, and so what its FSx set-up is linked to.
 DEFAULT_BUCKET = "sagemaker-benchmark-{region}-{account}"
@@ -37,11 +38,10 @@ def dataset_settings(name: str, dataset: Section) -> Settings:
 
 
 def _synthetic(dataset: Section, records_a_file: int) -> Settings:
-    sides = dataset.raw("dimension")
-    if not (
-        isinstance(sides, list) and len(sides) in (2, 3) and all(type(n) is int for n in sides)
-    ):
-        raise dataset.error("dimension", f"must be [HEIGHT, WIDTH, CHANNELS], not {sides}.")
+    given = dataset.raw("dimension")
+    sides = [number(str(side)) for side in given] if isinstance(given, list) else []
+    if len(sides) not in (2, 3) or not all(isinstance(side, int) for side in sides):
+        raise dataset.error("dimension", f"must be [HEIGHT, WIDTH, CHANNELS], not {given}.")
     height, width, channels = [*sides, 1][:3]
     return {
         "dataset.count": dataset.number("num_files") * records_a_file,

@@ -4,12 +4,9 @@ import collections
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from bench.bencher.datasets import DEFAULT_BUCKET, Settings, dataset_settings
-from bench.bencher.reading import Section, load, merged
+from bench.bencher.reading import Section, merged
 from bench.bencher.trials import (
     NoCounterpartError,
     channel_of,
@@ -17,9 +14,10 @@ from bench.bencher.trials import (
     source_settings,
     workload_settings,
 )
-from bench.contract.config import TrialConfig
 from bench.contract.errors import InputError, choices_hint
-from bench.plan.schema import settings as all_settings
+from bench.plan.experiment_file import as_experiment
+from bench.plan.schema import SETTINGS
+from bench.plan.yaml_file import read_yaml
 
 _ORDERS = {"default": "sequential", "interleave": "interleave", "random": "random"}
 _STAND_IN = (
@@ -28,7 +26,7 @@ _STAND_IN = (
     "the figures with each other and not with Bencher's."
 )
 # Options that do not read such a key drop it, so it can be given once for all cells.
-_DROPPED = {item.key for item in all_settings(TrialConfig()) if item.rules.get("optional")}
+_DROPPED = {key for key, item in SETTINGS.items() if item.rules.get("optional")}
 _DROPPED -= {"dataset.shape"}
 
 
@@ -43,7 +41,7 @@ class Target:
 
 def convert(path: Path, target: Target) -> tuple[str, str]:
     """Return the experiment's name and its text."""
-    file, notes = Section(load(path), str(path)), [_STAND_IN]
+    file, notes = Section(read_yaml(path)[0], str(path)), [_STAND_IN]
     name, unused = file.text("name"), list[str]()
     cells = _cells(file, path, target, notes, unused)
     top = _sweep_settings(file, target, notes) | _shared(cells)
@@ -57,7 +55,10 @@ def convert(path: Path, target: Target) -> tuple[str, str]:
     top["sweep.notes"] = [line.replace("${", "$ {") for line in dict.fromkeys(lines)]
     if len(cells) > 1:
         top["sweep.cells"] = cells
-    return name, _as_yaml(top, target)
+    given = {key: value for key, value in top.items() if value is not None}
+    # The long lists read best at the end.
+    in_order = sorted(given.items(), key=lambda item: item[0].startswith("sweep."))
+    return name, as_experiment(dict(in_order) | {"hydra/launcher": target.launcher})
 
 
 def _sweep_settings(file: Section, target: Target, notes: list[str]) -> Settings:
@@ -126,12 +127,12 @@ def _datasets(file: Section, path: Path) -> Section:
     if not isinstance(given, str):
         return Section(given, str(path), "datasets.")
     # Bencher counts from the current folder, which is the one above its experiments.
-    named, folder = Path(given).expanduser(), path.absolute().parent
+    named, folder = os.path.expanduser(given), path.absolute().parent  # noqa: PTH111
     places = [base / named for base in (Path.cwd(), folder, folder.parent)]
     found = next(filter(os.path.isfile, places), None)
     if found is None:
         raise file.error("datasets", f"names {given}, which is neither here nor beside the file.")
-    return Section(load(found), str(found), "datasets.")
+    return Section(read_yaml(found)[0], str(found), "datasets.")
 
 
 def _cell(
@@ -179,23 +180,3 @@ def _shared(cells: list[Settings]) -> Settings:
             for cell in cells:
                 cell.pop(key, None)
     return shared
-
-
-def _as_yaml(top: Settings, target: Target) -> str:
-    groups = TrialConfig().groups()
-    chosen = {key: value for key, value in top.items() if key in groups}
-    chosen["hydra/launcher"] = target.launcher
-    content: dict[str, Any] = {"defaults": [{f"override /{k}": v} for k, v in chosen.items()]}
-    for key, value in top.items():
-        parent, _, name = key.rpartition(".")
-        if key not in groups and value is not None:
-            (content.setdefault(parent, {}) if parent else content)[name] = value
-    content["sweep"] = content.pop("sweep")
-    return "# @package _global_\n" + yaml.dump(
-        content, Dumper=_Dumper, sort_keys=False, width=100, allow_unicode=True
-    )
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True

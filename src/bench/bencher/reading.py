@@ -1,66 +1,14 @@
 """Bencher's YAML, read with its types checked and a note kept of what was never asked for."""
 
 import difflib
-import math
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-import yaml
-
 from bench.contract.errors import InputError, choices_hint
+from bench.plan.spelling import flag, number
+from bench.plan.yaml_file import is_null
 
-_MOST_BYTES, _MOST_VALUES = 5_000_000, 500_000
 _REQUIRED: Any = object()
-
-
-class _Loader(yaml.SafeLoader):
-    """PyYAML would let the last of two equal keys win."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
-            if key.value in seen and key.value != "<<":
-                problem = f"{key.value} is given twice; remove one"
-                raise yaml.MarkedYAMLError(None, None, problem, key.start_mark)
-            seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-# Version 2.10 is not 2.1. What should be a number is made one where it is asked for.
-_Loader.add_constructor("tag:yaml.org,2002:float", lambda _, node: node.value)
-
-
-def load(path: Path) -> dict[Any, Any]:
-    try:
-        with path.open("rb") as file:
-            text = file.read(_MOST_BYTES + 1)
-        if len(text) > _MOST_BYTES:
-            raise InputError(f"{path} is over {_MOST_BYTES // 10**6} MB. Is it the right file?")
-        content = yaml.load(text, _Loader)
-        _count(content, [0], path)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the name.") from None
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: {error.problem}.") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        said = " ".join(str(error).split())
-        raise InputError(f"{path} cannot be read as YAML ({said}). Save it as UTF-8.") from None
-    if not isinstance(content, dict):
-        raise InputError(f"{path} holds no keys and values. Is it the right file?")
-    return content
-
-
-def _count(node: Any, total: list[int], path: Path) -> None:
-    """Aliases can make a few lines stand for billions of values."""
-    total[0] += 1
-    if total[0] > _MOST_VALUES:
-        raise InputError(f"{path} expands to over {_MOST_VALUES} values. Use fewer aliases.")
-    for child in (
-        node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
-    ):
-        _count(child, total, path)
 
 
 def merged(base: Any, own: Any) -> Any:
@@ -74,18 +22,22 @@ class Section:
 
     def __init__(self, content: Any, place: str, prefix: str = "") -> None:
         self.place, self._prefix = place, prefix
-        if not isinstance(content, (dict, type(None))):
+        content = {} if is_null(content) else content
+        if not isinstance(content, dict):
             raise InputError(f"{place}: {prefix.rstrip('.') or 'it'} must hold keys and values.")
-        self.content = {str(key): value for key, value in (content or {}).items()}
+        self.content = {str(key): value for key, value in content.items()}
         self._asked: dict[str, Section | None] = {}
 
     def error(self, key: str, problem: str) -> InputError:
-        return InputError(f"{self.place}: {self._prefix}{key} {problem}")
+        line = getattr(self.content.get(key), "line", None)
+        return InputError(
+            f"{self.place}{f', line {line}' * bool(line)}: {self._prefix}{key} {problem}"
+        )
 
     def raw(self, key: str, default: Any = _REQUIRED) -> Any:
         self._asked.setdefault(key, None)
         value = self.content.get(key)
-        if value is not None and not (isinstance(value, str) and value.lower() == "none"):
+        if not is_null(value) and not (isinstance(value, str) and value.lower() == "none"):
             return value
         if default is _REQUIRED:
             near = difflib.get_close_matches(key, self.content.keys() - {key}, n=1, cutoff=0.8)
@@ -109,18 +61,14 @@ class Section:
     def number(self, key: str, default: Any = _REQUIRED, least: int = 1) -> Any:
         if (value := self.raw(key, default)) is default:
             return default
-        try:
-            number = float(str(value))
-        except ValueError:
-            number = math.nan
-        if not number.is_integer() or number < least:
+        if not isinstance(found := number(str(value)), int) or found < least:
             raise self.error(key, f"must be a whole number of at least {least}, not {value}.")
-        return int(number)
+        return found
 
     def flag(self, key: str) -> bool:
-        if (value := str(self.raw(key, False)).lower()) not in ("true", "false"):
+        if (value := flag(str(self.raw(key, False)))) is None:
             raise self.error(key, f"must be True or False, not {self.content[key]}.")
-        return value == "true"
+        return value
 
     def texts(self, key: str) -> list[str]:
         value = self.raw(key)

@@ -1,12 +1,12 @@
 import argparse
 import hashlib
 import re
-import shlex
 from pathlib import Path
 
 from bench.bencher.experiment import Target, convert
-from bench.cli.run import checked, run
-from bench.cli.usage import parser_with_examples, print_json, write_text
+from bench.cli.output import how_to_run, print_json, refuse_existing, write_text
+from bench.cli.parsing import add_overrides, parser_with_examples, user_path
+from bench.cli.run import run
 from bench.contract.errors import InputError
 from bench.report.json_output import JSON_FORMAT
 from bench.store.lookup import outputs_folder
@@ -21,7 +21,7 @@ examples:
 
 def main(arguments: list[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
-    overrides = list(map(checked, options.overrides))
+    overrides = options.overrides
     values = dict(override.lstrip("+").partition("=")[::2] for override in overrides)
     target = Target(values.get("hydra/launcher", Target.launcher), frozenset(values))
     if options.output and not options.convert:
@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> int:
         raise InputError(f"--convert takes only hydra/launcher. Give {others[0]} when you run it.")
     if "experiment" in values:
         raise InputError(f"{options.file} is the experiment. Leave out experiment=.")
-    name, text = convert(options.file.expanduser(), target)
+    name, text = convert(options.file, target)
     if options.convert:
         _hand_over(text, options.output, options.json)
         return 0
@@ -47,24 +47,22 @@ def main(arguments: list[str]) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = parser_with_examples("bencher", _EXAMPLES)
-    parser.add_argument("file", type=Path, metavar="FILE")
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="as for a sweep")
+    parser.add_argument("file", type=user_path, metavar="FILE")
+    add_overrides(parser)
     parser.add_argument("--convert", action="store_true", help="write an experiment; run nothing")
-    parser.add_argument("-o", "--output", type=Path, help="for --convert; default: standard output")
+    parser.add_argument(
+        "-o", "--output", type=user_path, help="for --convert; default: standard output"
+    )
     return parser
 
 
 def _hand_over(text: str, path: Path | None, as_json: bool) -> None:
     if path:
-        if (path := path.expanduser()).exists():
-            raise InputError(f"{path} exists already. Remove it, or name a new file.")
+        refuse_existing(path)
         write_text(path, text)
     if as_json:
         print_json({"format": JSON_FORMAT, "path": path and str(path), "experiment": text})
     elif path is None:
         print(text, end="")
-    elif path.parent.name == "experiment" and path.suffix == ".yaml":
-        command = ["--config-dir", str(path.parents[1]), f"+experiment={path.stem}"]
-        print(f"Wrote {path}. Run it: python -m bench {shlex.join(command)}")
     else:
-        print(f"Wrote {path}. As FOLDER/experiment/NAME.yaml, it runs with --config-dir FOLDER.")
+        print(how_to_run(path))

@@ -1,5 +1,5 @@
-from bench.cli.run import checked, run
-from bench.cli.usage import study_parser
+from bench.cli.parsing import study_parser
+from bench.cli.run import run
 
 _EXAMPLES = """\
 examples:
@@ -12,4 +12,4 @@ def main(arguments: list[str]) -> int:
     options = study_parser("check", _EXAMPLES).parse_intermixed_args(arguments)
     from bench.plan.studies import check_plan
 
-    return run(list(map(checked, options.overrides)), options.config_dir, options.json, check_plan)
+    return run(options.overrides, options.config_dir, options.json, check_plan)

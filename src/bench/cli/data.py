@@ -3,7 +3,8 @@ import dataclasses
 import re
 from pathlib import Path
 
-from bench.cli.usage import parser_with_examples, print_json
+from bench.cli.output import print_json
+from bench.cli.parsing import parser_with_examples, user_path
 from bench.contract.errors import InputError
 from bench.contract.groups import DatasetConfig
 from bench.data import staging
@@ -38,12 +39,14 @@ def main(arguments: list[str]) -> int:
     for config in configs:
         if options.decode:
             index, _ = preparer.original(config, endpoint, thorough=True)
+            if action != "inspect" and index.damaged and config.damaged != "skip":
+                raise InputError(str(index.damaged[0].error(index.root, len(index.damaged) - 1)))
         if not (options.decode and action == "inspect"):
             index = preparer.prepare(config, endpoint)
         if target:
             index = _uploaded(index, S3Storage(target, endpoint))
         elif options.output:
-            index = staging.copy_to(index, options.output.expanduser().absolute(), endpoint, say)
+            index = staging.copy_to(index, options.output.absolute(), endpoint, say)
         indexes.append(index)
     if options.json:
         print_json({"format": JSON_FORMAT, "datasets": list(map(dataset_json, indexes))})
@@ -58,7 +61,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("action", choices=("prepare", "inspect", "upload"))
     meaning = "a dataset's path, overrides as for a sweep, and last of all where to upload"
     parser.add_argument("words", nargs="*", metavar="PATH|KEY=VALUE", help=meaning)
-    parser.add_argument("-o", "--output", type=Path, help="prepare: write a copy to this folder")
+    parser.add_argument(
+        "-o", "--output", type=user_path, help="prepare: write a copy to this folder"
+    )
     parser.add_argument("--decode", action="store_true", help="decode every image to find damage")
     parser.add_argument("--endpoint", metavar="URL", help="the S3 server, if not AWS")
     return parser
@@ -76,7 +81,7 @@ def _take_target(words: list[str]) -> str:
 def _datasets(words: list[str], config_dirs: list[str]) -> tuple[list[DatasetConfig], str | None]:
     """The distinct datasets of the sweep that these words would start, and its S3 endpoint."""
     from bench.control.start import start
-    from bench.plan.grid import quoted
+    from bench.plan.overrides import quoted
     from bench.plan.planner import DryRun
 
     overrides = [word for word in words if _OVERRIDE.match(word) and not Path(word).exists()]

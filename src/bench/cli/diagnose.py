@@ -1,5 +1,5 @@
-from bench.cli.run import checked, run
-from bench.cli.usage import add_store, study_parser
+from bench.cli.parsing import add_store, study_parser
+from bench.cli.run import run
 from bench.cli.what_if import add_what_if, steps_asked
 from bench.host.gpus import why_no_gpu
 from bench.plan.launchers import is_local
@@ -18,7 +18,7 @@ def main(arguments: list[str]) -> int:
     add_what_if(parser)
     add_store(parser)
     options = parser.parse_intermixed_args(arguments)
-    overrides, steps = list(map(checked, options.overrides)), steps_asked(options)
+    overrides, steps = options.overrides, steps_asked(options)
 
     def study(plan: Plan) -> Plan:
         return diagnosis_plan(

@@ -1,15 +1,15 @@
-import os
-import shutil
-import sys
+import platform
 from pathlib import Path
 from typing import Any
 
-from bench.cli.usage import command_parser, print_json
+from bench.cli.output import print_json
+from bench.cli.parsing import command_parser
 from bench.contract.code import is_installed
 from bench.contract.secrets import redact
 from bench.host.environment import describe_machine
-from bench.host.folders import cache_root
-from bench.host.memory import MB
+from bench.host.folders import cache_root, check_writable
+from bench.host.memory import shared_memory_mb
+from bench.host.system import what_is_lost
 from bench.plan.launchers import LAUNCHERS
 from bench.report.console import make_console, make_table, plain, print_table, print_text
 from bench.report.json_output import JSON_FORMAT
@@ -68,19 +68,21 @@ def _checks() -> list[dict[str, Any]]:
         ("outputs", str(outputs_folder()), _unwritable(outputs_folder(), "BENCH_OUTPUTS")),
         ("cache", str(cache_root()), _unwritable(cache_root(), "BENCH_CACHE")),
     ]
-    if sys.platform == "linux" and Path("/dev/shm").is_dir():
-        free = shutil.disk_usage("/dev/shm").free / MB
+    if (size := shared_memory_mb()) is not None:
         small = "PyTorch's loader workers may run out. In Docker, pass --shm-size=2g."
         checks.append(
-            ("shared memory", f"{free:.0f} MB free", small if free < _AMPLE_SHARED_MB else None)
+            ("shared memory", f"{size:.0f} MB", small if size < _AMPLE_SHARED_MB else None)
         )
+    checks += [("system", platform.system(), loss) for loss in what_is_lost()]
     return [{"check": name, "value": value, "problem": problem} for name, value, problem in checks]
 
 
 def _unwritable(folder: Path, variable: str) -> str | None:
-    nearest = next(path for path in (folder, *folder.parents) if path.exists())
-    writable = nearest.is_dir() and os.access(nearest, os.W_OK)
-    return None if writable else f"Cannot write there. Set {variable} to another folder."
+    try:
+        check_writable(folder)
+    except OSError as error:
+        return f"Cannot write there ({error.strerror}). Set {variable} to another folder."
+    return None
 
 
 def _print(report: dict[str, Any]) -> None:

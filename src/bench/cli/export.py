@@ -1,6 +1,7 @@
 from pathlib import Path
 
-from bench.cli.usage import command_parser, print_json
+from bench.cli.output import print_json
+from bench.cli.parsing import command_parser, user_path
 from bench.contract.errors import InputError
 from bench.control.bundles import export_sweep
 from bench.control.obtain import obtain, with_artifacts
@@ -12,13 +13,15 @@ from bench.store.runs import SHORT_ID, Runs
 
 def main(arguments: list[str]) -> int:
     parser = command_parser("export", id_default="latest")
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: sweep-ID.zip")
+    parser.add_argument(
+        "-o", "--output", type=user_path, metavar="FILE", help="default: sweep-ID.zip"
+    )
     options = parser.parse_args(arguments)
     sweep = obtain(options.id, options.tracking_uri).sweep
     sweep_id = Runs.read(sweep).sweep_id(sweep)
     if sweep.is_running():
         raise InputError(f"The sweep is running. Wait, or: bench stop {sweep_id[:SHORT_ID]}")
-    path = (options.output or Path(f"sweep-{sweep_id[:SHORT_ID]}.zip")).expanduser()
+    path = options.output or Path(f"sweep-{sweep_id[:SHORT_ID]}.zip")
     export_sweep(with_artifacts(sweep), path.absolute())
     if options.json:
         print_json({"format": JSON_FORMAT, "sweep_id": sweep_id, "path": str(path.absolute())})

@@ -1,8 +1,8 @@
 import contextlib
 import sys
-from pathlib import Path
 
-from bench.cli.usage import command_parser, print_json
+from bench.cli.output import print_json
+from bench.cli.parsing import command_parser, user_path
 from bench.control.bundles import import_sweep
 from bench.control.uploader import close_quietly
 from bench.report.console import say
@@ -14,9 +14,9 @@ _SAID = {"added": "Imported", "updated": "Added the later trials of", "unchanged
 
 def main(arguments: list[str]) -> int:
     parser = command_parser("import")
-    parser.add_argument("file", type=Path, metavar="FILE", help="what `bench export` wrote")
+    parser.add_argument("file", type=user_path, metavar="FILE", help="what `bench export` wrote")
     options = parser.parse_args(arguments)
-    sweep, change = import_sweep(options.file.expanduser())
+    sweep, change = import_sweep(options.file)
     if change != "unchanged":
         with contextlib.redirect_stdout(sys.stderr):
             close_quietly(sweep, say)

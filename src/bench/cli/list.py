@@ -3,7 +3,8 @@ from datetime import datetime
 from typing import Any
 
 from bench.analysis.sweep import sweep_status
-from bench.cli.usage import command_parser, print_json
+from bench.cli.output import print_json
+from bench.cli.parsing import command_parser
 from bench.contract.errors import InputError
 from bench.report.console import make_console, make_table, plain, print_table, say
 from bench.report.json_output import JSON_FORMAT

@@ -4,20 +4,42 @@ import atexit
 import contextlib
 import gc
 import importlib
+import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
-from bench.cli.usage import COMMANDS
-from bench.contract.errors import InputError
+from bench.cli.help import COMMANDS
+from bench.contract.errors import InputError, describe_os_error
 from bench.host.processes import WITH_CALLER, die_with_parent
 
-USAGE_ERROR, INTERRUPTED = 2, 130
+FAILED, USAGE_ERROR, INTERRUPTED = 1, 2, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = list(sys.argv[1:] if argv is None else argv)
+    if os.name == "nt":
+        print("bench: Windows lacks the process control that it needs. Use WSL.", file=sys.stderr)
+        return USAGE_ERROR
+    _set_process_up()
+    try:
+        code = _run(sys.argv[1:] if argv is None else argv)
+        sys.stdout.flush()
+    except InputError as error:
+        return _refuse(str(error), USAGE_ERROR)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except OSError as error:
+        # What is still buffered would fail again at the exit.
+        with contextlib.suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):  # as in `bench list | head`
+            return 128 + signal.SIGPIPE
+        return _refuse(describe_os_error(error), FAILED)
+    return code
+
+
+def _set_process_up() -> None:
     # Collecting among MLflow's objects costs seconds, as it is imported and again at the exit.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
@@ -27,23 +49,26 @@ def main(argv: Sequence[str] | None = None) -> int:
             signal.signal(number, signal.default_int_handler)
     if os.environ.pop(WITH_CALLER, None):
         die_with_parent(signal.SIGTERM)
-    # --json may come before the command's name.
-    first = next((argument for argument in arguments if argument != "--json"), None)
-    command = "run"
-    if first in COMMANDS:
-        command = arguments.pop(arguments.index(str(first)))
-    try:
-        code: int = importlib.import_module(f"bench.cli.{command}").main(arguments)
-        sys.stdout.flush()
-    except InputError as error:
-        from bench.report.console import say
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="replace")  # a terminal may have no × or ±
 
-        say(f"bench: {error}")
-        return USAGE_ERROR
-    except KeyboardInterrupt:
-        return INTERRUPTED
-    except BrokenPipeError:  # as in `bench list | head`
-        with contextlib.suppress(OSError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+
+def _run(words: Sequence[str]) -> int:
+    from bench.host.temporary import own_temporary_files
+
+    # Every run is a multirun. A script saved on Windows ends each line with a carriage return.
+    arguments = [w for word in words if (w := word.removesuffix("\r")) not in ("-m", "--multirun")]
+    # --json may come before the command's name.
+    command = next((argument for argument in arguments if argument != "--json"), "")
+    if command in COMMANDS:
+        arguments.remove(command)
+    module = importlib.import_module(f"bench.cli.{command if command in COMMANDS else 'run'}")
+    with own_temporary_files():
+        return int(module.main(arguments))
+
+
+def _refuse(message: str, code: int) -> int:
+    from bench.report.console import say
+
+    say(f"bench: {message}")
     return code

@@ -3,7 +3,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bench.analysis.sweep import SweepResult
-from bench.cli.usage import command_parser, print_json, write_text
+from bench.cli.output import print_json, write_text
+from bench.cli.parsing import command_parser, user_path
 from bench.control.obtain import obtain
 from bench.report.answer import answer, limits
 from bench.report.console import plain
@@ -31,10 +32,10 @@ def main(arguments: list[str]) -> int:
     parser = command_parser("report", id_default="latest")
     parser.add_argument("--format", choices=_WRITERS, help="default: as -o ends, or else html")
     meaning = "default: report-ID.html, and for the other formats standard output"
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help=meaning)
+    parser.add_argument("-o", "--output", type=user_path, metavar="FILE", help=meaning)
     parser.add_argument("--compare", metavar="KEY", help="compare along another swept key")
     options = parser.parse_args(arguments)
-    path = options.output and options.output.expanduser()
+    path = options.output
     ending = path.suffix[1:].lower() if path else ""
     format = options.format or (ending if ending in _WRITERS else "html")
     sweep = obtain(options.id, options.tracking_uri).sweep

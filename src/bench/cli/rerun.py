@@ -4,9 +4,9 @@ from functools import partial
 
 from bench.analysis.between import contrast
 from bench.cli.consent import add_consent, ask
-from bench.cli.run import checked, print_dry_run
+from bench.cli.parsing import ID_HELP, add_overrides, add_store, parser_with_examples
+from bench.cli.run import print_dry_run
 from bench.cli.show import print_outcome
-from bench.cli.usage import ID_HELP, add_store, parser_with_examples
 from bench.control.obtain import obtain
 from bench.control.rerun import rerun
 from bench.plan.planner import DryRun
@@ -25,11 +25,11 @@ examples:
 def main(arguments: list[str]) -> int:
     parser = parser_with_examples("rerun", _EXAMPLES)
     parser.add_argument("id", metavar="ID", help=ID_HELP)
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="as for a sweep")
+    add_overrides(parser)
     add_store(parser)
     add_consent(parser)
     options = parser.parse_intermixed_args(arguments)
-    overrides = list(map(checked, options.overrides))
+    overrides = options.overrides
     typed = dict(override.partition("=")[::2] for override in overrides)
     uri = options.tracking_uri or typed.get("tracking.uri", "").strip("'\"") or None
     original = obtain(options.id, options.tracking_uri if options.id == "latest" else uri)

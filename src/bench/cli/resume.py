@@ -3,13 +3,13 @@ import sys
 from functools import partial
 
 from bench.cli.consent import add_consent, ask
+from bench.cli.parsing import command_parser
 from bench.cli.show import print_outcome
-from bench.cli.usage import command_parser
 from bench.contract.errors import InputError
 from bench.contract.secrets import HIDDEN
 from bench.control.obtain import obtain, runs_elsewhere
 from bench.control.rerun import take_over
-from bench.control.start import resume
+from bench.control.resume import resume
 from bench.store.runs import SHORT_ID, Runs
 from bench.store.sweep_folder import SweepFolder
 

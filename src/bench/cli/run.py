@@ -1,49 +1,42 @@
 """Runs a sweep, with or without -m."""
 
-import argparse
 import contextlib
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import bench
-from bench.cli.usage import COMMANDS, help_text, print_json
-from bench.contract.errors import InputError, choices_hint
+from bench.cli.help import help_text
+from bench.cli.output import print_json
+from bench.cli.parsing import Parser, add_overrides
 
 if TYPE_CHECKING:
     from bench.plan.planner import DryRun, Plan
 
 
 def main(arguments: list[str]) -> int:
-    parser = argparse.ArgumentParser(
-        "bench", usage="bench [-m] KEY=VALUE... (see --help)", add_help=False, allow_abbrev=False
-    )
-    parser.add_argument("overrides", nargs="*")
+    parser = Parser("bench", usage="bench [-m] KEY=VALUE...", add_help=False, allow_abbrev=False)
+    add_overrides(parser)
     parser.add_argument("-h", "--help", action="store_true")
-    parser.add_argument("-m", "--multirun", action="store_true")
     parser.add_argument("-cd", "--config-dir", action="append", default=[])
     parser.add_argument("-c", "--cfg", choices=("job", "hydra", "all"))
+    parser.add_argument("-sc", "--shell-completion")
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--version", action="version", version=f"bench {bench.__version__}")
     options = parser.parse_intermixed_args(arguments)
     if options.help:
         print(help_text(), end="")
-        return 0
-    overrides = [checked(override) for override in options.overrides]
-    if options.cfg:
+    elif options.shell_completion:
+        from bench.cli.completion import complete
+
+        complete(options.shell_completion)
+    elif options.cfg:
         from bench.plan.hydra_app import config_text
 
-        print(config_text(options.cfg, overrides, options.config_dir), end="")
-        return 0
-    return run(overrides, options.config_dir, options.json)
-
-
-def checked(override: str) -> str:
-    if "=" not in override and not override.startswith("~"):
-        hint = choices_hint(override, COMMANDS)
-        raise InputError(f"{override!r} is neither KEY=VALUE nor a command in first place. {hint}")
-    # No experiment is the default, so Hydra wants a plus that is easily forgotten.
-    return f"+{override}" if override.startswith("experiment=") else override
+        print(config_text(options.cfg, options.overrides, options.config_dir), end="")
+    else:
+        return run(options.overrides, options.config_dir, options.json)
+    return 0
 
 
 def run(

@@ -2,7 +2,8 @@ import dataclasses
 from typing import Any
 
 from bench.analysis.checks import is_unfair
-from bench.cli.usage import command_parser, print_json
+from bench.cli.output import print_json
+from bench.cli.parsing import command_parser
 from bench.cli.what_if import add_what_if, steps_asked
 from bench.contract.errors import InputError
 from bench.control.obtain import obtain

@@ -1,4 +1,5 @@
-from bench.cli.usage import command_parser, print_json
+from bench.cli.output import print_json
+from bench.cli.parsing import command_parser
 from bench.contract.errors import InputError
 from bench.control.obtain import obtain
 from bench.report.console import say

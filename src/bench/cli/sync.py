@@ -2,7 +2,8 @@ import contextlib
 import sys
 from typing import Any
 
-from bench.cli.usage import command_parser, print_json
+from bench.cli.output import print_json
+from bench.cli.parsing import command_parser
 from bench.contract.secrets import redact
 from bench.control.obtain import adopted, obtain
 from bench.control.uploader import upload_sweep

@@ -1,19 +1,18 @@
 import argparse
 import contextlib
 import re
-import shlex
 import sys
 import time
 from pathlib import Path
 
 import psutil
 
-from bench.cli.run import checked, print_dry_run
+from bench.cli.output import how_to_run, is_experiment, refuse_existing, write_text
+from bench.cli.parsing import study_parser, user_path
+from bench.cli.run import print_dry_run
 from bench.cli.show import print_outcome
-from bench.cli.usage import study_parser, write_text
-from bench.contract.config import TrialConfig
 from bench.contract.errors import InputError
-from bench.control.start import Setup
+from bench.control.setup import Setup
 from bench.control.tuning import tune
 from bench.plan.experiment_file import experiment_text
 from bench.plan.explain import explained
@@ -23,7 +22,6 @@ from bench.report.answer import answer
 from bench.report.console import plain
 from bench.report.studies.tuning import is_confirmed
 from bench.store.runs import SHORT_ID, Runs
-from bench.store.sweep_folder import SweepFolder
 
 _EXAMPLES = """\
 examples:
@@ -38,27 +36,28 @@ def main(arguments: list[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
     spent = time.time() - psutil.Process().create_time()
     deadline = time.monotonic() + _seconds(options.budget) - min(max(0.0, spent), 10)
-    path = options.output and _new_file(options.output.expanduser())
+    path = options.output and _new_file(options.output)
     with contextlib.redirect_stdout(sys.stderr), explained():
-        setup = Setup.of(list(map(checked, options.overrides)), options.config_dir)
+        setup = Setup.of(options.overrides, options.config_dir)
         tuned = tune(setup, deadline, options.keep)
     if isinstance(tuned, DryRun):
         return print_dry_run(tuned, options.json)
     sweep, result, written = tuned.ran.sweep, tuned.ran.sweep.read(), None
     try:
-        if tuned.challenger and is_confirmed(result):
-            written = _write(sweep, tuned.challenger, path, options.config_dir)
-        elif tuned.challenger:
+        if tuned.challenger:
+            short = Runs.read(sweep).sweep_id(sweep)[:SHORT_ID]
+            has_won = is_confirmed(result)
+            comment = f"From sweep {short}. {answer(result)}" if has_won else "It led a search."
+            path = path or Path("tuned/experiment", f"tuned-{short}.yaml")
             with explained():
-                text = experiment_text(tuned.challenger, options.config_dir, "It led a search.")
-            write_text(sweep.winner_file, text)
+                text = experiment_text(tuned.challenger, options.config_dir, comment)
+            write_text(path if has_won else sweep.winner_file, text)
+            written = path if has_won else None
     finally:  # the result is shown even if the file cannot be written
         file = written and str(written.absolute())
         code = print_outcome(*tuned.ran, options.json, experiment_file=file)
     if written and not options.json:
-        folders = [f"--config-dir={folder}" for folder in (written.parents[1], *options.config_dir)]
-        command = shlex.join(["python", "-m", "bench", *folders, f"+experiment={written.stem}"])
-        print(plain(f"Wrote {written}. Run it: {command}"))
+        print(plain(how_to_run(written, options.config_dir)))
     # That some setting failed is a finding, so long as the starting point did not.
     is_sound = result.study == "search" and code == 1 and result.cells[0].finished
     return 130 if tuned.was_stopped else 0 if is_sound else code
@@ -73,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
         "--keep", action="append", default=[], choices=KEYS, metavar="KEY", help=meaning
     )
     meaning = "FOLDER/experiment/NAME.yaml (default: tuned/experiment/tuned-ID.yaml)"
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help=meaning)
+    parser.add_argument("-o", "--output", type=user_path, metavar="FILE", help=meaning)
     return parser
 
 
@@ -85,19 +84,7 @@ def _seconds(text: str) -> float:
 
 
 def _new_file(path: Path) -> Path:
-    if path.parent.name != "experiment" or path.suffix != ".yaml":
+    if not is_experiment(path):
         raise InputError(f"Hydra would not find {path}. Name it FOLDER/experiment/NAME.yaml.")
-    if path.exists():
-        raise InputError(f"{path} exists already. Remove it, or name a new file.")
-    return path
-
-
-def _write(
-    sweep: SweepFolder, config: TrialConfig, path: Path | None, config_dirs: list[str]
-) -> Path:
-    short = Runs.read(sweep).sweep_id(sweep)[:SHORT_ID]
-    path = path or Path("tuned/experiment", f"tuned-{short}.yaml")
-    with explained():
-        text = experiment_text(config, config_dirs, f"From sweep {short}. {answer(sweep.read())}")
-    write_text(path, text)
+    refuse_existing(path)
     return path

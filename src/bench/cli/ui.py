@@ -3,7 +3,8 @@ import contextlib
 import webbrowser
 from urllib.parse import urlsplit
 
-from bench.cli.usage import ID_HELP, add_store, command_parser, print_json
+from bench.cli.output import print_json
+from bench.cli.parsing import ID_HELP, add_store, command_parser
 from bench.contract.errors import InputError
 from bench.control.obtain import obtain
 from bench.report.console import say

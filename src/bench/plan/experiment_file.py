@@ -1,30 +1,28 @@
-"""One cell's config as an experiment file: its options, and each value that is not theirs."""
+"""Writes experiment files."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 import yaml
-from hydra.types import RunMode
 
 from bench.contract.config import TrialConfig
 from bench.contract.secrets import HIDDEN, Hider, secrets_in
 from bench.plan.cell import as_composed
-from bench.plan.hydra_app import CONFIG_NAME, create_hydra
+from bench.plan.hydra_app import composed
 from bench.plan.replay import escaped
-from bench.plan.schema import is_within, settings
+from bench.plan.schema import GROUPS, is_within, settings
+from bench.plan.spelling import guessed
 
 # The planner works these out.
 _FILLED_IN = ("sagemaker", "cost.price_date", "cost.price_source")
 
 
 def experiment_text(config: TrialConfig, config_dirs: Sequence[str], comment: str) -> str:
+    """One cell's options, and each value that is not theirs."""
     options = {key: group.name for key, group in config.groups().items()}
     words = [f"{key}={name}" for key, name in options.items()]
-    usual = as_composed(
-        create_hydra(config_dirs).compose_config(CONFIG_NAME, words, RunMode.MULTIRUN)
-    )
-    content: dict[str, Any] = {"defaults": [{f"override /{k}": v} for k, v in options.items()]}
+    usual, chosen = as_composed(composed(words, config_dirs)[0]), dict[str, Any](options)
     hider, comments = Hider(secrets_in(asdict(config))), [comment]
     for item, default in zip(settings(config), settings(usual), strict=True):
         is_plain = (item.key, item.value) == (
@@ -37,12 +35,30 @@ def experiment_text(config: TrialConfig, config_dirs: Sequence[str], comment: st
         if HIDDEN in repr(value):
             comments.append(f"{item.key} holds a credential. Give it on the command line.")
             continue
-        *parents, name = item.key.split(".")
-        node = content
-        for parent in parents:
-            node = node.setdefault(parent, {})
-        node[name] = escaped(value)
+        chosen[item.key] = escaped(value)
+    return as_experiment(chosen, comments)
+
+
+def as_experiment(chosen: dict[str, Any], comments: Sequence[str] = ()) -> str:
+    """`chosen` has options and values by their keys."""
+    groups = [key for key in chosen if key in (*GROUPS, "hydra/launcher")]
+    content: dict[str, Any] = {"defaults": [{f"override /{key}": chosen[key]} for key in groups]}
+    for key in (key for key in chosen if key not in groups):
+        parent, _, name = key.rpartition(".")
+        (content.setdefault(parent, {}) if parent else content)[name] = chosen[key]
     heading = "".join(f"# {' '.join(line.split())}\n" for line in comments)
-    return f"# @package _global_\n{heading}" + yaml.safe_dump(
-        content, sort_keys=False, allow_unicode=True
-    )
+    style: dict[str, Any] = {"sort_keys": False, "width": 100, "allow_unicode": True}
+    return f"# @package _global_\n{heading}{yaml.dump(content, Dumper=_Dumper, **style)}"
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        """YAML would leave None and 1e3 bare, and bench would not read them back as text."""
+        is_plain = guessed(text) == text and text.lower() not in ("none", "null")
+        return self.represent_scalar("tag:yaml.org,2002:str", text, None if is_plain else "'")
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)

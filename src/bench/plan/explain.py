@@ -4,7 +4,6 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-import yaml
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf.errors import (
     ConfigAttributeError,
@@ -18,23 +17,21 @@ from omegaconf.errors import (
 from bench.contract.code import is_installed
 from bench.contract.errors import InputError, choices_hint, nearest_hint
 from bench.plan.launchers import LAUNCHERS
-from bench.plan.schema import Config, expected, is_free_key, known_keys, settings
+from bench.plan.schema import SETTINGS, expected, is_free_key, known_keys
 
 
 @contextlib.contextmanager
 def explained() -> Iterator[None]:
     try:
         yield
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+    except (HydraException, OmegaConfBaseException) as error:
         raise InputError(_explain(error)) from None
 
 
 def unknown_key(key: str) -> str:
     if is_free_key(key):
         return f"{key} is not set yet. Add it with a plus: +{key}=VALUE."
-    if key == "experiment":
-        return "An experiment's file must have `# @package _global_` as its first line. Add it."
-    keys = known_keys()
+    keys = [*known_keys(), "experiment", "hydra/launcher"]
     parent = key.rpartition(".")[0]
     # The key may be right but for its group, as `workers` is for `loader.workers`.
     same_ending = [known for known in keys if known.endswith("." + key.rpartition(".")[2])]
@@ -50,7 +47,7 @@ def _explain(error: Exception) -> str:
     if isinstance(error, OverrideParseException):
         return (
             f"Cannot read the override {error.override!r}: {error.message.splitlines()[0]}. "
-            "Write KEY=VALUE or KEY=A,B, and quote a value that holds commas, accents or "
+            "Write KEY=VALUE or KEY=A,B, and quote a value that holds commas or "
             "brackets: \"KEY='VALUE'\"."
         )
     missing = re.search(r"Could not (?:find|load) '(.+)/(.+?)'", text)
@@ -60,7 +57,10 @@ def _explain(error: Exception) -> str:
             if option.startswith(name.partition("_")[0]) and not is_installed(module):
                 return f"{group}={option} is not installed. Get it with: {install}."
         if error.options:
-            return f"{group}={option} does not exist. {choices_hint(option, error.options)}"
+            return (
+                f"{group}={option} does not exist. {choices_hint(option, error.options)} Your own "
+                f"is FOLDER/{group}/{option}.yaml, with --config-dir FOLDER."
+            )
         return text
     cause = error if isinstance(error, OmegaConfBaseException) else error.__cause__
     cause = cause or error.__context__
@@ -69,12 +69,14 @@ def _explain(error: Exception) -> str:
         override = re.match(r"Could not override '(.+?)'|Error merging override \+*(.+?)=", text)
         key = (override and (override[1] or override[2])) or str(cause.full_key or "")
         return (f"In {file[1]}.yaml: " if file else "") + _explain_value(cause, key)
-    return f"A config file is not valid YAML: {text}" if isinstance(error, yaml.YAMLError) else text
+    if unmatched := re.match(r"Could not override '(.+?)'", text):
+        return unknown_key(unmatched[1])
+    return text
 
 
 def _explain_value(error: OmegaConfBaseException, key: str) -> str:
     detail = str(error).partition("\n")[0].rstrip(".")
-    if key.startswith("hydra") or not key:
+    if key.startswith("hydra.") or not key:
         return f"{key or 'Config'}: {detail}."
     if isinstance(error, (ConfigAttributeError, ConfigKeyError)):
         if is_free_key(f"{key}.") and not is_free_key(key):
@@ -84,8 +86,7 @@ def _explain_value(error: OmegaConfBaseException, key: str) -> str:
         return f"{key} has no value. Give it one: {key}=VALUE."
     if isinstance(error, (InterpolationResolutionError, GrammarParseError)):
         return f"{key}: its ${{...}} cannot be resolved. {detail}."
-    item = next((item for item in settings(Config()) if item.key == key), None)
-    if item is not None:
+    if item := SETTINGS.get(key):
         return f"{key} must be {expected(item)}. {detail}."
     if inner := [known for known in known_keys() if known.startswith(f"{key}.")]:
         return f"{key} is not a single value. Set its keys: {', '.join(inner)}."

@@ -1,7 +1,6 @@
 """Sweep syntax and explicit lists of cells, expanded into each cell's overrides."""
 
 import itertools
-import json
 import math
 import re
 import shlex
@@ -10,9 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import Override
 
 from bench.contract.errors import InputError
+from bench.plan.overrides import literal, tidied
 from bench.plan.schema import SweepWide, is_free_key
 
 MOST_TRIALS = 20_000
@@ -48,8 +48,11 @@ def expand(
     """The command line wins over `sweep.cells`, and those over `hydra.sweeper.params`."""
     typed = _axes(parser, arguments)
     shared = _axes(parser, (f"{key}={_sweep_text(value)}" for key, value in params.items()))
-    blocks = [shared | _axes(parser, _cell_overrides(cell)) | typed for cell in cells or [[]]]
-    check_size(sum(math.prod(map(len, block.values())) for block in blocks), rounds)
+    blocks, count = [], 0
+    for cell in cells or [[]]:
+        blocks.append(shared | _axes(parser, _cell_overrides(cell)) | typed)
+        count += math.prod(map(len, blocks[-1].values()))
+        check_size(max(count, len(cells)), rounds)
     points = [
         dict(zip(block, choices, strict=True))
         for block in blocks
@@ -74,15 +77,8 @@ def check_size(cells: int, rounds: int) -> None:
 
 
 def _axes(parser: OverridesParser, overrides: Iterable[str]) -> dict[str, list[Choice]]:
-    items = parser.parse_overrides(list(map(_version_as_text, overrides)))
+    items = parser.parse_overrides(tidied(overrides))
     return {item.key_or_group: _choices(item) for item in items}
-
-
-def _version_as_text(override: str) -> str:
-    """Read as a number, version 2.10 would become 2.1."""
-    if found := re.fullmatch(r"(\S+_version)=([\d.,]+)", override):
-        return f"{found[1]}={','.join(map(quoted, found[2].split(',')))}"
-    return override
 
 
 def _choices(item: Override) -> list[Choice]:
@@ -93,11 +89,14 @@ def _choices(item: Override) -> list[Choice]:
         return [Choice(_as_in_yaml(item.get_value_element_as_str()), line)]
     if not item.is_discrete_sweep():
         raise InputError(f"{line}: an interval has no list of values. Use range(...) or A,B,C.")
-    texts = list(itertools.islice(item.sweep_string_iterator(), MOST_TRIALS + 1))
+    if item.is_range_sweep():
+        span: Any = item.value()
+        # Before it is listed, which for a shuffled range could take all memory.
+        if not span.step or not (span.stop - span.start) / span.step <= MOST_TRIALS:
+            raise InputError(f"{line} gives more than {MOST_TRIALS} values. Sweep fewer.")
+    texts = list(item.sweep_string_iterator())
     if not texts:
         raise InputError(f"{line} gives no values, so there is nothing to run.")
-    if len(texts) > MOST_TRIALS:
-        raise InputError(f"{line} gives more than {MOST_TRIALS} values. Sweep fewer.")
     if len(set(texts)) < len(texts):
         raise InputError(
             f"{line} lists a value twice. To repeat a cell, raise sweep.rounds; "
@@ -107,10 +106,10 @@ def _choices(item: Override) -> list[Choice]:
 
 
 def _as_in_yaml(text: str) -> str:
-    """Hydra gives booleans back in Python's spelling, and versions in the quotes they need."""
-    if re.fullmatch(r"'[\d.]+'", text):
+    """Hydra gives booleans back in Python's spelling, and plain words in any quotes they had."""
+    if re.fullmatch(r"""(['"])[\w.+-]+\1""", text) and text[1:-1] != "null":
         return text[1:-1]
-    return text.lower() if text in ("True", "False") else text
+    return text.lower() if text in ("True", "False") else text.replace("\\:", ":")
 
 
 def _cell_overrides(cell: Any) -> list[str]:
@@ -143,19 +142,3 @@ def _sweep_text(value: Any) -> str:
     if isinstance(value, list):
         return ",".join(map(literal, value))
     return value if isinstance(value, str) else literal(value)
-
-
-def literal(value: Any) -> str:
-    """A YAML value in the override grammar."""
-    if isinstance(value, list):
-        return f"[{','.join(map(literal, value))}]"
-    if not isinstance(value, str):
-        return json.dumps(value)
-    if re.fullmatch(r"[A-Za-z][\w.-]*", value, re.ASCII):
-        return value
-    return quoted(value)
-
-
-def quoted(text: str) -> str:
-    """Any text as one value of an override."""
-    return QuotedString(text, Quote.single).with_quotes()

@@ -1,4 +1,4 @@
-"""Sets Hydra up for bench. The one module that reaches into Hydra's internals.
+"""Sets Hydra up for bench, which takes some of Hydra's internals.
 
 `@hydra.main` would own `sys.argv`, the error messages and the exit code.
 """
@@ -11,6 +11,7 @@ from hydra import version
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.hydra import Hydra
+from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
@@ -21,8 +22,10 @@ from omegaconf import DictConfig, OmegaConf
 from bench.contract.config import TrialConfig
 from bench.contract.groups import is_small
 from bench.plan.explain import explained
-from bench.plan.folders import builtin_folder, user_folder
-from bench.plan.schema import Config
+from bench.plan.folders import builtin_folder, user_folders
+from bench.plan.overrides import tidied
+from bench.plan.schema import GROUPS, Config
+from bench.plan.user_files import UserFolder
 
 CONFIG_NAME = "config"
 USER_PROVIDER = "command-line"
@@ -33,10 +36,10 @@ def create_hydra(config_dirs: Sequence[str] = ()) -> Hydra:
     OmegaConf.register_new_resolver("bench.image_size", _image_size, replace=True)
     _store_schema(ConfigStore.instance())
     search_path = create_config_search_path(f"file://{builtin_folder()}")
-    for folder in config_dirs:
-        search_path.prepend(
-            USER_PROVIDER, f"file://{user_folder(folder)}", SearchPathQuery(provider="schema")
-        )
+    SourcesRegistry.instance().register(UserFolder)
+    for folder in user_folders(config_dirs):
+        place = f"{UserFolder.scheme()}://{folder}"
+        search_path.prepend(USER_PROVIDER, place, SearchPathQuery(provider="schema"))
     return Hydra(task_name="bench", config_loader=ConfigLoaderImpl(search_path))
 
 
@@ -63,24 +66,24 @@ def set_values(config: DictConfig, overrides: list[Override]) -> None:
     ConfigLoaderImpl._apply_overrides_to_config(overrides, config)
 
 
-def bare_context() -> tuple[HydraContext, DictConfig]:
-    """What a launcher needs to be set up, with no overrides."""
-    hydra = create_hydra()
-    config = hydra.compose_config(CONFIG_NAME, [], RunMode.MULTIRUN)
-    return HydraContext(hydra.config_loader, Callbacks(config)), config
+def composed(
+    overrides: Sequence[str] = (), config_dirs: Sequence[str] = ()
+) -> tuple[DictConfig, HydraContext]:
+    """Without the values that are swept."""
+    hydra = create_hydra(config_dirs)
+    config = hydra.compose_config(CONFIG_NAME, tidied(overrides), RunMode.MULTIRUN)
+    return config, HydraContext(hydra.config_loader, Callbacks(config))
 
 
 def config_text(part: str, overrides: Sequence[str], config_dirs: Sequence[str]) -> str:
     """The composed config as YAML: the `job` part, the `hydra` part, or `all`."""
     with explained():
-        config = create_hydra(config_dirs).compose_config(
-            CONFIG_NAME, list(overrides), RunMode.MULTIRUN
-        )
+        config, _ = composed(overrides, config_dirs)
         content: Any = OmegaConf.to_container(config)
         content["image_size"] = config.image_size
     if part == "job":
         del content["hydra"]
-        for key in Config().groups():
+        for key in GROUPS:
             content[key]["name"] = config.hydra.runtime.choices.get(key)
             del content[key]["impl"]
     return OmegaConf.to_yaml({"hydra": content["hydra"]} if part == "hydra" else content)

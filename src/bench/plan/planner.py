@@ -1,7 +1,7 @@
 """Everything that a sweep will run, worked out and checked before any of it starts."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,11 +15,12 @@ from bench.contract.config import TrialConfig
 from bench.contract.errors import InputError, choices_hint
 from bench.contract.secrets import Hider, secrets_in
 from bench.contract.spec import Design
-from bench.plan.cell import SHARD_KEYS, sweep_settings, trial_config
+from bench.plan.cell import sweep_settings, trial_config
 from bench.plan.composer import Composer
-from bench.plan.grid import Grid, Point, expand
+from bench.plan.folders import shadowed_notes
+from bench.plan.grid import Grid, expand
 from bench.plan.hydra_app import USER_PROVIDER, typed_overrides
-from bench.plan.options import options_reading
+from bench.plan.notes import Composed, idle_keys, repeated_keys, unread_keys
 from bench.plan.order import schedule
 from bench.plan.replay import Replay
 from bench.plan.schema import SweepWide, is_free_key, is_within, known_keys
@@ -94,9 +95,10 @@ def make_plan(
         for point, config in zip(grid.points, configs, strict=True)
     ]
     chose_launcher = any(o.startswith("hydra/launcher=") for o in master.hydra.overrides.hydra)
-    notes = [*wide.sweep.notes, *_unread_keys(grid, composed, chose_launcher)]
+    notes = [*wide.sweep.notes, *unread_keys(grid, composed, chose_launcher)]
     cells = _distinct_cells(grid, composed)
-    notes += _idle_keys(grid, cells)
+    notes += [*idle_keys(grid, [cell.config for cell in cells]), *repeated_keys(arguments)]
+    notes += shadowed_notes(_config_dirs(master))
     of_loaders = (cell.config.loader.impl.note for cell in cells if cell.config.aug_load)
     notes += dict.fromkeys(filter(None, of_loaders))
     design = _design(wide, grid, cells, replay, _arguments(master))
@@ -116,9 +118,6 @@ def make_plan(
         replay.of if replay else None,
         grid.typed_keys,
     )
-
-
-Composed = list[tuple[Point, TrialConfig, list[str]]]
 
 
 def _compose(
@@ -155,35 +154,6 @@ def without_credentials(arguments: Sequence[str], cells: Sequence[Cell]) -> list
     return list(map(hider.override, arguments))
 
 
-def _unread_keys(grid: Grid, composed: Composed, chose_launcher: bool) -> Iterator[str]:
-    """A typed key that no cell reads usually means that its option was forgotten."""
-    for key in grid.typed_keys:
-        if not all(is_within(key, unread) for _, _, unread in composed):
-            continue
-        if key in SHARD_KEYS:
-            raise InputError(
-                f"{key} is for shards. Add dataset.format=tfrecord or "
-                f"dataset.format=webdataset, or leave {key} out."
-            )
-        group, name = [*key.split("."), ""][:2]
-        configs = [config for _, config, _ in composed]
-        on_sagemaker = configs[0].on_sagemaker
-        readers = options_reading(group, name, on_sagemaker) if group in configs[0].groups() else []
-        if readers:
-            used = sorted({config.groups()[group].name for config in configs})
-            problem = f"{key} has no effect with {group}={','.join(used)}."
-            remedy, deliberate = (
-                f"{group}={f' or {group}='.join(readers)}",
-                group in grid.typed_keys,
-            )
-        else:
-            problem = f"{key} has no effect {'in' if on_sagemaker else 'outside'} SageMaker."
-            remedy, deliberate = "hydra/launcher=sagemaker", chose_launcher or on_sagemaker
-        if not deliberate:
-            raise InputError(f"{problem} Add {remedy}, or leave {key} out.")
-        yield problem
-
-
 def _distinct_cells(grid: Grid, composed: Composed) -> list[Cell]:
     """Points that differ only in keys they do not read are one cell."""
     distinct: dict[str, tuple[dict[str, str], TrialConfig]] = {}
@@ -209,30 +179,6 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _idle_keys(grid: Grid, cells: list[Cell]) -> Iterator[str]:
-    configs = [cell.config for cell in cells]
-    of_model: tuple[str, ...] = ("model", "framework", "precision", "channels_last", "compile")
-    of_model += ("forward", "weights", "eval.final", "meters.eval")
-    of_training: tuple[str, ...] = ("optimizer", "schedule", "checkpoint", "meters.train")
-    of_training += ("eval.every_steps", "eval.every_epochs", "eval.target")
-    of_ranks = ("parallel.sync_batch_norm", "parallel.find_unused")
-    of_checkpoints = ("checkpoint.every_epochs", "checkpoint.keep")
-    of_weights = ("weights.strict",)
-    reasons = [
-        (of_model, "no model is built", not any(c.builds_model for c in configs)),
-        (of_training, "no model is trained", not any(c.trains for c in configs)),
-        (of_ranks, "there is one device", all(c.world_size == 1 for c in configs)),
-        (of_checkpoints, "checkpoints are off", not any(c.checkpoint.enabled for c in configs)),
-        (of_weights, "no weights are loaded", not any(c.weights.source for c in configs)),
-        (("aug_load",), "inference does not augment", all(c.task == "infer" for c in configs)),
-        (("seed",), "nothing is seeded", not any(c.determinism.seeded for c in configs)),
-    ]
-    for key in dict.fromkeys([*grid.typed_keys, *grid.swept]):
-        for keys, reason, holds in reasons:
-            if holds and is_within(key, keys):
-                yield f"{key} has no effect, since {reason}."
-
-
 def _compare_key(wanted: str | None, grid: Grid, cells: list[Cell]) -> str | None:
     swept = [key for key in grid.swept if len({cell.axes.get(key) for cell in cells} - {None}) > 1]
     if wanted in swept:
@@ -246,7 +192,10 @@ def _compare_key(wanted: str | None, grid: Grid, cells: list[Cell]) -> str | Non
     return swept[0] if swept else None
 
 
+def _config_dirs(master: DictConfig) -> list[str]:
+    return [s.path for s in master.hydra.runtime.config_sources if s.provider == USER_PROVIDER]
+
+
 def _arguments(master: DictConfig) -> list[str]:
-    sources = master.hydra.runtime.config_sources
-    folders = [f"--config-dir={s.path}" for s in sources if s.provider == USER_PROVIDER]
+    folders = [f"--config-dir={folder}" for folder in _config_dirs(master)]
     return [*folders, *typed_overrides(master), *master.hydra.overrides.hydra]

@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+import types
+import typing
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -62,6 +64,25 @@ class Setting:
     def rules(self) -> Mapping[str, Any]:
         return self.field.metadata
 
+    @property
+    def is_optional(self) -> bool:
+        return isinstance(self.field.type, types.UnionType)
+
+    @property
+    def kind(self) -> type:
+        """bool, int, float, str, list or dict."""
+        kind: type = typing.get_origin(self._type) or self._type
+        return kind
+
+    @property
+    def element(self) -> Any:
+        """The type of a list's members."""
+        return typing.get_args(self._type)[0] if self.kind is list else None
+
+    @property
+    def _type(self) -> Any:
+        return typing.get_args(self.field.type)[0] if self.is_optional else self.field.type
+
 
 def settings(node: Any, prefix: str = "") -> Iterator[Setting]:
     """Every key that users may set."""
@@ -75,9 +96,15 @@ def settings(node: Any, prefix: str = "") -> Iterator[Setting]:
             yield Setting(prefix + item.name, value, item, node)
 
 
+SETTINGS = {item.key: item for item in settings(Config())}
+GROUPS = tuple(Config().groups())
+# What holds other keys.
+SECTIONS = {key.partition(".")[0] for key in SETTINGS if "." in key}
+_MAPPINGS = [key for key, item in SETTINGS.items() if item.kind is dict]
+
+
 def known_keys() -> list[str]:
-    config = Config()
-    return [*config.groups(), *(item.key for item in settings(config))]
+    return [*GROUPS, *SETTINGS]
 
 
 def is_within(key: str, parents: Sequence[str]) -> bool:
@@ -87,9 +114,6 @@ def is_within(key: str, parents: Sequence[str]) -> bool:
 def is_free_key(key: str) -> bool:
     """Whether it lies in a mapping whose keys the user chooses."""
     return any(key.startswith(f"{mapping}.") for mapping in _MAPPINGS)
-
-
-_MAPPINGS = [item.key for item in settings(Config()) if isinstance(item.value, dict)]
 
 
 def check_rules(item: Setting) -> None:
@@ -111,14 +135,11 @@ def check_rules(item: Setting) -> None:
 
 def expected(item: Setting) -> str:
     """What a key takes, in words."""
-    rules, kind = item.rules, item.field.type
+    rules = item.rules
     if "choices" in rules:
         return f"one of {', '.join(map(str, rules['choices']))}"
     names = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
-    members = getattr(kind, "__args__", (kind,)) if not hasattr(kind, "__origin__") else ()
-    noun = next((names[member] for member in members if member in names), None)
-    if noun is None:
-        return "a list" if "list" in str(kind) else "a mapping"
+    noun = (names | {list: "a list, as in [A,B]", dict: "a mapping"})[item.kind]
     bounds = [
         f"{word.replace('_', ' ')} {rules[word]}"
         for word in ("above", "at_least", "at_most")

@@ -1,15 +1,7 @@
-"""The help text, and what the commands' parsers share."""
+"""The commands, and the text of --help."""
 
-import argparse
-import contextlib
-import json
-import os
-import sys
 import textwrap
-from pathlib import Path
-from typing import Any
 
-from bench.contract.errors import InputError
 from bench.plan.folders import builtin_options
 
 COMMANDS = {
@@ -31,7 +23,6 @@ COMMANDS = {
     "data": "prepare, inspect or upload a dataset",
     "bencher": "run or convert a SageMaker Bencher experiment file",
 }
-ID_HELP = "a run ID, the start of one, or `latest`"
 _GROUPS = {
     "model": "resnet18",
     "loader": "pytorch-cpu",
@@ -84,6 +75,7 @@ options:
   --json               write the result as JSON, and nothing else, to standard output
   --config-dir FOLDER  add your own options and experiments
   --cfg job            print every key with its value, and run nothing
+  -sc install=bash     print the script for tab completion: eval "$(bench -sc install=bash)"
   --version
 """
 
@@ -109,54 +101,3 @@ def _columns(rows: dict[str, str]) -> str:
         )
         for name, text in rows.items()
     )
-
-
-def command_parser(name: str, id_default: str | None = None) -> argparse.ArgumentParser:
-    """`id_default` says what a missing ID means; None is for a command that takes no ID."""
-    parser = argparse.ArgumentParser(
-        f"bench {name}", description=COMMANDS[name], allow_abbrev=False
-    )
-    if id_default:
-        meaning = f"{ID_HELP} (default: {id_default})"
-        default = "latest" if id_default == "latest" else None
-        parser.add_argument("id", nargs="?", default=default, metavar="ID", help=meaning)
-        add_store(parser)
-    parser.add_argument("--json", action="store_true", help="write JSON to standard output")
-    return parser
-
-
-def add_store(parser: argparse.ArgumentParser) -> None:
-    meaning = "where to look for an ID that is not here (default: MLFLOW_TRACKING_URI)"
-    parser.add_argument("--tracking-uri", metavar="URI", help=meaning)
-
-
-def parser_with_examples(name: str, examples: str) -> argparse.ArgumentParser:
-    """For a command that takes a sweep's overrides."""
-    parser = command_parser(name)
-    parser.epilog, parser.formatter_class = examples, argparse.RawDescriptionHelpFormatter
-    parser.add_argument("-cd", "--config-dir", action="append", default=[], metavar="FOLDER")
-    return parser
-
-
-def study_parser(name: str, examples: str) -> argparse.ArgumentParser:
-    parser = parser_with_examples(name, examples)
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="as for a sweep")
-    parser.add_argument("-m", "--multirun", action="store_true", help=argparse.SUPPRESS)
-    return parser
-
-
-def print_json(content: dict[str, Any]) -> None:
-    json.dump(content, sys.stdout, indent=2, allow_nan=False)
-    print(flush=True)
-
-
-def write_text(path: Path, text: str) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(text.encode("utf-8", "replace"))
-        partial.replace(path)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            partial.unlink()
-        raise InputError(f"Cannot write {path} ({error.strerror}). Choose another place.") from None
