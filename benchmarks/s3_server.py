@@ -66,8 +66,9 @@ def _make_bucket(endpoint, server, log):
 
 
 @contextlib.contextmanager
-def proxy(endpoint: str, delay: float = 0.0, drop_after: int | None = None):
-    """Holds each request for `delay` seconds, and cuts each connection after so many bytes."""
+def proxy(endpoint: str, delay: float = 0.0, drop_after: int | None = None, refuses: bytes = b""):
+    """Holds each request for `delay` seconds. Cuts each connection after so many bytes, and at
+    once for a GET of what it `refuses`."""
     upstream = (HOST, int(endpoint.rpartition(":")[2]))
 
     def pump(source, sink, is_request):
@@ -76,6 +77,8 @@ def proxy(endpoint: str, delay: float = 0.0, drop_after: int | None = None):
             while left != 0 and (chunk := source.recv(min(1 << 20, left or 1 << 20))):
                 if is_request and chunk.startswith((b"GET /", b"HEAD /")):
                     time.sleep(delay)
+                if refuses and chunk.startswith(b"GET /") and refuses in chunk:
+                    break
                 sink.sendall(chunk)
                 left = left and left - len(chunk)
         for end in (source, sink):

@@ -8,6 +8,7 @@ from hypothesis import settings
 
 from forks import ForkServer
 from s3_server import seaweedfs
+from servers import mlflow_server
 from support import Project
 
 pytest.register_assert_rewrite("probes")
@@ -89,6 +90,24 @@ def probes(tmp_path_factory):
 def s3(tmp_path_factory):
     with seaweedfs(tmp_path_factory.mktemp("s3")) as endpoint:
         yield endpoint
+
+
+@pytest.fixture(scope="session")
+def served(new_project):
+    folder = new_project().path / "outputs"
+    with mlflow_server(folder) as address:
+        yield address, folder
+
+
+@pytest.fixture
+def server(served):
+    """The address of an MLflow server that has no experiment of bench's."""
+    from mlflow import MlflowClient
+
+    address, _ = served
+    yield address
+    if used := MlflowClient(address).get_experiment_by_name("bench"):
+        MlflowClient(address).rename_experiment(used.experiment_id, f"used {used.experiment_id}")
 
 
 @pytest.fixture

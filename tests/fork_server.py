@@ -3,7 +3,7 @@
 Standard input is a socket. Each message on it brings a command's line and its two outputs. On the
 line comes the command; back go its process ID and, later, its exit code.
 
-The templates that a command starts may be kept for later commands, since each takes seconds.
+A command's templates may come from a nursery, which is kept for later commands.
 """
 
 import contextlib
@@ -16,15 +16,16 @@ import socket
 import sys
 from pathlib import Path
 
+import faults
+import nursery
 from bench.workloads.imports import importing
 
 LOADED = [
     *("hydra", "jinja2", "rich.console", "scipy.special", "boto3", "bench.control.templates"),
     *("matplotlib.backends.backend_svg", "bench.report.charts.panels", "bench.report.html"),
 ]
-MOST_TEMPLATES = 10
-# The latest used comes last.
-kept = {}
+# By what they have imported.
+nurseries = {}
 collects, hands_over = socket.socketpair(type=socket.SOCK_DGRAM)
 
 
@@ -33,12 +34,12 @@ def load():
         importlib.import_module(name)
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-    from bench.plan.hydra_app import bare_context
+    from bench.plan.hydra_app import composed
 
     store = SqlAlchemyStore(f"sqlite:///{sys.argv[1]}", str(Path.cwd()))
     store.search_experiments()
     store.engine.dispose()
-    bare_context()
+    composed()
 
 
 def share_templates():
@@ -46,40 +47,34 @@ def share_templates():
 
     start = templates.start_template
 
-    def kept_or_new(kind, python, environment, cores, folder):
+    def from_nursery(kind, python, environment, cores, folder):
         if cores or kind.python != ("",):
             return start(kind, python, environment, cores, folder)
-        variables = environment | dict(kind.variables) | {"PYTEST_CURRENT_TEST": ""}
-        key = str(hash((kind.modules, *sorted(variables.items()))))
-        if key not in kept:
-            kept[key] = start(kind, python, environment, cores, folder).requests
-        socket.send_fds(hands_over, [key.encode()], [kept[key].fileno()])
-        return templates.Template(kept[key].dup())
+        environment = environment | dict(kind.variables)
+        if (key := nursery.key_of(kind.modules, environment)) not in nurseries:
+            nurseries[key] = nursery.start(environment)
+            socket.send_fds(hands_over, [key.encode()], [nurseries[key].fileno()])
+        return templates.Template(nursery.order(nurseries[key], kind.modules, environment, folder))
 
-    templates.start_template = kept_or_new
+    templates.start_template = from_nursery
 
 
-def collect_templates():
-    """One ends when its socket is closed."""
+def collect_nurseries():
     collects.setblocking(False)
-    while True:
-        try:
-            key, (descriptor,), *_ = socket.recv_fds(collects, 64, 1)
-        except BlockingIOError:
-            return
-        kept.pop(key.decode(), None)
-        kept[key.decode()] = socket.socket(fileno=descriptor)
-        if len(kept) > MOST_TEMPLATES:
-            kept.pop(next(iter(kept))).close()
+    with contextlib.suppress(BlockingIOError):
+        while True:
+            key, (descriptor,), *_ = socket.recv_fds(collects, 4096, 1)
+            nurseries.setdefault(key.decode(), socket.socket(fileno=descriptor))
 
 
-def run(outputs, arguments, cwd, environment, shares):
+def run(outputs, arguments, cwd, environment, shares, prelude):
     for number, descriptor in enumerate([os.open(os.devnull, os.O_RDONLY), *outputs]):
         os.dup2(descriptor, number)
         os.close(descriptor)
-    os.chdir(cwd)
     os.environ.clear()
     os.environ.update(environment)
+    exec(prelude, {"faults": faults})
+    os.chdir(cwd)
     sys.argv[1:], sys.path[0] = arguments, cwd
     if shares:
         share_templates()
@@ -97,7 +92,7 @@ def serve():
     while True:
         asked = requests in select.select([requests, collects], [], [], 0.02 if lines else None)[0]
         ended = [os.waitpid(pid, os.WNOHANG) for pid in lines]
-        collect_templates()
+        collect_nurseries()
         for pid, status in ended:
             if pid:
                 with lines.pop(pid) as line:

@@ -11,7 +11,7 @@ from pathlib import Path
 from threading import Thread
 
 # Read as a process starts or as MLflow is imported, so a fork would miss a change in them.
-READ_EARLY = ("PYTHON", "MLFLOW_", "LD_", "LANG", "LC_", "TZ", "TMP", "HOME")
+READ_EARLY = ("PYTHON", "MLFLOW_DISABLE", "LD_", "LANG", "LC_", "TZ", "TMP", "HOME")
 
 
 class ForkServer:
@@ -30,11 +30,11 @@ class ForkServer:
         changed = environment.items() ^ self.environment.items()
         return not any(name.startswith(READ_EARLY) for name, _ in changed)
 
-    def start(self, arguments, cwd, environment, shares_templates):
+    def start(self, arguments, cwd, environment, shares_templates, prelude):
         (line, theirs), pipes = socket.socketpair(), [os.pipe(), os.pipe()]
         with theirs, line:
             socket.send_fds(self.requests, [b"?"], [theirs.fileno(), *(end for _, end in pipes)])
-            request = [arguments, cwd, environment, shares_templates]
+            request = [arguments, cwd, environment, shares_templates, prelude]
             line.sendall(json.dumps(request, default=os.fspath).encode() + b"\n")
             answers = line.makefile()
         for _, end in pipes:

@@ -39,11 +39,13 @@ class Project:
         self.path, self.forks = path, forks
         self.started = []
 
-    def start(self, *arguments, env=None, shares_templates=False):
+    def start(self, *arguments, env=None, shares_templates=False, prelude=""):
+        """`prelude` is Python that the command's process runs first, with the module `faults`."""
         environment = os.environ | (env or {})
         if self.forks and self.forks.can_run(environment):
-            process = self.forks.start(arguments, self.path, environment, shares_templates)
+            process = self.forks.start(arguments, self.path, environment, shares_templates, prelude)
         else:
+            assert not prelude
             process = subprocess.Popen(
                 [sys.executable, "-m", "bench", *arguments],
                 cwd=self.path,
@@ -55,8 +57,9 @@ class Project:
         self.started.append(process)
         return process
 
-    def run(self, *arguments, code=0, env=None):
-        process = self.start(*arguments, env=env, shares_templates=True)
+    def run(self, *arguments, code=0, env=None, prelude=""):
+        """Without a prelude, its templates come from a nursery."""
+        process = self.start(*arguments, env=env, shares_templates=not prelude, prelude=prelude)
         printed = process.communicate(timeout=TIMEOUT)
         done = subprocess.CompletedProcess(arguments, process.returncode, *printed)
         assert done.returncode == code, done.stdout + done.stderr
@@ -65,32 +68,32 @@ class Project:
     def json(self, *arguments, **options):
         return json.loads(self.run(*arguments, "--json", **options).stdout)
 
-    def hiding(self, module):
-        """An environment in which the module seems not to be installed."""
-        hide = self.path / "hide"
-        hide.mkdir()
-        (hide / "sitecustomize.py").write_text(f"import sys; sys.modules[{module!r}] = None")
-        paths = filter(None, [hide.name, os.environ.get("PYTHONPATH")])
-        return {"PYTHONPATH": os.pathsep.join(paths)}
+    def at_each_start(self, code):
+        """A prelude that runs the code in the command, and in every Python that it starts."""
+        (site := self.path / "site").mkdir()
+        (site / "sitecustomize.py").write_text(code)
+        return f"{code}\nimport os; os.environ['PYTHONPATH'] = '{site}'"
+
+    def hiding(self, *modules):
+        """A prelude after which the modules seem not to be installed."""
+        return self.at_each_start(f"import sys; sys.modules.update(dict.fromkeys({modules}))")
 
     def mlflow(self, uri=None):
         from mlflow import MlflowClient
 
         return MlflowClient(uri or f"sqlite:///{self.path}/outputs/mlflow.db")
 
-    @contextlib.contextmanager
-    def mlflow_server(self, artifacts, port):
-        """In a process of its own, since it ends all its descendants when it stops."""
-        store = f"sqlite:///{self.path}/outputs/mlflow.db"
-        script = (
-            "import sys, pathlib; from bench.tracking.server import serving\n"
-            f"with serving('{store}', pathlib.Path('{artifacts}'), {port}):\n"
-            "    print(flush=True); sys.stdin.read()"
-        )
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen([sys.executable, "-c", script], **pipes) as server:
-            assert server.stdout.readline()
-            yield f"http://127.0.0.1:{port}"
+    def hold(self):
+        """Overrides for trials that stay in their loader until `release`."""
+        (self.path / "held").mkdir(exist_ok=True)
+        (self.path / "hold").touch()
+        return [*QUICK, "+loader.options.fault=wait"]
+
+    def await_held(self, count=1):
+        wait_for(lambda: len(list(self.path.glob("held/*"))) >= count)
+
+    def release(self):
+        (self.path / "hold").unlink(missing_ok=True)
 
     def runs(self, uri=None):
         client = self.mlflow(uri)
@@ -98,12 +101,21 @@ class Project:
         return client.search_runs([experiment.experiment_id]) if experiment else []
 
     def stop_all(self):
+        self.release()
         for process in self.started:
             if process.poll() is None:
                 process.terminate()
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.communicate(timeout=30)
                 process.kill()
+
+
+def statuses(sweep):
+    return [trial["status"] for trial in sweep["trials"]]
+
+
+def codes(trial):
+    return {warning["code"] for warning in trial["warnings"]}
 
 
 def wait_for(condition, seconds=120):

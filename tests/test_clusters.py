@@ -8,7 +8,7 @@ import pytest
 
 from bench.host import shares
 from bench.host.gpus import Gpu
-from support import QUICK, wait_for
+from support import QUICK, statuses
 
 # Ray keeps to loopback as it does on a laptop, and writes nothing in the home folder.
 RAY_HERE = {
@@ -22,40 +22,11 @@ RAY = [
     "+hydra.launcher.ray.init.include_dashboard=false",
 ]
 SUBMITIT = ["hydra/launcher=submitit_local"]
-LOADER = """
-import os, time
-from pathlib import Path
-import numpy as np
-
-def make(context):
-    Path(f"held/{os.getpid()}").touch()
-    while Path("hold").exists():
-        time.sleep(0.05)
-    time.sleep(context.options.get("linger", 0))
-    return [(np.zeros(1), np.zeros(1))]
-"""
 
 
 @pytest.fixture
 def held(project):
-    """Overrides for trials that stay in their loader while the file `hold` exists."""
-    (project.path / "holding.py").write_text(LOADER)
-    (project.path / "held").mkdir()
-    (project.path / "hold").touch()
-    yield [*QUICK, "loader.factory=holding.py:make"]
-    release(project)
-
-
-def await_held(project, count):
-    wait_for(lambda: len(list(project.path.glob("held/*"))) >= count)
-
-
-def release(project):
-    (project.path / "hold").unlink(missing_ok=True)
-
-
-def statuses(result):
-    return [trial["status"] for trial in result["trials"]]
+    return project.hold()
 
 
 @pytest.mark.parametrize("launcher", [SUBMITIT, RAY], ids=["submitit", "ray"])
@@ -63,14 +34,14 @@ def test_rounds_skips_tracking_and_resume_on_a_cluster(project, held, launcher):
     environment = RAY_HERE | {"CUDA_VISIBLE_DEVICES": ""}
     sweep = [*held, "sweep.rounds=2", "device=emulated,cuda", "sweep.order=interleave"]
     controller = project.start(*sweep, *launcher, "sweep.parallelism=2", env=environment)
-    await_held(project, 1)
+    project.await_held(1)
     controller.send_signal(signal.SIGINT)
     controller.communicate(timeout=100)
     assert controller.returncode == 130
     (journal,) = project.path.glob("outputs/sweeps/*/trials/0000/journal.jsonl")
     assert json.loads(journal.read_text().splitlines()[-1])["status"] == "interrupted"
 
-    release(project)
+    project.release()
     result = project.json("resume", env=environment)
     assert statuses(result) == ["finished", "skipped"] * 2
     assert "needs a CUDA GPU" in result["trials"][1]["reason"]
@@ -80,18 +51,18 @@ def test_rounds_skips_tracking_and_resume_on_a_cluster(project, held, launcher):
 
 def test_a_job_that_outlives_its_controller_is_waited_for_and_not_doubled(project, held):
     controller = project.start(*held, *SUBMITIT, "sweep.rounds=1")
-    await_held(project, 1)
+    project.await_held(1)
     controller.kill()
     resumed = project.start("resume", "--json")
     assert any("still running from before" in line for line in resumed.stderr)
-    release(project)
+    project.release()
     assert statuses(json.load(resumed.stdout)) == ["finished"]
     assert not list(project.path.glob("outputs/sweeps/*/trials/*/attempt-*"))
 
 
 def test_a_trial_that_the_cluster_ends_fails_with_the_remedy(project, held):
     controller = project.start(*held, *SUBMITIT, "sweep.rounds=1", "--json")
-    await_held(project, 1)
+    project.await_held(1)
     (marker,) = project.path.glob("held/*")
     psutil.Process(int(marker.name)).parent().terminate()
     (trial,) = json.loads(controller.communicate(timeout=100)[0])["trials"]
@@ -105,14 +76,14 @@ def test_a_launcher_that_cannot_start_says_why_and_loses_nothing(project):
 
 
 def test_trials_side_by_side_get_their_own_cores_and_stop_together(project, held):
-    sweep = [*held, "+loader.options.linger=0.5", "sweep.rounds=2", "sweep.parallelism=2"]
+    sweep = [*held, "+loader.options.ms=80", "sweep.rounds=2", "sweep.parallelism=2"]
     controller = project.start(*sweep, "cost.usd_per_hour=7200")
-    await_held(project, 2)
+    project.await_held(2)
     assert "is stopped" in project.run("stop").stdout
     assert controller.wait(60) == 130
     assert statuses(project.json("show")) == ["interrupted"] * 2
 
-    release(project)
+    project.release()
     result = project.json("resume")
     half = len(shares.divide(2)[0].cores)
     assert [trial["environment"]["allowed_cores"] for trial in result["trials"]] == [half, half]

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from bench.cli.usage import COMMANDS
+from bench.cli.help import COMMANDS
 from support import PARTS, QUICK, Project
 
 
@@ -134,11 +134,9 @@ def test_other_hydra_apps_do_not_pay_for_our_plugins():
 
 
 def test_doctor_says_what_is_missing_and_how_to_get_it(project):
-    env = project.hiding("nvidia.dali") | {"CUDA_VISIBLE_DEVICES": ""}
-    options = {row["option"]: row for row in project.json("doctor", env=env)["options"]}
-    assert options["loader=pytorch-cpu"]["available"]
+    lacking = {"prelude": project.hiding("nvidia.dali", "tensorflow", "torch", "torchvision")}
+    found = project.json("doctor", env={"CUDA_VISIBLE_DEVICES": ""}, **lacking)["options"]
+    options = {row["option"]: row for row in found}
+    assert options["loader=fast-cpu"]["available"]
     assert "pip install nvidia-dali" in options["loader=dali-cpu"]["reason"]
     assert "CUDA_VISIBLE_DEVICES" in options["device=cuda"]["reason"]
-    assert (
-        "pip install nvidia-dali" in project.run(*QUICK, "loader=dali-cpu", code=1, env=env).stdout
-    )

@@ -59,7 +59,7 @@ def test_unlabelled_data_trains_and_claims_no_loss(project, probes):
 def test_pytorch_reads_tfrecords_without_tensorflow(project, probes):
     settings = [*folder(probes), *TINY, "dataset.format=tfrecord", "sweep.order=interleave"]
     sweep = project.json(
-        *settings, "framework=pytorch,tensorflow", env=project.hiding("tensorflow")
+        *settings, "framework=pytorch,tensorflow", prelude=project.hiding("tensorflow")
     )
     pytorch, tensorflow = sweep["trials"]
     assert pytorch["metrics"]["samples"] == COUNT

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from bench.cli.usage import COMMANDS
+from bench.cli.help import COMMANDS
 from bench.plan.folders import builtin_folder
 from bench.plan.schema import known_keys
 from support import SMALL_DATA, planned

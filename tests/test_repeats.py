@@ -12,7 +12,7 @@ from bench.analysis.trial import TrialResult
 from bench.contract.config import MeasureConfig, TrialConfig
 from bench.report.repeat_table import determinism_costs
 from bench.worker import loop
-from bench.worker.process import _describe
+from bench.worker.failures import describe
 from bench.worker.trace import Tracing
 from bench.workloads.pytorch.stepper import TorchStepper
 from support import make_job, make_spec, planned
@@ -83,7 +83,7 @@ def test_strict_fills_memory_on_request_and_names_what_it_cannot_run(fills):
             torch.zeros(3).put_(torch.tensor([0]), torch.ones(1))
     finally:
         torch.use_deterministic_algorithms(False)
-    assert _describe(refused.value).startswith("put_ has no deterministic form")
+    assert describe(refused.value).startswith("put_ has no deterministic form")
 
 
 def test_the_experiment_prices_each_mode_against_none():

@@ -10,7 +10,7 @@ import pytest
 from s3_server import BUCKET
 from standin import LAUNCHER, ON_STANDIN
 from standin.job import SPOT_SHARE
-from support import QUICK, SMALL_DATA, free_port, wait_for
+from support import QUICK, SMALL_DATA, wait_for
 
 PRICE = 3.6
 
@@ -166,15 +166,14 @@ def test_file_systems_are_mounted_where_the_bucket_is_mirrored(project, aws):
     assert [s["FileSystemDataSource"]["FileSystemType"] for s in sources] == ["FSxLustre", "EFS"]
 
 
-def test_a_managed_mlflow_is_reached_by_its_arn(project, aws):
+def test_a_managed_mlflow_is_reached_by_its_arn(project, aws, server):
     arn = f"{aws.arn}:mlflow-tracking-server/team"
     # A managed server keeps its artifacts in S3.
-    project.mlflow().create_experiment("bench", f"s3://{BUCKET}/managed")
-    with project.mlflow_server(aws.folder, free_port()) as address:
-        reached = {"SAGEMAKER_MLFLOW_CUSTOM_ENDPOINT": address}
-        done = project.run(*QUICK, "sweep.rounds=1", f"tracking.uri={arn}", env=reached)
+    project.mlflow(server).create_experiment("bench", f"s3://{BUCKET}/managed")
+    reached = {"SAGEMAKER_MLFLOW_CUSTOM_ENDPOINT": server}
+    done = project.run(*QUICK, "sweep.rounds=1", f"tracking.uri={arn}", env=reached)
     assert "Cannot upload" not in done.stderr, done.stderr
-    assert [run.info.status for run in project.runs()] == ["FINISHED"] * 2
+    assert [run.info.status for run in project.runs(server)] == ["FINISHED"] * 2
     links = project.json("ui")["links"]
     assert links["mlflow"] == "https://team.example/auth?token=1"
     assert links["sweep"].startswith("https://team.example/#/experiments/")

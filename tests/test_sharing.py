@@ -3,8 +3,6 @@
 import hashlib
 import json
 import shutil
-import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
@@ -13,7 +11,8 @@ import pytest
 from bench.contract.errors import InputError
 from bench.contract.secrets import Hider, secrets_in
 from bench.control.bundles import import_sweep
-from support import QUICK, free_port, wait_for
+from servers import Front
+from support import QUICK, wait_for
 from test_stored import STORED
 
 LOADER = """
@@ -49,11 +48,12 @@ def files_of(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_an_id_and_a_server_are_enough_on_another_machine(project, new_project, tmp_path):
+def test_an_id_and_a_server_are_enough_on_another_machine(project, new_project, tmp_path, server):
     with_own_code(project)
     other = new_project()
     shutil.rmtree(other.path / "outputs")
-    with new_project().mlflow_server(tmp_path / "artifacts", free_port()) as uri:
+    with Front(server) as front:
+        uri = front.uri
         made = project.json(*OWN, "batch_size=4,8", f"tracking.uri={uri}")
         sweep_id, trial = made["sweep_id"], made["trials"][1]
         shutil.rmtree(project.path)
@@ -99,12 +99,8 @@ def test_an_id_and_a_server_are_enough_on_another_machine(project, new_project, 
 
 
 def test_a_running_sweep_is_stopped_from_another_folder_and_not_run_twice(project, new_project):
-    script = (
-        "from unittest.mock import patch; from bench.cli.main import main\n"
-        "with patch('bench.control.uploader._LIVE_SECONDS', 1): main()"
-    )
-    command = [sys.executable, "-c", script, *QUICK, "measure.steps=1000000", "sweep.rounds=1"]
-    project.started.append(subprocess.Popen(command, cwd=project.path))
+    often = "from bench.control import uploader; uploader._LIVE_SECONDS = 1"
+    project.start(*QUICK, "measure.steps=1000000", "sweep.rounds=1", prelude=often)
     (run,) = wait_for(lambda: [run for run in project.runs() if "step_ms" in run.data.metrics])
     assert run.info.status == "RUNNING"
     assert {"system/cpu_percent", "loader"} <= {*run.data.metrics, *run.data.params}
@@ -185,6 +181,15 @@ def with_field(name, **fields):
     return changed(lambda f, _: f.update({name: json.dumps(json.loads(f[name]) | fields).encode()}))
 
 
+def claiming_size(size):
+    def write(path):
+        parts = WHOLE.read_bytes().split(b"PK\1\2")  # the entries of its directory
+        claims = [part[:20] + size.to_bytes(4, "little") + part[24:] for part in parts[1:]]
+        path.write_bytes(b"PK\1\2".join([parts[0], *claims]))
+
+    return write
+
+
 WHOLE = STORED / "bundle-1.zip"
 SPEC = "trials/0000/spec.json"
 BAD = {
@@ -204,10 +209,12 @@ BAD = {
     "journal": (
         with_file(
             "trials/0000/journal.jsonl",
-            b'{"event":"header","time":1,"format":1}\n{"event":"end","time":1}\n',
+            b'{"event":"header","time":1,"format":1}\n'
+            b'{"event":"end","time":1,"status":"finished","reason":null}\n',
         ),
         "not as bench writes",
     ),
+    "too large": (claiming_size(2**32 - 2), "over 500000 files or 10 GB"),
 }
 
 

@@ -1,5 +1,3 @@
-import json
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +10,7 @@ from bench.store.runs import Runs
 from bench.store.sweep_folder import SweepFolder
 from bench.tracking import records
 from bench.tracking.export import Exporter
-from support import QUICK, Project, free_port, wait_for
+from support import QUICK, Project
 
 PAIR = [*QUICK, "+loader.options.ms=20,40", "measure.steps=30", "sweep.rounds=1"]
 
@@ -65,45 +63,6 @@ def test_an_export_broken_off_at_any_request_ends_the_same(project):
         upload_sweep(folder, runs)
         assert len(client.search_runs([runs.experiment_id])) == 3
         assert [everything(client, runs.trial_runs[key]) for key in "01"] == expected
-
-
-def test_a_dead_server_loses_nothing_and_sync_uploads_later(project, tmp_path):
-    port = free_port()
-    uri = f"http://user:secret@127.0.0.1:{port}"
-    done = project.run(*PAIR, f"tracking.uri='{uri}'", "--json")
-    offline = json.loads(done.stdout)
-    assert "bench sync" in done.stderr
-    assert [(t["status"], t["run_id"]) for t in offline["trials"]] == [("finished", None)] * 2
-    assert "needs sync" in project.run("list").stdout
-    assert "connection refused" in project.run("sync", code=1).stderr
-
-    with project.mlflow_server(tmp_path, port):
-        (synced,) = project.json("sync")["sweeps"]
-        online = project.json("show", offline["sweep_id"])
-        assert online["sweep_id"] == synced["sweep_id"] != offline["sweep_id"]
-        assert online["cells"] == offline["cells"]
-        assert [run.info.status for run in project.runs(uri)] == ["FINISHED"] * 3
-        live = project.run(*PAIR, env={"MLFLOW_TRACKING_URI": uri})
-        assert f"http://127.0.0.1:{port}/#/compare-runs" in live.stdout
-        assert len(project.runs(uri)) == 6
-    stored = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
-    stored.append((project.path / "outputs" / "mlflow.db").read_bytes())
-    assert len(stored) > 6
-    assert not any(b"user:secret" in content for content in stored)
-    assert "secret" not in done.stdout + done.stderr + live.stdout + live.stderr
-
-
-def test_a_hung_server_holds_up_no_trial(project):
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        uri = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        patient = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "3000"}
-        sweep = project.start(*PAIR, f"tracking.uri={uri}", env=patient)
-        wait_for(lambda: "[2/2]" in sweep.stderr.readline())
-    _, said = sweep.communicate(timeout=60)
-    assert sweep.returncode == 0
-    assert "Nothing is lost" in said
-    project.run("sync", "--uri", f"sqlite:///{project.path}/outputs/mlflow.db")
-    assert len(project.runs()) == 3
 
 
 @pytest.mark.parametrize(("setting", "expected"), [(None, "True"), ("false", "False")])

@@ -7,7 +7,7 @@ import pytest
 
 import paced
 from bench.contract.errors import InputError
-from bench.control.start import Setup
+from bench.control.setup import Setup
 from bench.control.tuning import tune
 from bench.plan.experiment_file import experiment_text
 from bench.plan.search import Axis, Search

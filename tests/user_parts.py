@@ -34,6 +34,12 @@ def block_while_told():
         hang()
 
 
+def wait_while_told():
+    Path(f"held/{os.getpid()}").touch()
+    while Path("hold").exists():
+        time.sleep(0.05)
+
+
 def raise_error():
     raise ValueError("bad [bold]luck[/bold]")
 
@@ -56,6 +62,8 @@ FAULTS = {
     "thread": lambda: threading.Thread(target=hang).start(),
     "block": block_while_told,
     "leak": leak,
+    "wait": wait_while_told,
+    "shout": lambda: [print("x" * 999_999) for _ in range(100)],
 }
 
 

@@ -4,6 +4,7 @@ impl:
   check: bench.data.staging:check_s3
   stage: bench.data.staging:in_s3
   reads: [uri, endpoint]
+  needs_linux: true
   packages: [boto3]
   programs: [rclone, fusermount3]
   install: apt install rclone fuse3

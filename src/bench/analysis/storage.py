@@ -44,6 +44,18 @@ def read_from_ram(trial: TrialResult) -> Iterator[Caveat]:
     yield Caveat("read_from_ram", f"{evidence}, so this may not be the storage's speed. {remedy}")
 
 
+def same_part_again(trial: TrialResult) -> Iterator[Caveat]:
+    config, resident = trial.spec.config, trial.metrics.get("resident_fraction", 1.0)
+    repeats = config.determinism.seeded and not (config.measure.epochs or trial.spec.design.study)
+    is_left = config.data_source.cache is None and "download_sec" not in trial.metrics
+    if trial.spec.index and repeats and is_left and resident < 1 - LARGEST_SHARE_FROM_RAM:
+        yield Caveat(
+            "same_part_again",
+            f"Only {resident:.0%} of the dataset was in RAM, but seeded trials all start with the "
+            "same samples, which an earlier one may have left there. Add data_source.cache=cold.",
+        )
+
+
 def different_disks(trials: Sequence[TrialResult]) -> Iterator[Caveat]:
     """Converted data lies in the cache, which may not be where the user's own files are."""
     mounts: dict[tuple[str, str | None], dict[str, None]] = {}

@@ -27,6 +27,7 @@ class TrialResult:
     started: float | None = None
     ended: float | None = None
     has_end: bool = False
+    is_damaged: bool = False
     metrics: dict[str, float] = field(default_factory=dict)
     environment: dict[str, Any] = field(default_factory=dict)
     window: dict[str, float] = field(default_factory=dict)
@@ -42,6 +43,12 @@ class TrialResult:
     reported: list[Caveat] = field(default_factory=list)
 
     def absorb(self, event: Event) -> None:
+        try:
+            self._absorb(event)
+        except (LookupError, TypeError, ValueError):
+            raise DamagedJournalError(f"Its journal's {event['event']} event is damaged") from None
+
+    def _absorb(self, event: Event) -> None:
         kind = event["event"]
         fields = {key: value for key, value in event.items() if key not in ("event", "time")}
         self.ended = event["time"]
@@ -80,6 +87,6 @@ def reduce_trial(spec: TrialSpec, events: Iterable[Event]) -> TrialResult:
         for event in events:
             result.absorb(event)
     except DamagedJournalError as error:
-        result.status, result.reason = "failed", f"{error}, so the trial's figures are not used."
-        result.metrics = {}
+        reason = f"{error}, so the trial's figures are not used. `resume` measures it again."
+        return TrialResult(spec, spec.config.params(), "failed", reason, is_damaged=True)
     return result

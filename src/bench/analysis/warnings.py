@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from bench.analysis.storage import different_disks, read_from_ram
+from bench.analysis.storage import different_disks, read_from_ram, same_part_again
 from bench.analysis.trial import Caveat, TrialResult
 
 FEWEST_STEPS = 10
@@ -21,7 +21,7 @@ def trial_warnings(trial: TrialResult) -> list[Caveat]:
     checks = [_busy_machine, _short_window, _few_threads]
     # A diagnosis accounts for the page cache itself, and a search tries many workers on purpose.
     if trial.spec.design.study not in ("check", "diagnose", "search"):
-        checks += [_too_many_workers, read_from_ram]
+        checks += [_too_many_workers, read_from_ram, same_part_again]
     return [*trial.reported, *(caveat for check in checks for caveat in check(trial))]
 
 

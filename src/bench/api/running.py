@@ -16,8 +16,8 @@ from bench.api.sweep import Sweep
 from bench.contract.errors import InputError
 from bench.control.obtain import obtain
 from bench.host.processes import WITH_CALLER
-from bench.plan.grid import literal
-from bench.plan.schema import Config, is_free_key, settings
+from bench.plan.overrides import literal
+from bench.plan.schema import SETTINGS, is_free_key
 from bench.store.sweep_folder import SweepFolder
 
 _USAGE_ERROR, _PREFIX = 2, "bench: "
@@ -96,7 +96,7 @@ def _words(overrides: str | Sequence[str] | Mapping[str, Any]) -> list[str]:
 
 
 def _from_mapping(mapping: Mapping[str, Any], prefix: str) -> Iterator[str]:
-    lists = {item.key for item in settings(Config()) if "list" in str(item.field.type)}
+    lists = {key for key, item in SETTINGS.items() if item.kind is list}
     for name, value in mapping.items():
         key = f"{prefix}{name}"
         if isinstance(value, Mapping):

@@ -13,7 +13,8 @@ from bench.aws.api import AwsError, call, pages
 from bench.aws.instances import has_gpu
 from bench.aws.phases import Description, job_metrics, transitions
 from bench.aws.shipping import results_uri, s3_address
-from bench.contract.journal import JOURNAL_FORMAT, DamagedJournalError, Event, JournalReader, encode
+from bench.contract.files import replacing
+from bench.contract.journal import JOURNAL_FORMAT, DamagedJournalError, Event, JournalReader, Seals
 from bench.contract.order import ARTIFACTS
 from bench.contract.spec import TrialFolder, TrialSpec
 from bench.host.environment import git_state
@@ -59,22 +60,21 @@ def write_result(trial: TrialFolder, sent: TrialFolder, job: Description) -> Non
         "reason": result.reason,
         "digest": result.digest,
     }
-    if not result.has_end or result.status == "interrupted":
+    if not (result.has_end or result.is_damaged) or result.status == "interrupted":
         end = _ending(job, spec)
     if end["status"] == "failed":
         end["log_tail"] = trial.log_tail()
-    partial = trial.journal.with_name(f".{trial.journal.name}")
-    with partial.open("wb") as file:
+    line = Seals().line
+    with replacing(trial.journal) as partial, partial.open("wb") as file:
         created = job["CreationTime"].timestamp()
-        file.write(encode("header", time=created, format=JOURNAL_FORMAT, spec=spec.as_dict()))
+        file.write(line("header", time=created, format=JOURNAL_FORMAT, spec=spec.as_dict()))
         with contextlib.suppress(DamagedJournalError):
             for event in JournalReader(sent.journal).events():
                 if (kind := event.pop("event")) not in ("header", "end"):
-                    file.write(encode(kind, **event))
+                    file.write(line(kind, **event))
         when = (job.get("TrainingEndTime") or job["LastModifiedTime"]).timestamp()
         for kind, fields in (*_job_events(job, result), ("end", end)):
-            file.write(encode(kind, time=when, **fields))
-    partial.replace(trial.journal)
+            file.write(line(kind, time=when, **fields))
 
 
 def _job_events(job: Description, result: TrialResult) -> Iterator[tuple[str, Event]]:

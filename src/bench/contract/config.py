@@ -37,7 +37,7 @@ STAGES = ("all", "step", "transfer", "loader", "preprocess", "read-cold", "read-
 
 @dataclass
 class EnvConfig:
-    python: str | None = None
+    python: str | None = setting(None, path=True)
     requirements: list[str] = setting([])
     # Folders that the user's modules are imported from.
     paths: list[str] = setting([])
@@ -68,10 +68,10 @@ class TrialConfig:
     determinism: DeterminismConfig = field(default_factory=DeterminismConfig)
     task: str = setting("train", choices=("train", "infer", "load"))
     stage: str = setting("all", choices=STAGES)
-    batch_size: int = setting(32, at_least=1)
-    image_size: int = setting(224, at_least=1)
+    batch_size: int = setting(32, at_least=1, at_most=10_000_000)
+    image_size: int = setting(224, at_least=1, at_most=16_384)
     seed: int = setting(1, at_least=0, at_most=2**32 - 1)
-    aug_load: int = setting(0, at_least=0)
+    aug_load: int = setting(0, at_least=0, at_most=1000)
     precision: str = setting("fp32", choices=("fp32", "bf16", "fp16"))
     channels_last: bool = True
     compile: bool = False

@@ -1,20 +1,43 @@
-"""Versioned JSON files that are never seen half-written."""
+"""Files that are never seen half-written, and versioned JSON."""
 
+import contextlib
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from bench.contract.errors import InputError
+from bench.contract.settings import from_dict
+
+T = TypeVar("T")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a hidden name to write to. The file gets its own when it is whole."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
 
 
 def write_json(path: Path, content: dict[str, Any], version: int, mode: int = 0o666) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
-    with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-        json.dump({"format": version, **content}, file, indent=1, allow_nan=False)
-        file.write("\n")
-    partial.replace(path)
+    with replacing(path) as partial:
+        descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
+        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+            json.dump({"format": version, **content}, file, indent=1, allow_nan=False)
+            file.write("\n")
+
+
+def read_as(kind: type[T], path: Path, version: int) -> T:
+    try:
+        return from_dict(kind, read_json(path, version))
+    except TypeError as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from None
 
 
 def read_json(path: Path, version: int) -> dict[str, Any]:
@@ -23,7 +46,7 @@ def read_json(path: Path, version: int) -> dict[str, Any]:
         content = json.loads(path.read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from None
     check_format(content, version, path)
     return {key: value for key, value in content.items() if key != "format"}

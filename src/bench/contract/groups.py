@@ -45,6 +45,7 @@ class Impl:
     install: str | None = None
     # For an option that cannot share bench's environment: what one of its own is built from.
     requirements: list[str] = field(default_factory=list)
+    needs_linux: bool = False
     needs_gpu: bool = False
     without_gpu: str | None = None
     # True of a loader that is known to deliver the split that it is asked for.
@@ -84,7 +85,7 @@ class ModelConfig(Group):
     num_classes: int | None = setting(None, at_least=1)
     init: str | None = setting(None, optional=True, choices=("xavier",))
     arch: str | None = setting(None, optional=True, needed=True)
-    factory: str | None = setting(None, optional=True, needed=True)
+    factory: str | None = setting(None, optional=True, needed=True, path=True)
     options: dict[str, Any] = setting({}, optional=True)
 
 
@@ -94,7 +95,7 @@ class OptimizerConfig(Group):
     lr: float = setting(0.01, at_least=0)
     weight_decay: float = setting(0.0, at_least=0)
     momentum: float | None = setting(None, optional=True, at_least=0, at_most=1)
-    factory: str | None = setting(None, optional=True, needed=True)
+    factory: str | None = setting(None, optional=True, needed=True, path=True)
     options: dict[str, Any] = setting({}, optional=True)
 
 
@@ -106,7 +107,7 @@ class ScheduleConfig(Group):
     warmup: int | None = setting(None, optional=True, at_least=0)
     period: int | None = setting(None, optional=True, needed=True, at_least=1)
     gamma: float | None = setting(None, optional=True, needed=True, at_least=0)
-    factory: str | None = setting(None, optional=True, needed=True)
+    factory: str | None = setting(None, optional=True, needed=True, path=True)
     options: dict[str, Any] = setting({}, optional=True)
 
     @property
@@ -119,7 +120,7 @@ class LoaderConfig(Group):
     impl: Impl = _impl("bench.workloads.loaders.custom:batches", "factory", "options")
     # None leaves it to the machine that runs the trial.
     workers: int | None = setting(None, at_least=0, at_most=1024)
-    prefetch: int = setting(2, at_least=1)
+    prefetch: int = setting(2, at_least=1, at_most=10_000)
     shuffle_buffer: int = setting(1000, at_least=1)
     # tf.data's own. -1 leaves a number to its autotuner.
     prefetch_size: int | None = setting(None, optional=True, at_least=-1)
@@ -129,7 +130,7 @@ class LoaderConfig(Group):
     parallel_reads: int | None = setting(None, optional=True, at_least=-1)
     private_threads: int | None = setting(None, optional=True, at_least=0, at_most=1024)
     cache: str | None = setting(None, optional=True, choices=("none", "memory", "disk"))
-    factory: str | None = setting(None, optional=True, needed=True)
+    factory: str | None = setting(None, optional=True, needed=True, path=True)
     options: dict[str, Any] = setting({}, optional=True)
 
 
@@ -146,7 +147,7 @@ class DatasetConfig(Group):
     impl: Impl = _impl(
         "bench.data.datasets.folder:locate", "path", "image_key", "label_key", "shape", "survey"
     )
-    path: str | None = setting(None, optional=True, needed=True)
+    path: str | None = setting(None, optional=True, needed=True, path=True)
     image_key: str | None = setting(None, optional=True)
     label_key: str | None = setting(None, optional=True)
     survey: bool | None = setting(None, optional=True)
@@ -154,7 +155,7 @@ class DatasetConfig(Group):
     classes: int | None = setting(None, optional=True, needed=True, at_least=1, at_most=1000)
     # Channels, height and width.
     shape: list[int] | None = setting(None, optional=True)
-    archive: str | None = setting(None, optional=True)
+    archive: str | None = setting(None, optional=True, path=True)
     url: str | None = setting(None, optional=True)
     # None is whatever the dataset comes in.
     format: str | None = setting(None, choices=FORMATS)
@@ -185,8 +186,8 @@ class DataSourceConfig(Group):
     uri: str | None = setting(None, optional=True)
     endpoint: str | None = setting(None, optional=True)
     connections: int | None = setting(None, optional=True, needed=True, at_least=1, at_most=512)
-    scratch: str | None = setting(None, optional=True)
-    path: str | None = setting(None, optional=True)
+    scratch: str | None = setting(None, optional=True, path=True)
+    path: str | None = setting(None, optional=True, path=True)
     file_system_id: str | None = setting(None, optional=True, needed=True)
     directory: str | None = setting(None, optional=True, needed=True)
     subnets: list[str] | None = setting(None, optional=True)

@@ -4,8 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.contract.files import read_json
-from bench.contract.settings import from_dict
+from bench.contract.files import read_as
 
 ORDER_FORMAT = 1
 # Within the archive.
@@ -34,4 +33,4 @@ class Order:
 
     @staticmethod
     def read(path: Path) -> "Order":
-        return from_dict(Order, read_json(path, ORDER_FORMAT))
+        return read_as(Order, path, ORDER_FORMAT)

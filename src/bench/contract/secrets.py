@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+from bench.contract.files import replacing
+
 HIDDEN = "***"
 # A shorter one could be any word, so it is hidden only where it stands as a credential.
 _SHORTEST = 8
@@ -82,10 +84,8 @@ class Hider:
 
     def rewrite(self, path: Path) -> None:
         if sum(map(len, self.lines(path))) != path.stat().st_size:
-            partial = path.with_name(f".{path.name}")
-            with partial.open("wb") as file:
+            with replacing(path) as partial, partial.open("wb") as file:
                 file.writelines(self.lines(path))
-            partial.replace(path)
 
 
 def redact(text: str) -> str:

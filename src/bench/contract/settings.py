@@ -13,7 +13,7 @@ def setting(default: Any, **rules: Any) -> Any:
 
     `choices`, `at_least`, `above` and `at_most` bound the value. `optional=True` marks a key that
     has an effect only on the options that name it in `impl.reads`, and `needed=True` one that
-    those options cannot do without.
+    those options cannot do without. `path=True` says that it names a file or folder.
     """
     if isinstance(default, (dict, list)):
         return field(default_factory=default.copy, metadata=rules)

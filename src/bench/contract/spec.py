@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from bench.contract.config import TrialConfig
-from bench.contract.errors import InputError
-from bench.contract.files import read_json, write_json
+from bench.contract.files import read_as, write_json
 from bench.contract.secrets import Hider, redact
 from bench.contract.settings import from_dict
 
 SPEC_FORMAT = 1
+# Printing this much takes time, and MLflow gets no more of a log.
+LONG_LOG_BYTES = 10**7
 
 
 @dataclass(frozen=True)
@@ -98,10 +99,7 @@ class TrialFolder:
         write_json(self.spec, dataclasses.asdict(spec), SPEC_FORMAT, mode)
 
     def read_spec(self) -> TrialSpec:
-        try:
-            return from_dict(TrialSpec, read_json(self.spec, SPEC_FORMAT))
-        except TypeError as error:
-            raise InputError(f"{self.spec} is damaged ({error}). Restore it from a copy.") from None
+        return read_as(TrialSpec, self.spec, SPEC_FORMAT)
 
     def log_tail(self, lines: int = 40) -> str:
         try:

@@ -12,7 +12,7 @@ BUILT_IN_METERS = ("loss", "top1", "top5")
 class Part:
     """Without a factory, bench's own is used."""
 
-    factory: str | None = None
+    factory: str | None = setting(None, path=True)
     options: dict[str, Any] = setting({})
 
 
@@ -56,7 +56,7 @@ class CheckpointConfig:
 
 @dataclass
 class WeightsConfig:
-    path: str | None = None
+    path: str | None = setting(None, path=True)
     torchvision: str | None = None
     reset_epoch: bool = True
     strict: bool = False

@@ -1,11 +1,11 @@
 """A sweep to a file, and from a file to this folder's sweeps."""
 
-import os
-import tempfile
 from pathlib import Path
 from typing import Literal
 
 from bench.contract.errors import InputError
+from bench.contract.files import replacing
+from bench.host.temporary import held_folder
 from bench.report.html import check_readable
 from bench.store.create import unwritable
 from bench.store.lookup import all_sweeps, find, outputs_folder
@@ -18,15 +18,11 @@ Change = Literal["added", "updated", "unchanged"]
 
 
 def export_sweep(sweep: SweepFolder, path: Path) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        pack(sweep, partial)
-        partial.replace(path)
+        with replacing(path) as partial:
+            pack(sweep, partial)
     except OSError as error:
         raise InputError(f"Cannot write {path} ({error.strerror}). Choose another place.") from None
-    finally:
-        if partial.exists():
-            partial.unlink()
 
 
 def import_sweep(path: Path) -> tuple[SweepFolder, Change]:
@@ -34,12 +30,11 @@ def import_sweep(path: Path) -> tuple[SweepFolder, Change]:
         raise InputError(f"There is no file {path}. Check the name.")
     home = outputs_folder() / "sweeps"
     try:
-        home.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=home, prefix=".") as scratch:
-            sweep = unpack(path, Path(scratch, "sweep"))
+        with held_folder(home) as scratch:
+            sweep = unpack(path, scratch / "sweep")
             with as_damage():
                 check_readable(sweep)
-            return _settle(sweep, home, Path(scratch))
+            return _settle(sweep, home, scratch)
     except DamageError as error:
         raise InputError(
             f"{path} is refused, and nothing was imported: {error}. Ask for a new export."

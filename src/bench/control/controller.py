@@ -1,16 +1,23 @@
 """Takes a sweep's remaining trials through a launcher."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable
+from typing import NamedTuple
 
 from hydra.plugins.launcher import Launcher
 
-from bench.contract.config import TrialConfig
+from bench.contract.errors import HaltedError, describe_os_error
 from bench.control.cluster import run_in_batches
 from bench.control.jobs import job_overrides
+from bench.control.setup import Setup
 from bench.control.templates import Templates
 from bench.control.uploader import Uploader
 from bench.control.watch import Watch
+from bench.host.neighbours import Neighbours, present
+from bench.plan.launchers import is_local
+from bench.report.console import say
+from bench.report.numbers import counted
 from bench.report.progress import Progress
 from bench.store.runs import Runs
 from bench.store.sweep_folder import SweepFolder
@@ -19,53 +26,59 @@ from bench.store.sweep_folder import SweepFolder
 More = Callable[[SweepFolder], int | None]
 
 
-def launcher_obstacle(launcher: Launcher, config: TrialConfig) -> str | None:
-    """A launcher that knows where its jobs land may rule some out. Else the worker does."""
-    judge: Callable[[TrialConfig], str | None] | None = getattr(launcher, "obstacle", None)
-    return judge(config) if judge else None
+class Ran(NamedTuple):
+    sweep: SweepFolder
+    # Why it could not go on, if that is how it ended.
+    halt: str | None
 
 
 def run_sweep(
-    sweep: SweepFolder, launcher: Launcher, templates: Templates, more: More | None = None
-) -> None:
-    """Run what has not run. On Ctrl-C, keep what has finished and return."""
-    templates.lingers = more is not None
-    with sweep.locked():
-        sweep.stop_file.unlink(missing_ok=True)
-        waiting = sweep.unfinished()
-        runs = Runs.read(sweep)
-        runs.uploaded = False
-        runs.write(sweep)
-        to_run = [index for index in waiting if not _skip(sweep, index, launcher)]
-        with Progress(sweep, to_run, grows=more is not None) as progress:
-            over = sorted(set(sweep.indices) - set(to_run))
-            in_turn = sweep.manifest.parallelism == 1 and not runs_on_sagemaker(launcher)
-            uploader = Uploader(sweep, over, progress.say, in_turn)
-            watch, was_stopped = Watch(sweep, progress, uploader, templates), False
-            try:
-                _launch(launcher, to_run, watch)
-                while more and (added := more(sweep)) is not None:
-                    progress.expect(added)
-                    _launch(launcher, [added], watch)
-            except KeyboardInterrupt:
-                was_stopped = True
-                progress.say("Stopping. What has finished is kept.")
-            finally:
-                # Also for jobs that wait in a cluster's queue.
-                if sweep.unfinished():
-                    with contextlib.suppress(OSError):
-                        sweep.stop_file.touch()
-                for index in sorted(watch.running):
-                    uploader.ended(index)
-                uploader.finish(was_stopped)
+    sweep: SweepFolder, setup: Setup, templates: Templates, more: More | None = None
+) -> Ran:
+    """Run what has not run of a locked sweep. On Ctrl-C, keep what has finished and return."""
+    is_here = is_local(sweep.manifest.launcher)
+    try:
+        with present(sweep.manifest.key) if is_here else contextlib.nullcontext():
+            if is_here and (others := Neighbours(sweep.manifest.key).at_first):
+                say(f"Warning: this machine is shared with {counted(others, 'other sweep')}.")
+            _run(sweep, setup.for_sweep(sweep), templates, more)
+    except HaltedError as error:
+        return Ran(sweep, str(error))
+    except OSError as error:
+        cause = describe_os_error(error, sweep.path)
+        return Ran(sweep, f"{cause} What has finished is kept, and `resume` runs the rest.")
+    return Ran(sweep, None)
 
 
-def runs_on_sagemaker(launcher: Launcher) -> bool:
-    return bool(getattr(launcher, "on_sagemaker", False))
+def _run(sweep: SweepFolder, setup: Setup, templates: Templates, more: More | None) -> None:
+    sweep.stop_file.unlink(missing_ok=True)
+    dataclasses.replace(Runs.read(sweep), uploaded=False).write(sweep)
+    to_run = [index for index in sweep.unfinished() if not _skip(sweep, index, setup)]
+    with Progress(sweep, to_run, grows=more is not None) as progress:
+        over = sorted(set(sweep.indices) - set(to_run))
+        in_turn = sweep.manifest.parallelism == 1 and not setup.on_sagemaker
+        uploader = Uploader(sweep, over, progress.say, in_turn)
+        watch, was_stopped = Watch(sweep, progress, uploader, templates), False
+        try:
+            _launch(setup.launcher, to_run, watch)
+            while more and (added := more(sweep)) is not None:
+                progress.expect(added)
+                _launch(setup.launcher, [added], watch)
+        except KeyboardInterrupt:
+            was_stopped = True
+            progress.say("Stopping. What has finished is kept.")
+        finally:
+            # Also for jobs that wait in a cluster's queue.
+            if sweep.unfinished():
+                with contextlib.suppress(OSError):
+                    sweep.stop_file.touch()
+            for index in sorted(watch.running):
+                uploader.ended(index)
+            uploader.finish(was_stopped)
 
 
-def _skip(sweep: SweepFolder, index: int, launcher: Launcher) -> bool:
-    if reason := launcher_obstacle(launcher, sweep.trial(index).read_spec().config):
+def _skip(sweep: SweepFolder, index: int, setup: Setup) -> bool:
+    if reason := setup.obstacle(sweep.trial(index).read_spec().config):
         sweep.conclude(index, "skipped", reason)
     return reason is not None
 

@@ -1,9 +1,12 @@
 """Runs one trial on this machine, in processes of its own."""
 
 import contextlib
+import errno
+import fcntl
 import os
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 from bench.contract.errors import InputError
@@ -11,9 +14,10 @@ from bench.contract.journal import JournalWriter, read_end
 from bench.contract.spec import TrialFolder
 from bench.control.environments import python_for, worker_path
 from bench.control.templates import Forked, Templates
-from bench.host.folders import cache_root, clear_scratch, scratch_folder
+from bench.host.folders import cache_root, check_writable, clear_trial
 from bench.host.processes import describe_exit
 from bench.host.shares import Share
+from bench.host.temporary import is_locked
 from bench.report.console import say
 from bench.store.sweep_folder import SweepFolder
 
@@ -23,7 +27,7 @@ _STOP_SECONDS = 10
 def run_worker(
     trial: TrialFolder, share: Share | None = None, templates: Templates | None = None
 ) -> None:
-    """Return once the journal has an end record. Whatever the trial does, this does not raise."""
+    """Return once the journal has an end record. Only the disk can make it raise, with OSError."""
     spec, environment = trial.read_spec(), _environment()
     try:
         python = python_for(spec.config, say)
@@ -40,7 +44,10 @@ def run_worker(
         environment |= {"CUDA_VISIBLE_DEVICES": share.gpu} if share.gpu else {}
     with contextlib.ExitStack() as stack:
         log = stack.enter_context(trial.log.open("ab"))
-        stack.callback(clear_scratch, scratch_folder(spec))
+        # The trial's processes inherit the lock, and hold it for as long as any of them lives.
+        with contextlib.suppress(OSError):
+            fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        stack.callback(clear_trial, spec)
         worker: Forked | _Fresh | None = None
         if templates:
             worker = stack.enter_context(templates.fork(trial, command, environment, share, log))
@@ -56,9 +63,20 @@ def run_worker(
         )
         _see_out(worker)
     if read_end(trial.journal) is None:
+        check_writable(trial.path)
+        if worker.returncode == os.EX_IOERR:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         reason = f"The worker {describe_exit(worker.returncode or 0)} and left no result."
         with JournalWriter(trial.journal, spec) as journal:
             journal.end("failed", reason, log_tail=trial.log_tail())
+
+
+def await_worker(trial: TrialFolder) -> None:
+    """That of a killed controller takes a moment to stop, and to clear what the trial leaves."""
+    deadline = time.monotonic() + 3 * _STOP_SECONDS
+    with contextlib.suppress(OSError), trial.log.open("rb") as log:
+        while is_locked(log.fileno()) and time.monotonic() < deadline:
+            time.sleep(0.05)
 
 
 class _Fresh(subprocess.Popen[bytes]):

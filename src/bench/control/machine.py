@@ -1,20 +1,25 @@
 """A sweep's trials on this machine: in turn, or side by side if that was asked for."""
 
+import contextlib
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from bench.contract.spec import TrialFolder
 from bench.control.local import run_worker
 from bench.control.watch import Watch
+from bench.host.folders import check_writable
 from bench.host.shares import Share, divide
+from bench.host.system import is_linux, needs_linux
 
 
 def run_here(trials: Sequence[TrialFolder], watch: Watch) -> None:
     wanted = watch.sweep.manifest.parallelism
-    shares = divide(wanted) if wanted > 1 else []
-    if len(shares) < wanted > 1:
+    shares = divide(wanted) if wanted > 1 and is_linux() else []
+    if wanted > 1 and not is_linux():
+        watch.say(f"{needs_linux('Giving trials their own cores')} They run in turn.")
+    elif len(shares) < wanted > 1:
         watch.say(f"This machine has the GPUs and cores for {len(shares)} at a time, not {wanted}.")
-    watch.templates.expect(trials)
+    watch.templates.expect(trials, watch.grows)
     if len(shares) > 1:
         _side_by_side(trials, shares, watch)
         return
@@ -26,6 +31,7 @@ def run_here(trials: Sequence[TrialFolder], watch: Watch) -> None:
 
 def _begin(trial: TrialFolder, watch: Watch) -> None:
     watch.check_stop()
+    check_writable(trial.path)
     watch.sweep.set_aside(trial.index)
     watch.started(trial.index)
 
@@ -51,5 +57,6 @@ def _side_by_side(trials: Sequence[TrialFolder], free: list[Share], watch: Watch
             while running:
                 await_one()
         except BaseException:
-            watch.sweep.stop_file.touch()
+            with contextlib.suppress(OSError):
+                watch.sweep.stop_file.touch()
             raise

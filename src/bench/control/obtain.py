@@ -3,9 +3,11 @@
 import contextlib
 import shutil
 from collections.abc import Iterator
+from pathlib import Path
 
 from bench.contract.errors import InputError
 from bench.contract.secrets import redact
+from bench.host.temporary import held_folder
 from bench.report.html import check_readable
 from bench.store.create import unwritable
 from bench.store.lookup import Found, find, outputs_folder
@@ -71,11 +73,10 @@ def adopted(sweep: SweepFolder) -> SweepFolder:
     if not is_fetched(sweep):
         return sweep
     final = outputs_folder() / "sweeps" / sweep.manifest.folder_name
-    partial = final.with_name(f".{final.name}")
     try:
         if not final.exists():
-            shutil.copytree(with_artifacts(sweep).path, partial, dirs_exist_ok=True)
-            partial.rename(final)
+            with held_folder(final.parent) as scratch:
+                Path(shutil.copytree(with_artifacts(sweep).path, scratch / "sweep")).rename(final)
     except OSError as error:
         raise unwritable(final, error) from None
     return SweepFolder(final)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import tempfile
 import uuid
 from collections.abc import Sequence
@@ -67,7 +68,10 @@ class Checker:
     def __init__(self, datasets: Datasets, templates: Templates) -> None:
         self._datasets, self._templates = datasets, templates
         self._known: dict[str, Work] = {}
-        self._versions = installed_versions()
+
+    @functools.cached_property
+    def _versions(self) -> dict[str, str]:
+        return installed_versions()
 
     def work_of(self, config: TrialConfig) -> Work:
         dataset = self._datasets.index_of(config)
@@ -96,8 +100,7 @@ class Checker:
             design, secrets = Design(None, 0, "random"), secrets_in(dataclasses.asdict(config))
             place = str(Path.cwd()), "dataset.json", secrets
             trial.write_spec(TrialSpec(uuid.uuid4().hex, 0, 0, "", 0, {}, design, config, *place))
-            self._templates.lingers = True
-            self._templates.expect([trial])
+            self._templates.expect([trial], and_others=True)
             run_worker(trial, templates=self._templates)
             result, events = sweep.read_trial(0), JournalReader(trial.journal).events()
             sources = [event for event in events if event["event"] == "source"]

@@ -5,17 +5,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from bench.contract.errors import InputError
 from bench.contract.secrets import HIDDEN, secrets_in
-from bench.control import start
+from bench.control.controller import Ran
 from bench.control.obtain import adopted
+from bench.control.setup import Setup
+from bench.control.start import run_plan
 from bench.control.stored_code import Consent, Risks, bring_code, other_risks, stored_source
 from bench.plan.explain import explained
-from bench.plan.hydra_app import CONFIG_NAME, create_hydra
+from bench.plan.hydra_app import composed
 from bench.plan.launchers import launcher_name
+from bench.plan.overrides import key_of
 from bench.plan.planner import DryRun
 from bench.plan.replay import Replay, StoredCell
 from bench.plan.schema import is_free_key, is_within
@@ -27,11 +29,10 @@ from bench.store.sweep_folder import SweepFolder
 
 def rerun(
     found: Found, overrides: Sequence[str], config_dirs: Sequence[str], consent: Consent
-) -> start.Ran | DryRun:
-    start.check_overrides(overrides)
+) -> Ran | DryRun:
     with explained():
         replay, setup = _set_up(found, overrides, config_dirs, consent)
-        return start.run_plan(setup.plan(replay), setup)
+        return run_plan(setup.plan(replay), setup)
 
 
 def take_over(sweep: SweepFolder, overrides: Sequence[str], consent: Consent) -> SweepFolder:
@@ -67,9 +68,9 @@ def take_over(sweep: SweepFolder, overrides: Sequence[str], consent: Consent) ->
 
 def _set_up(
     found: Found, overrides: Sequence[str], config_dirs: Sequence[str], consent: Consent
-) -> tuple[Replay, start.Setup]:
+) -> tuple[Replay, Setup]:
     sweep, runs, risks = found.sweep, Runs.read(found.sweep), Risks()
-    typed = [override.lstrip("+~").partition("=")[0] for override in overrides]
+    typed = list(map(key_of, overrides))
     if "experiment" in typed:
         raise InputError("The stored config is the experiment. Leave out experiment=.")
     # Whether the stored config has such an entry already, the user cannot be asked to know.
@@ -85,10 +86,9 @@ def _set_up(
     replay = _replay(found, typed, risks)
     if risks.lines:
         consent(risks)
-    hydra = create_hydra(config_dirs)
-    master = hydra.compose_config(CONFIG_NAME, words, RunMode.MULTIRUN)
+    master, context = composed(words, config_dirs)
     _restore_launcher(master, stored, typed)
-    return replay, start.Setup.around(master, hydra.config_loader)
+    return replay, Setup.around(master, context)
 
 
 def _replay(found: Found, typed: Sequence[str], risks: Risks) -> Replay:

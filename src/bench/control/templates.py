@@ -6,7 +6,6 @@ import json
 import select
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,6 +15,7 @@ from typing import IO, Any
 
 from bench.contract.spec import TrialFolder, TrialSpec
 from bench.host.shares import Share
+from bench.host.system import is_linux
 from bench.workloads.determinism import process_environment
 from bench.workloads.imports import imported_first
 
@@ -38,7 +38,7 @@ class Kind:
     def of(spec: TrialSpec) -> "Kind | None":
         config = spec.config
         # Folders in env.paths may hold other versions of the libraries.
-        if config.process == "fresh" or config.env.paths or sys.platform != "linux":
+        if config.process == "fresh" or config.env.paths or not is_linux():
             return None
         python = (config.env.python or "", *config.requirements)
         variables = tuple(process_environment(config).items())
@@ -112,17 +112,18 @@ class Templates:
     """Each lives for as long as a trial that is still to come can use it."""
 
     def __init__(self) -> None:
-        # While it is not known which trials will come, any of them may.
-        self.lingers = False
+        self._lingers = False
         self._kinds: dict[TrialFolder, Kind | None] = {}
         self._to_come: collections.Counter[Kind | None] = collections.Counter()
         self._idle: dict[tuple[Kind, str], Template] = {}
         self._refusals: dict[Kind, str] = {}
         self._lock = threading.Lock()
 
-    def expect(self, trials: Iterable[TrialFolder]) -> None:
+    def expect(self, trials: Iterable[TrialFolder], and_others: bool) -> None:
+        """While it is not known which others will come, any template may be needed again."""
+        self._lingers = and_others
         self._kinds = {trial: Kind.of(trial.read_spec()) for trial in trials}
-        if self.lingers:
+        if self._lingers:
             self._kinds = {t: kind and replace(kind, round=0) for t, kind in self._kinds.items()}
         self._to_come = collections.Counter(self._kinds.values())
 
@@ -198,5 +199,5 @@ class Templates:
             if template:
                 self._idle[key] = template
             for old in list(self._idle):
-                if not (self.lingers or self._to_come[old[0]]) or len(self._idle) > _MOST_IDLE:
+                if not (self._lingers or self._to_come[old[0]]) or len(self._idle) > _MOST_IDLE:
                     self._idle.pop(old).close()

@@ -5,15 +5,15 @@ import statistics
 import time
 from collections.abc import Collection
 from contextlib import closing
-from functools import partial
 from typing import NamedTuple
 
 from bench.analysis.trial import TrialResult
 from bench.contract.config import TrialConfig
 from bench.contract.errors import InputError
-from bench.control.controller import launcher_obstacle
+from bench.control.controller import Ran
 from bench.control.precheck import Checker
-from bench.control.start import Ran, Setup, run_plan
+from bench.control.setup import Setup
+from bench.control.start import run_plan
 from bench.control.templates import Templates
 from bench.plan.launchers import is_local
 from bench.plan.planner import Cell, DryRun, Plan
@@ -55,7 +55,7 @@ def tune(setup: Setup, deadline: float, kept: Collection[str]) -> Tuned | DryRun
         )
     if plan.settings.sweep.rounds < 2 and "sweep.rounds" in plan.typed_keys:
         raise InputError("One round cannot confirm a gain. Leave out sweep.rounds, or give more.")
-    obstacle, datasets = partial(launcher_obstacle, setup.launcher), Datasets(say)
+    obstacle, datasets = setup.obstacle, Datasets(say)
     if reason := obstacle(plan.cells[0].config):
         raise InputError(f"The starting point cannot run here. {reason}")
     if plan.settings.dry_run:

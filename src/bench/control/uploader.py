@@ -1,6 +1,7 @@
 """Keeps MLflow up to date from a thread, so that no store can hold up or disturb a trial."""
 
 import collections
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -11,7 +12,7 @@ from bench.report.json_output import sweep_json
 from bench.report.markdown import as_markdown
 from bench.store.runs import SHORT_ID, Runs
 from bench.store.sweep_folder import SweepFolder
-from bench.tracking.client import describe_failure
+from bench.tracking.client import LOCKED, describe_failure
 from bench.tracking.export import Exporter
 from bench.tracking.parent import Summary
 
@@ -20,8 +21,8 @@ _LIVE_SECONDS = 15.0
 _RETRY_SECONDS = 60.0
 # Older MLflow servers take no longer tag.
 _LONGEST_DESCRIPTION = 5000
-# How long to sit idle for the store: before a trial, at the end, and after Ctrl-C.
-_PATIENCE_BETWEEN, _PATIENCE_AT_END, _PATIENCE_WHEN_STOPPED = 3.0, 60.0, 5.0
+# How long to sit idle for the store: before a trial, after Ctrl-C, and at the end for each answer.
+_PATIENCE_BETWEEN, _PATIENCE_WHEN_STOPPED, _PATIENCE_AT_END = 3.0, 5.0, 40.0
 
 
 def upload_sweep(sweep: SweepFolder, runs: Runs) -> None:
@@ -52,7 +53,8 @@ def _failure_message(sweep: SweepFolder, cause: str) -> str:
     runs = Runs.read(sweep)
     return (
         f"Cannot upload to MLflow at {redact(runs.store_uri(sweep))} ({cause}). Nothing is lost: "
-        f"`bench sync {runs.sweep_id(sweep)[:SHORT_ID]}` uploads the sweep later."
+        f"`bench sync {runs.sweep_id(sweep)[:SHORT_ID]}` uploads the sweep later, and with --uri "
+        "to another store."
     )
 
 
@@ -69,11 +71,13 @@ class Uploader:
         self._running: dict[int, float] = {}
         self._closing = False
         self._requests: collections.deque[threading.Event] = collections.deque()
+        self._last_request = threading.Event()
         self._wake, self._between_trials = threading.Event(), threading.Event()
         self._between_trials.set()
         # The rest belongs to the thread.
         self._exporter: Exporter | None = None
-        self._is_live_update = False
+        self._is_live_update = self._has_asked = False
+        self._answers = 0
         self._retry_at, self._asked_at = 0.0, time.monotonic()
         self._failure: str | None = None
         threading.Thread(target=self._serve, name="bench-uploader", daemon=True).start()
@@ -97,23 +101,32 @@ class Uploader:
             self._wake.set()
 
     def finish(self, was_stopped: bool) -> None:
-        self._closing = True
-        if not self._catch_up(_PATIENCE_WHEN_STOPPED if was_stopped else _PATIENCE_AT_END):
+        self._closing, is_done = True, False
+        with contextlib.suppress(KeyboardInterrupt):
+            is_done = self._catch_up(_PATIENCE_WHEN_STOPPED)
+            if not (is_done or was_stopped):
+                self._say("Waiting for MLflow. Ctrl-C leaves the upload to `bench sync`.")
+                is_done = self._wait(self._last_request, _PATIENCE_AT_END, each_answer=True)
+        if not is_done:
             self._between_trials.clear()
-            self._say(_failure_message(self._sweep, "it is too slow"))
-        elif self._failure:
-            self._say(_failure_message(self._sweep, self._failure))
+        if self._failure or not is_done:
+            self._say(_failure_message(self._sweep, self._failure or "it does not answer"))
 
     def _catch_up(self, patience: float) -> bool:
-        """Wait for as long as the upload is computing, which would take a core from the trial,
-        but for only so long while it waits on the store."""
         if self._requests and not self._closing:
             patience = 0  # it is still stuck on an earlier request
-        done = threading.Event()
-        self._requests.append(done)
+        self._last_request = threading.Event()
+        self._requests.append(self._last_request)
         self._wake.set()
-        began, computed = time.monotonic(), time.process_time()
+        return self._wait(self._last_request, patience)
+
+    def _wait(self, done: threading.Event, patience: float, each_answer: bool = False) -> bool:
+        """Wait for as long as the upload is computing, which would take a core from the trial,
+        but for only so long while it waits on the store."""
+        began, computed, answers = time.monotonic(), time.process_time(), self._answers
         while not done.wait(0.1):
+            if each_answer and answers != self._answers:
+                began, computed, answers = time.monotonic(), time.process_time(), self._answers
             busy = time.process_time() - computed
             # On a loaded machine, computing takes several times its CPU time.
             if time.monotonic() - began - 3 * busy > patience:
@@ -127,6 +140,8 @@ class Uploader:
             requests, closing = list(self._requests), self._closing
             if self._is_due(closing):
                 self._attempt(closing)
+            if closing and self._failure == LOCKED:  # a lock passes, as little else does
+                self._attempt(closing)
             for done in requests:
                 self._requests.popleft()
                 done.set()
@@ -139,6 +154,7 @@ class Uploader:
         return closing or time.monotonic() >= self._retry_at
 
     def _attempt(self, closing: bool) -> None:
+        self._has_asked = False
         try:
             if self._exporter is None:
                 self._exporter = Exporter(self._sweep, Runs.read(self._sweep), self._hold_back)
@@ -159,9 +175,7 @@ class Uploader:
             first_time, self._failure = self._failure is None, describe_failure(error)
             self._exporter, self._retry_at = None, time.monotonic() + _RETRY_SECONDS
             if first_time and not closing:
-                self._say(
-                    f"MLflow is not answering as it should ({self._failure}). The sweep goes on."
-                )
+                self._say(f"Cannot upload to MLflow for now ({self._failure}). The sweep goes on.")
 
     def _keep_in_touch(self, exporter: Exporter) -> None:
         """With those who know the sweep only from the store."""
@@ -172,5 +186,7 @@ class Uploader:
                 self._sweep.stop_file.touch()
 
     def _hold_back(self) -> None:
+        """Called before each request, so that the one before has been answered."""
+        self._answers, self._has_asked = self._answers + self._has_asked, True
         if not self._is_live_update:
             self._between_trials.wait()

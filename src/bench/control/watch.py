@@ -12,7 +12,7 @@ class Watch:
     def __init__(
         self, sweep: SweepFolder, progress: Progress, uploader: Uploader, templates: Templates
     ) -> None:
-        self.templates = templates
+        self.templates, self.grows = templates, progress.grows
         self.sweep, self._progress, self._uploader = sweep, progress, uploader
         self.running: set[int] = set()
         self._said: set[str] = set()

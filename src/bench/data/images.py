@@ -18,19 +18,14 @@ Pixels = NDArray[np.uint8]
 # A file's bytes, or height × width × channels.
 Stored = bytes | Pixels
 
-IMAGE_SUFFIXES: tuple[str, ...] = (
-    ".jpg",
-    ".jpeg",
-    ".jpe",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".webp",
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp"),
+    *(".tif", ".tiff", ".ppm", ".pgm"),
 )
-IMAGE_SUFFIXES += (".tif", ".tiff", ".ppm", ".pgm")
 JPEG_START, JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
+# Where Pillow refuses the other kinds of file.
+MOST_PIXELS = 178_956_970
 # Pillow would hand some others to outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 _T = Image.Transpose
@@ -62,7 +57,7 @@ def plain_jpeg_frame(content: bytes) -> int | None:
         return None
     try:
         kind, exif, frame = _jpeg_header(io.BytesIO(content))
-    except (struct.error, KeyError):
+    except (struct.error, KeyError, UnreadableError):
         return None
     return frame if kind == "jpeg" and not (exif and _orientation(exif) in _UPRIGHT) else None
 
@@ -163,6 +158,7 @@ def _jpeg_header(file: BinaryIO) -> tuple[str, bytes, int]:
         if marker in _FRAME_MARKERS:
             frame = file.tell() + 1
             bits, height, width, components = struct.unpack_from(">BHHB", file.read(length - 2))
+            _check_size(height, width)
             if marker <= 0xC2 and bits == 8 and height and width:
                 kind = {1: "jpeg", 3: "jpeg", 4: "jpeg+cmyk"}[components]
         elif marker == 0xE1 and not exif:
@@ -173,7 +169,8 @@ def _jpeg_header(file: BinaryIO) -> tuple[str, bytes, int]:
 
 
 def _png_header(file: BinaryIO) -> tuple[str, bytes]:
-    bits, colour = struct.unpack(">16xBB7x", file.read(25))
+    width, height, bits, colour = struct.unpack(">8xIIBB7x", file.read(25))
+    _check_size(height, width)
     kind, exif = "png" + _PNG_COLOURS[colour] + "+16bit" * (bits == 16), b""
     while True:
         length, name = struct.unpack(">I4s", file.read(8))
@@ -185,6 +182,14 @@ def _png_header(file: BinaryIO) -> tuple[str, bytes]:
             exif = file.read(length + 4)[:-4]
         else:
             file.seek(length + 4, os.SEEK_CUR)
+
+
+def _check_size(height: int, width: int) -> None:
+    """The libraries' own decoders would take whatever memory a header asks for."""
+    if height * width > MOST_PIXELS:
+        raise UnreadableError(
+            f"its {width}×{height} pixels are over the limit of {MOST_PIXELS / 1e6:.0f} million"
+        )
 
 
 def _orientation(exif: bytes) -> int:

@@ -2,7 +2,7 @@
 
 import io
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
@@ -12,6 +12,7 @@ from bench.data.storage import S3, Entry, Storage, is_litter
 _ATTEMPTS = 4
 # The most that a dropped connection loses.
 _PIECE = 1 << 18
+_DROPS = "The connection keeps dropping. Check the network, and any proxy on the way."
 _REMEDIES = {
     "NoSuchBucket": "Create the bucket, or correct its name.",
     "NoSuchKey": "The object has gone since the sweep began. Start a new sweep.",
@@ -19,6 +20,9 @@ _REMEDIES = {
     "AccessDenied": "Check that these credentials may list, read and, to upload, write there.",
     "InvalidAccessKeyId": "Check the credentials, and that they are for this endpoint.",
     "SignatureDoesNotMatch": "Check the secret key.",
+    "ResponseStreamingError": _DROPS,
+    "IncompleteReadError": _DROPS,
+    "ConnectionClosedError": _DROPS,
 }
 
 
@@ -30,6 +34,7 @@ class S3Storage(Storage):
         self.bucket, _, prefix = self.root.removeprefix(S3).partition("/")
         self.prefix = f"{prefix}/" if prefix else ""
         self.endpoint = endpoint
+        self.on_drop: Callable[[], object] = lambda: None
         try:
             import boto3
             from botocore.config import Config
@@ -108,6 +113,7 @@ class _Object(io.RawIOBase):
                 except BotoCoreError:
                     if attempt == _ATTEMPTS - 1:
                         raise
+                    self._store.on_drop()
                     time.sleep(0.1 * 2**attempt)
                     self._request()
         self._position += len(content)

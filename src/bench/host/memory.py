@@ -3,6 +3,7 @@
 import contextlib
 import re
 import resource
+import shutil
 import sys
 from pathlib import Path
 
@@ -26,3 +27,18 @@ def volunteer_for_oom_kill() -> None:
     """If memory runs out, let the kernel take this process rather than its controller."""
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def shared_memory_mb() -> float | None:
+    """The size of the file system through which loader workers pass their batches."""
+    with contextlib.suppress(OSError):
+        return shutil.disk_usage("/dev/shm").total / MB
+    return None
+
+
+def lacks_shared_memory() -> str:
+    size = f", of {megabytes:.0f} MB," if (megabytes := shared_memory_mb()) else ""
+    return (
+        f"Shared memory (/dev/shm){size} is too small for the loader's batches. Enlarge it, in "
+        "Docker with --shm-size=2g, or lower loader.workers, loader.prefetch or batch_size."
+    )

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from bench.host.system import is_linux
+
 
 def flush(folder: str) -> None:
     """Pages that have not been written yet cannot be evicted."""
@@ -29,6 +31,8 @@ def preload(path: str) -> None:
 
 def resident_fraction(paths: Iterable[str]) -> float | None:
     """The share of these files' pages that is in RAM, or None if the kernel will not say."""
+    if not is_linux():
+        return None
     resident = total = 0
     for path in paths:
         # Of other people's read-only files, mincore claims that every page is there.

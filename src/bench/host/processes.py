@@ -4,12 +4,13 @@ import contextlib
 import ctypes
 import os
 import signal
-import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
+
+from bench.host.system import is_linux
 
 # Set for a command that is to stop when the program that started it ends.
 WITH_CALLER = "_BENCH_WITH_CALLER"
@@ -18,7 +19,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
+    if is_linux():
         ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
 
 

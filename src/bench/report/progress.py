@@ -18,7 +18,7 @@ from bench.store.sweep_folder import SweepFolder
 
 class Progress:
     def __init__(self, sweep: SweepFolder, to_run: list[int], grows: bool = False) -> None:
-        self._sweep, self._total, self._grows = sweep, len(to_run), grows
+        self._sweep, self._total, self.grows = sweep, len(to_run), grows
         self._waiting = {index: sweep.trial(index).read_spec().cell_index for index in to_run}
         self._seconds_by_cell: dict[int, list[float]] = {}
         self._running: dict[int, tuple[TrialSpec, float]] = {}
@@ -36,9 +36,7 @@ class Progress:
     def __enter__(self) -> "Progress":
         total = self._sweep.manifest.trials
         others = f" of the sweep's {total}" if self._total < total else ""
-        count = (
-            "short trials" if self._grows else f"{self._total}{others} trial{'s' * (total != 1)}"
-        )
+        count = "short trials" if self.grows else f"{self._total}{others} trial{'s' * (total != 1)}"
         self.say(f"Running {count} in {self._sweep.path}")
         if self._console.is_interactive:
             self._live.start()
@@ -75,7 +73,7 @@ class Progress:
 
     def _heading(self, spec: TrialSpec) -> str:
         number = self._total - len(self._waiting) + 1
-        return f"[{number}{f'/{self._total}' * (not self._grows)}] {spec.cell}, round {spec.round}"
+        return f"[{number}{f'/{self._total}' * (not self.grows)}] {spec.cell}, round {spec.round}"
 
     def _status(self) -> Text:
         if not (running := list(self._running.values())):
@@ -88,7 +86,7 @@ class Progress:
     def _time_left(self) -> str:
         """Each cell is expected to take what it took before, or else what the others did."""
         usual = {cell: statistics.fmean(s) for cell, s in list(self._seconds_by_cell.items())}
-        if not usual or not self._waiting or self._grows:
+        if not usual or not self._waiting or self.grows:
             return ""
         fallback = statistics.fmean(usual.values())
         spent = {index: time.monotonic() - began for index, (_, began) in self._running.items()}

@@ -1,11 +1,12 @@
 """Writes a plan to disk as a new sweep."""
 
-import shutil
+import re
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -13,7 +14,9 @@ from bench.contract.errors import InputError
 from bench.contract.secrets import Hider, secrets_in
 from bench.contract.spec import TrialSpec
 from bench.data.work import Say
-from bench.plan.planner import Plan
+from bench.host.folders import check_writable
+from bench.host.temporary import held_folder
+from bench.plan.planner import Cell, Plan
 from bench.store.datasets import Datasets
 from bench.store.lookup import outputs_folder
 from bench.store.runs import Runs, chosen_uri
@@ -33,6 +36,20 @@ def unwritable(folder: Path, error: OSError) -> InputError:
     )
 
 
+def check_outputs(plan: Plan) -> None:
+    """Before the data is prepared, which can take long."""
+    home = outputs_folder() / "sweeps"
+    try:
+        check_writable(home)
+    except OSError as error:
+        raise unwritable(home / "sweep", error) from None
+    if re.search(r"\?|%[0-9A-Fa-f]{2}", str(home)) and not chosen_uri(plan.settings.tracking.uri):
+        raise InputError(
+            f"MLflow cannot keep its store in {home.parent}, since a ? or % there would be read as "
+            "part of an address. Set BENCH_OUTPUTS, or tracking.uri."
+        )
+
+
 def create_sweep(
     plan: Plan, obstacles: Sequence[str | None], datasets: Datasets, say: Say
 ) -> SweepFolder:
@@ -44,50 +61,47 @@ def create_sweep(
     for note in datasets.notes:
         say(f"Note: {note}")
     key, created, final = new_name()
-    # It gets its name when it is whole.
-    sweep = SweepFolder(final.with_name(f".{final.name}"))
+    specs = list(specs_of(plan, key, of_cell))
+    runs = Runs(None, plan.settings.tracking.experiment)
+    runs.use_store(chosen_uri(plan.settings.tracking.uri), outputs_folder())
+    hider = Hider({secret for spec in specs for secret in spec.secrets})
+    arguments = list(map(hider.override, plan.arguments))
+    notes = list(map(hider.text, [*plan.notes, *datasets.notes]))
+    origin = plan.settings.sweep.parallelism, plan.rerun_of, plan.verb, plan.search
+    manifest = Manifest(key, created, arguments, len(specs), plan.launcher, notes, *origin)
     try:
-        (sweep.path / "datasets").mkdir(parents=True)
-        for number, dataset in enumerate(datasets.indexes):
-            dataset.write(sweep.path / "datasets" / f"{number}.json")
-        specs = list(specs_of(plan, key, of_cell))
-        write_trials(sweep, specs)
-        runs = Runs(None, plan.settings.tracking.experiment)
-        runs.use_store(chosen_uri(plan.settings.tracking.uri), sweep.outputs)
-        runs.write(sweep)
-        hider = Hider({secret for spec in specs for secret in spec.secrets})
-        arguments = list(map(hider.override, plan.arguments))
-        notes = list(map(hider.text, [*plan.notes, *datasets.notes]))
-        origin = plan.settings.sweep.parallelism, plan.rerun_of, plan.verb, plan.search
-        Manifest(key, created, arguments, len(specs), plan.launcher, notes, *origin).write(
-            sweep.path
-        )
-        sweep.path.rename(final)
+        # It gets its name when it is whole.
+        with held_folder(final.parent) as scratch:
+            sweep = SweepFolder(scratch / "sweep")
+            (sweep.path / "datasets").mkdir(parents=True)
+            for number, dataset in enumerate(datasets.indexes):
+                dataset.write(sweep.path / "datasets" / f"{number}.json")
+            write_trials(sweep, specs)
+            runs.write(sweep)
+            manifest.write(sweep.path)
+            sweep.path.rename(final)
     except OSError as error:
         raise unwritable(final, error) from None
-    finally:
-        shutil.rmtree(sweep.path, ignore_errors=True)
     return SweepFolder(final)
 
 
 def specs_of(plan: Plan, key: str, dataset_of_cell: Sequence[int]) -> Iterator[TrialSpec]:
-    secrets = [secrets_in(asdict(cell.config)) for cell in plan.cells]
-    for index, (cell_index, round_) in enumerate(plan.order):
-        cell = plan.cells[cell_index]
-        yield TrialSpec(
-            sweep_key=key,
-            index=index,
-            round=round_,
-            cell=cell.label,
-            cell_index=cell_index,
-            axes=cell.axes,
-            design=plan.design,
-            config=cell.config,
-            workdir=str(Path.cwd()),
-            dataset_index=f"../../datasets/{dataset_of_cell[cell_index]}.json",
-            secrets=secrets[cell_index],
-            check=cell.check,
-        )
+    cells = [cell_fields(*pair) for pair in zip(plan.cells, dataset_of_cell, strict=True)]
+    shared: dict[str, Any] = {"sweep_key": key, "design": plan.design, "workdir": str(Path.cwd())}
+    for index, (cell, round_) in enumerate(plan.order):
+        yield TrialSpec(index=index, round=round_, cell_index=cell, **shared | cells[cell])
+
+
+def cell_fields(cell: Cell, dataset: int) -> dict[str, Any]:
+    """Those of a spec that its cell decides."""
+    return {
+        "cell": cell.label,
+        "axes": cell.axes,
+        "config": cell.config,
+        "dataset_index": f"../../datasets/{dataset}.json",
+        "secrets": secrets_in(asdict(cell.config)),
+        "check": cell.check,
+    }
 
 
 def write_trials(sweep: SweepFolder, specs: Iterable[TrialSpec]) -> None:

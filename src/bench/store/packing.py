@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from bench.contract.journal import encode, without_secrets
+from bench.contract.journal import DamagedJournalError, JournalReader, Seals, without_secrets
 from bench.contract.secrets import Hider
 from bench.contract.spec import SPEC_FORMAT, TrialFolder
 from bench.store.runs import RUNS, RUNS_FORMAT, Runs
@@ -65,16 +65,15 @@ def _results(trial: TrialFolder, hider: Hider) -> Iterator[Member]:
 
 
 def _journal_lines(path: Path, hider: Hider) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        for line in file:
-            try:
-                fields = json.loads(line)
-                kind = fields.pop("event")
-                hidden = without_secrets(kind, fields, hider)
-            except (ValueError, KeyError, TypeError, AttributeError):
-                yield hider.text(line.decode("utf-8", "replace")).encode()  # it stays damaged
-            else:
-                yield line if hidden == fields else encode(kind, **hidden)
+    try:
+        JournalReader(path).read_through()
+    except DamagedJournalError:
+        yield from hider.lines(path)  # it stays damaged
+        return
+    seals = Seals()
+    for event in JournalReader(path).events():
+        kind = event.pop("event")
+        yield seals.line(kind, **without_secrets(kind, event, hider))
 
 
 def _as_json(content: dict[str, Any], version: int) -> list[bytes]:

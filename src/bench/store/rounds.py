@@ -4,12 +4,11 @@ import dataclasses
 
 from bench.analysis.sweep import looks_at
 from bench.contract.errors import InputError
-from bench.contract.secrets import secrets_in
 from bench.plan.grid import check_size
 from bench.plan.order import schedule
 from bench.plan.planner import Cell
 from bench.plan.schema import SweepConfig
-from bench.store.create import unwritable, write_trials
+from bench.store.create import cell_fields, unwritable, write_trials
 from bench.store.datasets import Datasets
 from bench.store.sweep_folder import SweepFolder
 
@@ -51,17 +50,8 @@ def add_trial(
 ) -> int:
     """Return its index. `datasets` are those that the sweep was created with."""
     number, index = datasets.number_of(cell.config), sweep.manifest.trials
-    spec = dataclasses.replace(
-        sweep.trial(0).read_spec(),
-        index=index,
-        round=round_,
-        cell=cell.label,
-        cell_index=cell_index,
-        axes=cell.axes,
-        config=cell.config,
-        dataset_index=f"../../datasets/{number}.json",
-        secrets=secrets_in(dataclasses.asdict(cell.config)),
-    )
+    first, own = sweep.trial(0).read_spec(), cell_fields(cell, number)
+    spec = dataclasses.replace(first, index=index, round=round_, cell_index=cell_index, **own)
     try:
         if not (path := sweep.path / "datasets" / f"{number}.json").exists():
             datasets.indexes[number].write(path)

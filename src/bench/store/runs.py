@@ -5,16 +5,16 @@ import os
 import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
-from bench.contract.files import read_json, write_json
+from bench.contract.errors import InputError
+from bench.contract.files import read_as, write_json
 from bench.contract.secrets import redact
-from bench.contract.settings import from_dict
 from bench.store.sweep_folder import SweepFolder
 
 RUNS, RUNS_FORMAT = "tracking.json", 1
 SHORT_ID = 8
-SQLITE, ARN = "sqlite:///", "arn:"
+SQLITE, FILES, ARN = "sqlite:///", "file:", "arn:"
 # Without it, MLflow opens its view for generative AI.
 _CLASSIC_VIEW = "workflowType=machine_learning"
 
@@ -39,7 +39,7 @@ class Runs:
 
     @staticmethod
     def read(sweep: SweepFolder) -> "Runs":
-        return from_dict(Runs, read_json(sweep.path / RUNS, RUNS_FORMAT))
+        return read_as(Runs, sweep.path / RUNS, RUNS_FORMAT)
 
     def write(self, sweep: SweepFolder) -> None:
         # The URI may hold a password.
@@ -110,6 +110,22 @@ def default_uri(outputs: Path) -> str:
 def chosen_uri(configured: str | None) -> str | None:
     """The store that the user asked for, in a form that means the same from any folder."""
     uri = configured or os.environ.get("MLFLOW_TRACKING_URI") or None
-    if uri and uri.startswith(SQLITE):
-        return f"{SQLITE}{Path(uri.removeprefix(SQLITE)).expanduser().absolute()}"
-    return uri
+    if uri is None or uri.startswith("databricks"):
+        return uri
+    if uri.startswith(SQLITE):
+        return f"{SQLITE}{_absolute(uri.removeprefix(SQLITE))}"
+    if uri.startswith(FILES):
+        return _absolute(unquote(re.sub("^file:(//(localhost)?)?", "", uri))).as_uri()
+    if re.match(r"arn:|[\w+.-]+://", uri) and not uri.startswith("sqlite:"):
+        return uri
+    is_folder = uri.startswith(("/", ".", "~")) or uri == "mlruns" or Path(uri).is_dir()
+    if not is_folder or uri.endswith((".db", ".sqlite")):
+        raise InputError(
+            f"{redact(uri)} is no address of a tracking store. Write it as http://HOST:PORT, "
+            f"{SQLITE}FILE or file:FOLDER."
+        )
+    return _absolute(uri).as_uri()
+
+
+def _absolute(path: str) -> Path:
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111

@@ -14,9 +14,8 @@ from filelock import FileLock, Timeout
 from bench.analysis.sweep import SweepResult, reduce_sweep
 from bench.analysis.trial import TrialResult, reduce_trial
 from bench.contract.errors import InputError
-from bench.contract.files import read_json, write_json
+from bench.contract.files import read_as, write_json
 from bench.contract.journal import JournalReader, JournalWriter, Status, read_end
-from bench.contract.settings import from_dict
 from bench.contract.spec import TrialFolder
 
 SWEEP_FORMAT = 1
@@ -63,7 +62,7 @@ class SweepFolder:
 
     @functools.cached_property
     def manifest(self) -> Manifest:
-        return from_dict(Manifest, read_json(self.path / MANIFEST, SWEEP_FORMAT))
+        return read_as(Manifest, self.path / MANIFEST, SWEEP_FORMAT)
 
     def rewrite(self, manifest: Manifest) -> None:
         manifest.write(self.path)
@@ -131,6 +130,13 @@ class SweepFolder:
             for file in (trial.log, trial.journal):
                 if file.exists():
                     file.replace(earlier / file.name)
+
+    def remove_partials(self) -> None:
+        """The files that a killed process had not finished writing. The sweep must be locked."""
+        for pattern in (".*.*", "datasets/.*.*", "trials/*/.*.json*.*"):
+            for path in self.path.glob(pattern):
+                if path.suffix[1:].isdigit():
+                    path.unlink(missing_ok=True)
 
     def read_trial(self, index: int) -> TrialResult:
         trial = self.trial(index)

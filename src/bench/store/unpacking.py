@@ -1,6 +1,7 @@
 """Reads a bundle that anyone may have written."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import re
@@ -82,6 +83,10 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
         NotADirectoryError,
     ) as error:
         raise DamageError(f"it is damaged, or is no bundle ({error})") from None
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # a seek to before the file's start
+            raise
+        raise DamageError("it is damaged, and a part of it is missing") from None
 
 
 def _contents(archive: zipfile.ZipFile, path: Path) -> dict[str, str]:

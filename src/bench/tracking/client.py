@@ -2,16 +2,19 @@
 
 import logging
 import os
+import re
+import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock
 
 from bench.contract.code import is_installed
 from bench.contract.errors import InputError
 from bench.contract.secrets import redact
-from bench.store.runs import ARN, SQLITE
+from bench.store.runs import ARN, FILES, SQLITE
 from bench.tracking.moved import ARTIFACTS, follow_move
 
 if TYPE_CHECKING:
@@ -19,6 +22,8 @@ if TYPE_CHECKING:
 
 # Within MLflow's limit for one request.
 _PARAMS_A_BATCH = 90
+# As long as MLflow itself waits for SQLite.
+_LOCK_SECONDS = 20
 # Each gives way to the user's own setting.
 _DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -29,7 +34,24 @@ _DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "0",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    # It would log a traceback beside each error that it raises.
+    "MLFLOW_LOGGING_LEVEL": "CRITICAL",
+    # It is never the default, so whoever names one has chosen it.
+    "MLFLOW_ALLOW_FILE_STORE": "true",
+}
+
+
+LOCKED = "another program keeps its database locked"
+_CAUSES = {
+    "Connection refused": "connection refused",
+    "timed out": "timed out",
+    "Name or service not known": "name or service not known",
+    "RemoteDisconnected|Connection reset|Connection aborted": "the server dropped the connection",
+    r"too many (\d+) error responses": r"the server answers with error \1",
+    "database is locked": LOCKED,
+    "disk is full|No space left": "the disk is full",
+    "readonly database|Read-only file system": "it is read-only",
+    "file is not a database|disk image is malformed": "its file is damaged; move that away",
 }
 
 
@@ -50,15 +72,44 @@ def connect(uri: str) -> "MlflowClient":
     check_plugin(uri)
     set_default_environment()
     from mlflow import MlflowClient, set_tracking_uri
+    from mlflow.exceptions import MlflowException
 
     if uri.startswith(ARN):
         set_tracking_uri(uri)  # the plugin signs requests for this one, and not for the client's
     logging.getLogger("urllib3").setLevel(logging.ERROR)
     logging.getLogger("alembic").setLevel(logging.ERROR)
+    if os.environ["MLFLOW_LOGGING_LEVEL"] == _DEFAULTS["MLFLOW_LOGGING_LEVEL"]:
+        logging.getLogger("mlflow").setLevel(logging.CRITICAL)  # it may have been imported before
     if path := sqlite_path(uri):
         _ensure_store(path)
+    other_version = InputError(
+        "Another version of MLflow made the store. If that was older, back the store up and run "
+        f"`mlflow db upgrade {shlex.quote(redact(uri))}`; if newer, upgrade MLflow."
+    )
+    if is_database(uri) and _lacks_tables(uri):
+        raise other_version
+    try:
+        client = MlflowClient(uri)
+    except MlflowException as error:
+        raise other_version if "out-of-date database schema" in str(error) else error from None
+    if path:
         follow_move(path)
-    return MlflowClient(uri)
+    return client
+
+
+def is_database(uri: str) -> bool:
+    return urlsplit(uri).scheme.partition("+")[0] in ("sqlite", "postgresql", "mysql", "mssql")
+
+
+def _lacks_tables(uri: str) -> bool:
+    """MLflow would migrate such a store unasked. That cannot be undone, and must not be cut off."""
+    import sqlalchemy
+    from mlflow.store.tracking.dbmodels.models import SqlRun
+
+    waits = {"timeout": _LOCK_SECONDS} if sqlite_path(uri) else {}
+    engine = sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool, connect_args=waits)
+    tables = set(sqlalchemy.inspect(engine).get_table_names())
+    return SqlRun.__tablename__ in tables and not tables >= set(SqlRun.metadata.tables)
 
 
 def sqlite_path(uri: str) -> Path | None:
@@ -68,7 +119,8 @@ def sqlite_path(uri: str) -> Path | None:
 
 def is_absent(uri: str) -> bool:
     """Whether connecting would create the store."""
-    return bool((path := sqlite_path(uri)) and not path.exists())
+    path = _folder_of(uri) if uri.startswith(FILES) else sqlite_path(uri)
+    return bool(path and not path.exists())
 
 
 def _ensure_store(path: Path) -> None:
@@ -109,6 +161,17 @@ def log_params(client: Callable[[], "MlflowClient"], run_id: str, params: dict[s
         client().log_batch(run_id, params=pairs[start : start + _PARAMS_A_BATCH], synchronous=True)
 
 
+def remove_broken_off(artifact_uri: str) -> None:
+    """The hidden files of local uploads whose process was killed."""
+    if artifact_uri.startswith(FILES):
+        for partial in _folder_of(artifact_uri).rglob(".artifact.uploading.*"):
+            partial.unlink(missing_ok=True)
+
+
+def _folder_of(uri: str) -> Path:
+    return Path(unquote(urlsplit(uri).path))
+
+
 def clean_experiment(uri: str, name: str) -> int:
     """Soft-delete the runs that bench has put there and ended, and return how many they were."""
     client = connect(uri)
@@ -126,9 +189,11 @@ def clean_experiment(uri: str, name: str) -> int:
 def describe_failure(error: BaseException) -> str:
     """One line: MLflow's own messages nest the whole chain of retries."""
     text = " ".join(str(error).split())
-    for known in ("Connection refused", "timed out", "Name or service not known"):
-        if known in text:
-            return known.lower()
+    if isinstance(error, InputError):
+        return text.rstrip(".")
+    for sign, cause in _CAUSES.items():
+        if found := re.search(sign, text):
+            return found.expand(cause)
     return redact(text)[:300].rstrip(".") or type(error).__name__
 
 

@@ -4,27 +4,35 @@ Runs are recognised by their tags, so the store itself says what it already has.
 """
 
 import getpass
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
 from bench.analysis.sweep import SweepResult
 from bench.analysis.trial import TrialResult
 from bench.contract.errors import InputError
 from bench.contract.journal import DamagedJournalError, JournalReader
 from bench.contract.secrets import Hider
+from bench.contract.spec import LONG_LOG_BYTES
 from bench.store.runs import SHORT_ID, Runs
 from bench.store.sweep_folder import SweepFolder
 from bench.tracking import records
-from bench.tracking.client import connect, log_params, search_runs, sqlite_path
+from bench.tracking.client import (
+    connect,
+    is_database,
+    log_params,
+    remove_broken_off,
+    search_runs,
+    sqlite_path,
+)
 from bench.tracking.moved import ARTIFACTS
 from bench.tracking.parent import Parent, Summary
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 # Within MLflow's limit for one request.
 _POINTS_A_BATCH = 1000
 
@@ -62,6 +70,8 @@ class Exporter:
             if "bench.trial" in run.data.tags
         }
         self._check_not_behind()
+        for run in (run for run in found if "bench.uploaded" not in run.data.tags):
+            remove_broken_off(run.info.artifact_uri)
         self._params = {run.info.run_id: set(run.data.params) for run in found}
         parent_id = parent.info.run_id if parent else self._create_parent()
         self.parent = Parent(sweep, parent_id, lambda: self._client)
@@ -126,7 +136,7 @@ class Exporter:
             # A bare database would put artifacts in ./mlruns; a server has its own place for them.
             uri = self._runs.store_uri(self._sweep)
             home = (sqlite_path(uri) or self._sweep.outputs / "store").with_name(ARTIFACTS)
-            local = home.as_uri() if urlsplit(uri).scheme.partition("+")[0] in _DATABASES else None
+            local = home.as_uri() if is_database(uri) else None
             try:
                 self._client.create_experiment(name, local)
             except MlflowException as error:
@@ -222,8 +232,10 @@ class Exporter:
         )
         if not result.has_end and folder.log.exists():  # its supervisor never got to do this
             Hider(folder.read_spec().secrets).rewrite(folder.log)
-        for file in (folder.config, folder.journal, folder.log):
-            if file.exists():
+        for file in filter(Path.exists, (folder.config, folder.journal, folder.log)):
+            if file == folder.log and file.stat().st_size > LONG_LOG_BYTES:
+                self._client.log_text(run_id, _both_ends(file), file.name)
+            else:
                 self._client.log_artifact(run_id, str(file))
         if any(folder.artifacts.glob("*")):
             self._client.log_artifacts(run_id, str(folder.artifacts))
@@ -249,6 +261,15 @@ class Exporter:
         known = self._params.setdefault(run_id, set())
         log_params(lambda: self._client, run_id, {k: params[k] for k in params if k not in known})
         known.update(params)
+
+
+def _both_ends(log: Path) -> str:
+    half = LONG_LOG_BYTES // 2
+    gap = f"\n… {log.stat().st_size - 2 * half} bytes are only in the sweep's own folder …\n"
+    with log.open("rb") as file:
+        start = file.read(half)
+        file.seek(-half, os.SEEK_END)
+        return gap.join(part.decode(errors="replace") for part in (start, file.read(half)))
 
 
 def _user() -> str:

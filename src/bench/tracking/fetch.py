@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,6 +11,7 @@ from bench.contract.errors import InputError
 from bench.contract.spec import TrialFolder
 from bench.data.cache import key_of, locked
 from bench.host.folders import cache_root
+from bench.host.temporary import held_folder
 from bench.store.lookup import check_unique
 from bench.store.runs import Runs
 from bench.store.sweep_folder import SweepFolder
@@ -59,9 +59,9 @@ class Store:
         if parent.info.lifecycle_stage != "active":
             raise InputError(f"The sweep {parent.info.run_id} is deleted. Restore it in MLflow.")
         final = cache_root() / "fetched/sweeps" / key_of(self._uri, parent.info.run_id)
-        with locked(final), tempfile.TemporaryDirectory(dir=final.parent, prefix=".") as folder:
-            plan = self._client.download_artifacts(parent.info.run_id, PLAN, folder)
-            sweep = unpack(Path(plan), Path(folder, "sweep"))
+        with locked(final), held_folder(final.parent) as folder:
+            plan = self._client.download_artifacts(parent.info.run_id, PLAN, str(folder))
+            sweep = unpack(Path(plan), folder / "sweep")
             self._add_trials(sweep, parent, SweepFolder(final))
             shutil.rmtree(final, ignore_errors=True)
             sweep.path.rename(final)

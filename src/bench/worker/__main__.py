@@ -1,4 +1,5 @@
 import argparse
+import errno
 import os
 from pathlib import Path
 
@@ -20,7 +21,10 @@ if __name__ == "__main__":
     if arguments.cores:
         os.sched_setaffinity(0, arguments.cores)
     forked = arguments.forked and ForkedChild.named_by(arguments.forked)
-    supervise(
-        TrialFolder(arguments.folder.absolute()),
-        Terms(arguments.lifeline, arguments.until, arguments.among, forked),
-    )
+    terms = Terms(arguments.lifeline, arguments.until, arguments.among, forked)
+    try:
+        supervise(TrialFolder(arguments.folder.absolute()), terms)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+            raise
+        os._exit(os.EX_IOERR)  # there may be nowhere to say more

@@ -8,6 +8,7 @@ import re
 import select
 import signal
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -70,6 +71,7 @@ class Conductor:
 
         count = self._config.device.count
         self._pipes.mkdir(parents=True, exist_ok=True)
+        tempfile.tempdir = str(self._pipes)  # torchrun leaves a folder of logs there
         for local in range(count):
             (path := self._pipes / f"{local}.events").unlink(missing_ok=True)
             os.mkfifo(path)

@@ -1,9 +1,10 @@
 """The trial's own process: runs the trial, and tells the supervisor how it ended."""
 
 import atexit
+import contextlib
 import faulthandler
+import multiprocessing
 import os
-import re
 import signal
 import sys
 import traceback
@@ -11,19 +12,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from bench.contract.errors import CannotRunError, InputError, WorkloadError
+from bench.contract.errors import CannotRunError
 from bench.contract.spec import TrialFolder
+from bench.host.folders import socket_folder
 from bench.host.memory import own_peak_mb, volunteer_for_oom_kill
 from bench.host.processes import die_with_parent
 from bench.worker.conductor import Conductor, enlist
+from bench.worker.failures import describe
 from bench.worker.reporter import Reporter
 from bench.worker.trial import run_trial
-
-# PyTorch's words, and TensorFlow's.
-_NOT_DETERMINISTIC = re.compile(
-    r"^(.+?) does not have a deterministic implementation"
-    r"|deterministic (?:GPU |CPU )?implementation of (.+?) is not currently available"
-)
 
 
 def main(folder: TrialFolder, events: str, import_sec: float = 0.0) -> NoReturn:
@@ -32,13 +29,17 @@ def main(folder: TrialFolder, events: str, import_sec: float = 0.0) -> NoReturn:
     volunteer_for_oom_kill()
     # Idle threads' stacks would push the trial's last words out of the log's tail.
     faulthandler.enable(all_threads=False)
+    spec = folder.read_spec()
+    with contextlib.suppress(OSError):
+        socket_folder(spec).mkdir(0o700, exist_ok=True)
+        vars(multiprocessing.current_process())["_config"]["tempdir"] = str(socket_folder(spec))
     if not events.isdigit():
         rank = int(os.environ["LOCAL_RANK"])
         reporter = Reporter(enlist(Path(events), rank))
         reporter.send("hello", pid=os.getpid())
         _finish(reporter, lambda: run_trial(folder, reporter, rank))
     faulthandler.register(signal.SIGUSR1)
-    reporter, spec = Reporter(int(events)), folder.read_spec()
+    reporter = Reporter(int(events))
     if spec.config.world_size > 1:
         _finish(reporter, Conductor(folder, spec, reporter).run)
     _finish(reporter, lambda: run_trial(folder, reporter, import_sec=import_sec))
@@ -65,29 +66,7 @@ def _attempt(work: Callable[[], str | None]) -> dict[str, Any]:
         return {"status": "skipped", "reason": str(error)}
     except BaseException as error:
         traceback.print_exc()
-        return {"status": "failed", "reason": _describe(error)[:2000]}
-
-
-def _describe(error: BaseException) -> str:
-    if isinstance(error, SystemExit):
-        return f"The trial's code called sys.exit({error.code!r}) before there was a result."
-    lines = [line for line in str(error).splitlines() if line.strip()]
-    if "Original Traceback" in str(error):
-        # PyTorch wraps a loader worker's whole traceback; its last line is the error.
-        return f"In a loader worker: {lines[-1].rpartition('WorkloadError: ')[2]}"
-    message = " ".join(lines)
-    if lacking := _NOT_DETERMINISTIC.search(message):
-        return (
-            f"{lacking[1] or lacking[2]} has no deterministic form, so determinism=strict cannot "
-            "run it. Replace the operation, or use determinism=cudnn."
-        )
-    if "Expected to have finished reduction" in message:
-        return "Some of the model's parameters got no gradient. Add parallel.find_unused=true."
-    if "'DistributedDataParallel' object has no attribute" in message:
-        return f"{message}. On several devices the forward pass may only call the model itself."
-    if isinstance(error, (WorkloadError, InputError)):
-        return message
-    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+        return {"status": "failed", "reason": describe(error)[:2000]}
 
 
 if __name__ == "__main__":

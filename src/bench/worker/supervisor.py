@@ -11,6 +11,7 @@ import select
 import signal
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,11 @@ from typing import Any
 from bench.contract.cost import cost_metrics
 from bench.contract.journal import JournalWriter
 from bench.contract.secrets import Hider
-from bench.contract.spec import TrialFolder, TrialSpec
+from bench.contract.spec import LONG_LOG_BYTES, TrialFolder, TrialSpec
 from bench.host.environment import describe_machine, installed_versions
-from bench.host.folders import clear_scratch, scratch_folder
-from bench.host.memory import oom_kills
+from bench.host.folders import check_writable, clear_trial
+from bench.host.memory import MB, oom_kills
+from bench.host.neighbours import Neighbours
 from bench.host.processes import adopt_orphans, describe_exit, kill_descendants
 from bench.worker.child import ForkedChild, start
 from bench.worker.sampler import SAMPLE_SECONDS, Sampler
@@ -59,14 +61,19 @@ def supervise(folder: TrialFolder, terms: Terms) -> None:
         )
         if any(key.startswith("env.") for key in spec.axes):
             journal.write("environment", installed=installed_versions())
+        neighbours = Neighbours(spec.sweep_key)
         try:
             watch = _Watch(folder, spec, journal, terms)
             outcome = watch.run()
         finally:
             kill_descendants()
-            clear_scratch(scratch_folder(spec))
+            clear_trial(spec)
             with contextlib.suppress(OSError):
                 Hider(spec.secrets).rewrite(folder.log)
+        if outcome["status"] == "failed":
+            check_writable(folder.path)  # a full disk is not its fault, so it is left to be resumed
+        for code, message in _warnings(folder, neighbours):
+            journal.write("warning", code=code, message=message)
         # Only SageMaker can say what it billed.
         if (price := spec.config.cost.usd_per_hour) and not spec.config.on_sagemaker:
             paid = (
@@ -80,6 +87,21 @@ def supervise(folder: TrialFolder, terms: Terms) -> None:
         if outcome["status"] == "failed":
             outcome["log_tail"] = folder.log_tail()
         journal.end(**outcome)
+
+
+def _warnings(folder: TrialFolder, neighbours: Neighbours) -> Iterator[tuple[str, str]]:
+    if neighbours.were_there():
+        message = (
+            "The trial shared the machine with another sweep, and each may have slowed the "
+            "other. Measure again, one sweep at a time."
+        )
+        yield "shared_machine", message
+    if folder.log.exists() and (size := folder.log.stat().st_size) > LONG_LOG_BYTES:
+        message = (
+            f"The trial printed {size / MB:.0f} MB, and whatever of that fell in the window counts "
+            "against its throughput. Print less."
+        )
+        yield "noisy_log", message
 
 
 class _Watch:

@@ -47,3 +47,10 @@ def map_arrays(change: Callable[[Any], Any], content: Any) -> Any:
         return content
     parts = [map_arrays(change, part) for part in content]
     return type(content)(*parts) if hasattr(content, "_fields") else type(content)(parts)
+
+
+def lost_worker(how: str) -> str:
+    return (
+        f"A loader worker {how}. That often means out of memory: lower batch_size, loader.workers "
+        "or loader.prefetch. With loader.workers=0, a crash shows where it happens."
+    )

@@ -10,6 +10,7 @@ from bench.contract.config import TrialConfig
 from bench.contract.errors import CannotRunError
 from bench.contract.groups import Group
 from bench.host.gpus import why_no_gpu
+from bench.host.system import is_linux, needs_linux
 
 
 def obstacle(config: TrialConfig, in_its_python: bool = True) -> str | None:
@@ -20,6 +21,8 @@ def obstacle(config: TrialConfig, in_its_python: bool = True) -> str | None:
             found += _lacking_there(key, group) if in_its_python else []
             group = dataclasses.replace(group, impl=dataclasses.replace(group.impl, packages=[]))
         found.append(group_obstacle(key, group))
+    if not is_linux() and (config.data_source.cache == "cold" or config.stage == "read-cold"):
+        found.append(f"{needs_linux('A cold page cache')} Leave out data_source.cache.")
     return " ".join(filter(None, [*found, *not_in_framework(config)])) or None
 
 
@@ -46,6 +49,8 @@ def not_in_framework(config: TrialConfig) -> Iterator[str]:
 
 def group_obstacle(key: str, group: Group) -> str | None:
     option, impl = f"{key}={group.name}", group.impl
+    if impl.needs_linux and not is_linux():
+        return f"{needs_linux(option)} Choose another {key}."
     problems = []
     if impl.needs_gpu and (why := why_no_gpu()):
         problems.append(lacks_gpu(key, group, why))

@@ -46,6 +46,7 @@ def _one_pass(store: S3Storage, shards: list[tuple[str, int]], pipe: BinaryIO) -
 def main() -> None:
     order = json.loads(sys.stdin.readline())
     store = S3Storage(order["uri"], order["endpoint"])
+    store.on_drop = Path(order["folder"], "dropped").touch
     for split, shards in order["splits"].items():
         arguments = (store, Path(order["folder"]), split, shards)
         threading.Thread(target=feed, args=arguments, daemon=True).start()

@@ -8,7 +8,7 @@ from time import perf_counter
 from bench.contract.errors import WorkloadError
 from bench.data.s3 import S3Storage
 from bench.data.sources.local import note_file_system
-from bench.data.sources.source import Request, Source
+from bench.data.sources.source import Request, Source, warn_of_drops
 from bench.data.transfer import fetch, files_of
 from bench.host.memory import MB
 
@@ -24,6 +24,7 @@ def downloaded(request: Request) -> Iterator[Source]:
         )
     connections = config.connections or 1
     store = S3Storage(request.dataset.root, config.endpoint, connections)
+    store.on_drop = lambda: warn_of_drops(report)
     began = perf_counter()
     fetch(store, files_of(request.splits), folder, connections, lambda _: report.tick())
     report.metrics(download_sec=perf_counter() - began, bytes_downloaded=size)

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 from bench.contract.errors import CannotRunError, WorkloadError
 from bench.contract.groups import SHARD_FORMATS
-from bench.data.sources.source import Request, Source
+from bench.data.sources.source import Request, Source, warn_of_drops
 from bench.data.storage import Streams
 
 NO_FILES = (
@@ -106,5 +106,7 @@ def piped(request: Request) -> Iterator[Source]:
             source = Pipes(str(folder))
             source.helpers = (feeder.pid,)
             yield source
+            if (folder / "dropped").exists():
+                warn_of_drops(request.report)
         finally:
             feeder.kill()

@@ -36,6 +36,14 @@ def needs_storage_reads(config: DataSourceConfig, format: str) -> None:
         )
 
 
+def warn_of_drops(report: Reporting) -> None:
+    report.warn(
+        "connections_dropped",
+        "Connections to S3 dropped, and the times include waiting to take them up again. Nothing "
+        "was lost, but a sound network would be faster.",
+    )
+
+
 class Source(Storage):
     """Files in a folder, behind the page cache."""
 

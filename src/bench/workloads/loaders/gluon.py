@@ -2,6 +2,7 @@
 they resize without antialiasing, and rotate only bilinearly."""
 
 import random
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from typing import Any
@@ -9,10 +10,13 @@ from typing import Any
 import numpy as np
 from mxnet.gluon.data import DataLoader
 
+from bench.contract.errors import WorkloadError
 from bench.data.formats.record import Sample
 from bench.data.images import open_image
 from bench.data.index import Split
-from bench.workloads.batches import Batch, Batches
+from bench.host.memory import lacks_shared_memory
+from bench.host.processes import describe_exit
+from bench.workloads.batches import Batch, Batches, lost_worker
 from bench.workloads.job import Job
 from bench.workloads.loaders.feed import Feed
 from bench.workloads.loaders.order import SampleOrder
@@ -70,8 +74,28 @@ def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
     )
     # The workers stop when the loader's last reference goes, with this frame.
     passes = (_handed_over(job, batch) for _ in range(epochs or 1) for batch in loader)
-    with closing(order) if isinstance(order, Feed) else nullcontext(), closing(passes):
+    feeding = closing(order) if isinstance(order, Feed) else nullcontext()
+    with feeding, closing(passes), _noticing_deaths(loader):
         yield passes
+
+
+@contextmanager
+def _noticing_deaths(loader: DataLoader) -> Iterator[None]:
+    """Gluon's pool would replace a dead worker, and wait for its batch until the timeout."""
+    workers = list(loader._worker_pool._pool) if loader._worker_pool else []
+
+    def look(*_: object) -> None:
+        for code in filter(None, (worker.exitcode for worker in workers)):
+            is_bus_error = code == -signal.SIGBUS
+            raise WorkloadError(
+                lacks_shared_memory() if is_bus_error else lost_worker(describe_exit(code))
+            )
+
+    before = signal.signal(signal.SIGCHLD, look)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGCHLD, before)
 
 
 def _handed_over(job: Job, batch: Any) -> Batch:
