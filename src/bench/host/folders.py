@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from bench.contract.spec import TrialSpec
+from bench.host.temporary import temporary_root
 
 _LEAST_ROOM = 1 << 17
 
@@ -33,7 +34,7 @@ def scratch_folder(spec: TrialSpec) -> Path:
 
 def socket_folder(spec: TrialSpec) -> Path:
     """For multiprocessing, whose own is left behind by a kill. A socket's path must be short."""
-    return Path(os.environ.get("TMPDIR") or "/tmp", f"bench-{spec.sweep_key[:8]}-{spec.index}")
+    return temporary_root() / f"bench-{spec.sweep_key[:8]}-{spec.index}"
 
 
 def clear_trial(spec: TrialSpec) -> None:

@@ -60,11 +60,17 @@ def own_temporary_files() -> Iterator[None]:
     before = tempfile.tempdir
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
-            tempfile.tempdir = str(stack.enter_context(held_folder(Path(tempfile.gettempdir()))))
+            tempfile.tempdir = str(stack.enter_context(held_folder(temporary_root())))
         try:
             yield
         finally:
             tempfile.tempdir = before
+
+
+def temporary_root() -> Path:
+    """`tempfile` would write a file to find it, which a kill can leave behind."""
+    chosen = Path(os.environ.get("TMPDIR") or "/tmp")
+    return chosen.absolute() if chosen.is_dir() else Path("/tmp")
 
 
 def host_mark() -> str:
