@@ -1,4 +1,4 @@
-"""A hook, a meter and an output of your own. docs/training.md has the command that runs them."""
+"""A hook, a meter and an output of your own. docs/own-code.md has the command that runs them."""
 
 import csv
 

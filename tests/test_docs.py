@@ -5,15 +5,17 @@ import shlex
 from pathlib import Path
 
 import pytest
+import yaml
 
 from bench.cli.help import COMMANDS
-from bench.plan.folders import builtin_folder
-from bench.plan.schema import known_keys
+from bench.plan.folders import builtin_folder, builtin_options
+from bench.plan.schema import GROUPS, SETTINGS
 from support import SMALL_DATA, planned
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 MANUAL = "\n".join(PAGES.values())
+REFERENCE = PAGES[ROOT / "docs/reference.md"]
 
 
 def sweeps_in(text):
@@ -22,14 +24,65 @@ def sweeps_in(text):
     return [words for words in commands if "=" in words[0]]
 
 
-def test_every_key_option_command_and_warning_is_in_the_manual():
+def rows_under(heading, page=REFERENCE):
+    """The cells of its tables' rows, less their headers."""
+    section = page.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\|(.*)\|\n(?!\|-)", section + "\n", re.MULTILINE)
+    return [re.split(r"(?<!\\)\|", row) for row in rows if not row.startswith("-")]
+
+
+def quoted_in(text):
+    return re.findall(r"`([^`]+)`", text)
+
+
+def names_under(heading):
+    return [name for row in rows_under(heading) for name in quoted_in(row[0])]
+
+
+def defaults_of(key):
+    """The schema's, or those that the built-in options give."""
+    group, _, name = key.partition(".")
+    files = [yaml.safe_load(path.read_text()) for path in builtin_folder().glob(f"{group}/*.yaml")]
+    common = yaml.safe_load((builtin_folder() / "config.yaml").read_text()).get(group)
+    given = [file.get(name) for file in [*files, common] if isinstance(file, dict)]
+    return [value for value in [SETTINGS[key].value, *given] if value not in (None, [], {})]
+
+
+def test_the_reference_has_the_schemas_keys_with_their_defaults_and_choices():
+    assert sorted(names_under("Keys")) == sorted(SETTINGS)
+    for keys, defaults, meaning in rows_under("Keys"):
+        stated = [word if "{" in word else yaml.safe_load(word) for word in quoted_in(defaults)]
+        real = [value for key in quoted_in(keys) for value in defaults_of(key)]
+        assert [v for v in stated if v not in real] == [v for v in real if v not in stated], keys
+        for key in quoted_in(keys):
+            assert set(SETTINGS[key].rules.get("choices", ())) <= set(quoted_in(meaning)), key
+
+
+def test_the_reference_has_the_groups_options_with_the_default_first():
+    stated, group = {}, None
+    for name, options, _ in rows_under("Groups"):
+        group = name.strip(" `+") or group
+        stated.setdefault(group, []).extend(quoted_in(options))
+    assert set(stated) == {*GROUPS, "experiment", "hydra/launcher"}
+    for group, options in stated.items():
+        assert sorted(options) == sorted(builtin_options(group))
+    assert {group: stated[group][0] for group in GROUPS} == {
+        group: option.name for group, option in planned().cells[0].config.groups().items()
+    }
+
+
+def test_the_reference_has_the_commands_and_warnings_and_no_metric_that_is_gone():
     source = "".join(path.read_text() for path in ROOT.glob("src/**/*.py"))
+    commands = {name.split()[0] for name in names_under("Commands")}
+    assert commands == set(COMMANDS)
     codes = re.findall(r'(?:(?:Caveat|\.warn)\(\s*|"code": )"(\w+)"', source)
-    options = [path.stem for path in builtin_folder().glob("*/*.yaml")]
-    keys = [key for key in known_keys() if not key.startswith("determinism.")]
-    assert len(codes) > 10
-    names = [*keys, *options, *COMMANDS, *codes]
-    assert [name for name in names if not re.search(rf"`{re.escape(name)}[`= ]", MANUAL)] == []
+    warnings = names_under("Warnings")
+    assert len(codes) > 10 and set(codes) - {"would_refuse"} <= set(warnings)
+    # Some names are put together, as in job_{phase}_sec.
+    built = r"job_|latency_|best_|gpu_N|core_N|(disk|network)_"
+    metrics = [name for name in names_under("Metrics") if not re.match(built, name)]
+    assert len(metrics) > 40
+    assert [name for name in metrics + warnings if not re.search(rf"\b{name}\b", source)] == []
 
 
 def test_links_lead_somewhere():
@@ -54,7 +107,7 @@ def test_each_sweep_in_the_manual_can_be_planned(words, monkeypatch, tmp_path):
 
 def test_the_example_parts_run_as_the_manual_says(project):
     (project.path / "examples").symlink_to(ROOT / "examples")
-    (words,) = sweeps_in(PAGES[ROOT / "docs/own-code.md"])
+    words = sweeps_in(PAGES[ROOT / "docs/own-code.md"])[0]
     short = ["loader=custom", "image_size=32", "measure.steps=2", "sweep.rounds=1"]
     (trial,) = project.json(*words, *SMALL_DATA, *short)["trials"]
     assert (trial["metrics"]["samples"], trial["params"]["model.options.width"]) == (48, 32)

@@ -20,7 +20,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 def test_the_examples_run_as_the_manual_says(project):
     (project.path / "examples").symlink_to(ROOT / "examples")
-    (words,) = (w for w in sweeps_in(PAGES[ROOT / "docs/training.md"]) if "+experiment=text" in w)
+    (words,) = (w for w in sweeps_in(PAGES[ROOT / "docs/own-code.md"]) if "+experiment=text" in w)
     (trial,) = project.json(*words, "sweep.rounds=1")["trials"]
     metrics, client, run = trial["metrics"], project.mlflow(), trial["run_id"]
     assert metrics["samples"] == 3 * 4096 and metrics["test_top1"] > 0.99
