@@ -15,8 +15,8 @@ import numpy as np
 
 import bare_loop
 from bench.contract.config import MeasureConfig, TrialConfig
-from bench.worker.loop import Start, measure
 from bench.worker.reporter import Reporter
+from bench.worker.timing.loop import Start, measure
 from bench.workloads.devices.emulated import EmulatedStepper
 from bench.workloads.loaders import custom
 from bench.workloads.loaders.fast.decoding import Picture

@@ -44,3 +44,7 @@ def is_unfair(cell: CellResult) -> bool:
     """Whether it or its baseline is known to do other work."""
     works = (work_of(each) for each in (cell, cell.baseline) if each)
     return any(work and work.same_work is False for work in works)
+
+
+def same_work(cell: CellResult) -> bool | None:
+    return work.same_work if (work := work_of(cell)) else None

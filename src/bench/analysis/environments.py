@@ -86,7 +86,11 @@ def _surroundings(trial: TrialResult) -> dict[str, Any]:
     found |= {key: environment.get(key) for key in _OF_MACHINE}
     if trial.spec.config.on_sagemaker:
         del found["host"]  # each job has its own
-    gpus = [f"{gpu['name']} (driver {gpu['driver']})" for gpu in environment.get("gpus", ())]
+    gpus = describe_gpus(environment)
     git = environment.get("git")
     commit = git and git["commit"][:_HASH_DIGITS] + " with changes" * git["dirty"]
     return found | {"gpus": ", ".join(gpus) or None, "git commit": commit}
+
+
+def describe_gpus(environment: dict[str, Any]) -> list[str]:
+    return [f"{gpu['name']} (driver {gpu['driver']})" for gpu in environment.get("gpus", ())]

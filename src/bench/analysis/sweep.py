@@ -19,7 +19,7 @@ from bench.analysis.statistics import (
 from bench.analysis.trial import Caveat, TrialResult
 from bench.analysis.warnings import sweep_warnings
 from bench.contract.errors import InputError, choices_hint
-from bench.contract.journal import Status
+from bench.contract.journal import UNFINISHED, Status
 from bench.contract.spec import TrialSpec
 
 
@@ -91,7 +91,7 @@ def looks_at(trials: Iterable[TrialResult]) -> int:
 
 def sweep_status(of_trials: Iterable[Status]) -> Status:
     statuses = set(of_trials)
-    if statuses & {"pending", "interrupted"}:
+    if statuses & UNFINISHED:
         return "interrupted"
     return "finished" if statuses - {"skipped"} == {"finished"} else "failed"
 

@@ -15,7 +15,7 @@ from bench.contract.errors import InputError, WorkloadError, choices_hint
 from bench.data.dealing import hand_of
 from bench.data.prepare import Preparer
 from bench.data.sources.source import Source
-from bench.host.cores import whole_cores
+from bench.host.cores import cores_each
 from bench.workloads.job import Device, Job
 from bench.workloads.peers import Peers
 
@@ -70,7 +70,7 @@ class FastLoader:
         self._device = None if device is None else _usable(device)
         # Ranks are dealt their samples without it, so theirs may differ.
         drawn = secrets.randbits(31) if seed is None else seed
-        threads = max(1, whole_cores() // world_size) if workers is None else workers
+        threads = cores_each(world_size) if workers is None else workers
         unheard: Any = None  # this loader has nothing to report
         job = Job(config, index, Device("cpu"), threads, drawn, Source(index.root), Path(), unheard)
         self._job = dataclasses.replace(job, peers=_Rank(rank))

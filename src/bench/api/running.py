@@ -16,7 +16,7 @@ from bench.api.sweep import Sweep
 from bench.contract.errors import InputError
 from bench.control.obtain import obtain
 from bench.host.processes import WITH_CALLER
-from bench.plan.overrides import literal
+from bench.plan.input.overrides import literal
 from bench.plan.schema import SETTINGS, is_free_key
 from bench.store.sweep_folder import SweepFolder
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from bench.analysis.checks import work_of
+from bench.analysis.checks import same_work
 from bench.analysis.sweep import Comparison
 from bench.analysis.timeline import Timeline, timeline_of
 from bench.analysis.trial import TrialResult
@@ -73,7 +73,7 @@ class Sweep:
                 cell.spec.config.emulated,
                 cell.metrics,
                 cell.comparison,
-                work.same_work if (work := work_of(cell)) else None,
+                same_work(cell),
             )
             for cell in result.cells
         ]

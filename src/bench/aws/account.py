@@ -6,7 +6,7 @@ import os
 from bench.aws.api import AwsError, call, client
 from bench.contract.config import TrialConfig
 from bench.contract.errors import InputError
-from bench.data.storage import S3
+from bench.contract.s3 import S3
 from bench.data.work import Say
 
 NO_ACCOUNT = "000000000000"

@@ -14,8 +14,8 @@ from bench.aws.instances import has_gpu
 from bench.aws.phases import Description, job_metrics, transitions
 from bench.aws.shipping import results_uri, s3_address
 from bench.contract.files import replacing
-from bench.contract.journal import JOURNAL_FORMAT, DamagedJournalError, Event, JournalReader, Seals
-from bench.contract.order import ARTIFACTS
+from bench.contract.job_order import ARTIFACTS
+from bench.contract.journal import JOURNAL_FORMAT, Event, JournalReader, Seals
 from bench.contract.spec import TrialFolder, TrialSpec
 from bench.host.environment import git_state
 
@@ -60,7 +60,10 @@ def write_result(trial: TrialFolder, sent: TrialFolder, job: Description) -> Non
         "reason": result.reason,
         "digest": result.digest,
     }
-    if not (result.has_end or result.is_damaged) or result.status == "interrupted":
+    if result.is_damaged:
+        reason = "The job sent a damaged journal, so its figures are not used. Use `rerun`."
+        end = {"status": "failed", "reason": reason}
+    elif not result.has_end or result.status == "interrupted":
         end = _ending(job, spec)
     if end["status"] == "failed":
         end["log_tail"] = trial.log_tail()
@@ -68,10 +71,9 @@ def write_result(trial: TrialFolder, sent: TrialFolder, job: Description) -> Non
     with replacing(trial.journal) as partial, partial.open("wb") as file:
         created = job["CreationTime"].timestamp()
         file.write(line("header", time=created, format=JOURNAL_FORMAT, spec=spec.as_dict()))
-        with contextlib.suppress(DamagedJournalError):
-            for event in JournalReader(sent.journal).events():
-                if (kind := event.pop("event")) not in ("header", "end"):
-                    file.write(line(kind, **event))
+        for event in () if result.is_damaged else JournalReader(sent.journal).events():
+            if (kind := event.pop("event")) not in ("header", "end"):
+                file.write(line(kind, **event))
         when = (job.get("TrainingEndTime") or job["LastModifiedTime"]).timestamp()
         for kind, fields in (*_job_events(job, result), ("end", end)):
             file.write(line(kind, time=when, **fields))

@@ -14,9 +14,9 @@ from bench.aws.request import Data, build_request
 from bench.aws.user_code import user_code
 from bench.contract.config import TrialConfig
 from bench.contract.errors import InputError
+from bench.contract.s3 import S3, split_s3
 from bench.contract.secrets import Hider
 from bench.contract.spec import TrialSpec
-from bench.data.storage import S3
 from bench.data.work import Say
 from bench.plan.planner import DryRun, Plan
 from bench.store.create import new_name, specs_of, unwritable
@@ -50,7 +50,7 @@ def prepare(plan: Plan, obstacles: Sequence[str | None], say: Say) -> None:
     places = [
         (c.sagemaker.region, u) for c in configs for u in (c.sagemaker.root, c.data_source.uri) if u
     ]
-    for home, bucket in dict.fromkeys((str(r), str(uri).split("/")[2]) for r, uri in places):
+    for home, bucket in dict.fromkeys((str(r), split_s3(str(uri))[0]) for r, uri in places):
         account.ensure_bucket(bucket, home, say)
     plan.notes.extend(_notes(configs))
     say(budget.describe_worst_case(plan, configs))

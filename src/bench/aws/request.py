@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from bench.contract.config import TrialConfig
-from bench.contract.order import PROGRAM
+from bench.contract.job_order import PROGRAM
+from bench.contract.s3 import split_s3
+from bench.contract.settings import as_text
 from bench.contract.spec import TrialSpec
 from bench.data.index import Split
-from bench.data.storage import S3
 from bench.store.jobs import name_prefix
 
 ARCHIVE = "sourcedir.tar.gz"
@@ -68,7 +69,7 @@ def build_request(spec: TrialSpec, name: str, data: Data) -> dict[str, Any]:
         "AlgorithmSpecification": {"TrainingImage": job.image_uri, "TrainingInputMode": "File"},
         "RoleArn": job.role,
         "HyperParameters": {key: json.dumps(value) for key, value in toolkit.items()},
-        "Environment": {str(key): _text(value) for key, value in (job.environment | own).items()},
+        "Environment": {str(key): as_text(value) for key, value in (job.environment | own).items()},
         "InputDataConfig": [_channel(spec, name, data, channel) for channel in data.folders],
         "OutputDataConfig": {"S3OutputPath": f"{job.root}/jobs"},
         "ResourceConfig": {
@@ -77,7 +78,7 @@ def build_request(spec: TrialSpec, name: str, data: Data) -> dict[str, Any]:
             "VolumeSizeInGB": job.volume_size_gb,
         },
         "StoppingCondition": {"MaxRuntimeInSeconds": job.max_run_sec},
-        "Tags": [{"Key": str(key), "Value": _text(value)} for key, value in tags.items()],
+        "Tags": [{"Key": str(key), "Value": as_text(value)} for key, value in tags.items()],
     }
     if not data.folders:
         del request["InputDataConfig"]
@@ -102,7 +103,7 @@ def _channel(spec: TrialSpec, name: str, data: Data, channel: str) -> dict[str, 
     settings = spec.config.data_source
     kind, uri = settings.impl.channel.kind, f"{data.root}/{data.folders[channel]}".rstrip("/")
     if kind in FILE_SYSTEMS:
-        in_bucket = uri.removeprefix(S3).partition("/")[2]
+        in_bucket = split_s3(uri)[1]
         place = {
             "FileSystemId": settings.file_system_id,
             "FileSystemType": kind,
@@ -116,7 +117,3 @@ def _channel(spec: TrialSpec, name: str, data: Data, channel: str) -> dict[str, 
         place = {"S3DataType": "ManifestFile", "S3Uri": manifest_uri(spec, name, channel)}
     place["S3DataDistributionType"] = "FullyReplicated"
     return {"ChannelName": channel, "DataSource": {"S3DataSource": place}, "InputMode": kind}
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value)

@@ -11,7 +11,7 @@ from bench.aws.api import call
 from bench.aws.request import ARCHIVE, Data, job_uri, manifest_uri
 from bench.aws.user_code import user_code
 from bench.contract.config import TrialConfig
-from bench.contract.order import (
+from bench.contract.job_order import (
     DATASET,
     ORDER,
     PROGRAM,
@@ -21,9 +21,9 @@ from bench.contract.order import (
     WORKER_MODULES,
     Order,
 )
+from bench.contract.s3 import split_s3
 from bench.contract.spec import TrialFolder, TrialSpec
 from bench.data.index import DatasetIndex, Split
-from bench.data.storage import S3
 
 _PACKAGES = ("contract", "host", "data", "workloads", "worker")
 _PROGRAM = b"""\
@@ -40,7 +40,7 @@ sys.exit(main(Path(__file__).resolve().parent))
 
 
 def s3_address(uri: str) -> dict[str, str]:
-    bucket, _, key = uri.removeprefix(S3).partition("/")
+    bucket, key = split_s3(uri)
     return {"Bucket": bucket, "Key": key}
 
 

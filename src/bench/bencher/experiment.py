@@ -16,8 +16,8 @@ from bench.bencher.trials import (
 )
 from bench.contract.errors import InputError, choices_hint
 from bench.plan.experiment_file import as_experiment
+from bench.plan.input.yaml_file import read_yaml
 from bench.plan.schema import SETTINGS
-from bench.plan.yaml_file import read_yaml
 
 _ORDERS = {"default": "sequential", "interleave": "interleave", "random": "random"}
 _STAND_IN = (

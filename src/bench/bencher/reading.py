@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from bench.contract.errors import InputError, choices_hint
-from bench.plan.spelling import flag, number
-from bench.plan.yaml_file import is_null
+from bench.plan.input.spelling import flag, number
+from bench.plan.input.yaml_file import is_null
 
 _REQUIRED: Any = object()
 

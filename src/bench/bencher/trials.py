@@ -6,6 +6,7 @@ from bench.aws.images import OLDEST, OLDEST_PYTHON, version_of
 from bench.bencher.datasets import Settings
 from bench.bencher.reading import Section
 from bench.plan.folders import builtin_options
+from bench.plan.input.spelling import flag
 
 # None for what Bencher has and bench has not.
 _FRAMEWORKS = {"tf": "tensorflow", "pt": "pytorch", "mx": None}
@@ -76,7 +77,8 @@ def _step(trial: Section, values: Section) -> Settings:
 
 
 def _tf_data(values: Section) -> Settings:
-    cache = values.text("cache", None)
+    cache = values.text("cache", "no")
+    kept = "memory" if cache.lower() == "mem" else "disk"
     return {
         "loader": "tf-data",
         "loader.prefetch_first": values.flag("prefetch_first"),
@@ -85,7 +87,7 @@ def _tf_data(values: Section) -> Settings:
         "loader.parallel_calls": values.number("num_parallel_calls", 0, -1),
         "loader.parallel_reads": values.number("num_parallel_reads", 0, -1),
         "loader.private_threads": values.number("private_pool", 0, 0),
-        "loader.cache": "none" if not cache else "memory" if cache.lower() == "mem" else "disk",
+        "loader.cache": "none" if not cache or flag(cache) is False else kept,
     }
 
 

@@ -8,6 +8,7 @@ from bench.cli.output import how_to_run, print_json, refuse_existing, write_text
 from bench.cli.parsing import add_overrides, parser_with_examples, user_path
 from bench.cli.run import run
 from bench.contract.errors import InputError
+from bench.plan.input.overrides import values_of
 from bench.report.json_output import JSON_FORMAT
 from bench.store.lookup import outputs_folder
 
@@ -22,7 +23,7 @@ examples:
 def main(arguments: list[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
     overrides = options.overrides
-    values = dict(override.lstrip("+").partition("=")[::2] for override in overrides)
+    values = values_of(overrides)
     target = Target(values.get("hydra/launcher", Target.launcher), frozenset(values))
     if options.output and not options.convert:
         raise InputError("-o is where --convert writes. Add --convert, or leave -o out.")

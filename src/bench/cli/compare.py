@@ -8,7 +8,7 @@ from bench.cli.parsing import ID_HELP, add_store, command_parser
 from bench.contract.errors import InputError
 from bench.control.obtain import obtain
 from bench.report.console import make_console
-from bench.report.contrast_table import contrast_json, print_contrast
+from bench.report.tables.contrast import contrast_json, print_contrast
 
 _EXIT_CODES = {None: 0, "passed": 0, "failed": 1, "unsure": 3}
 

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from bench.cli.help import COMMANDS
 from bench.contract.errors import InputError, choices_hint
-from bench.plan.explain import explained
 from bench.plan.hydra_app import CONFIG_NAME, create_hydra
+from bench.plan.input.explain import explained
 from bench.plan.schema import SETTINGS
 
 _REQUESTS = [

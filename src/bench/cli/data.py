@@ -7,11 +7,11 @@ from bench.cli.output import print_json
 from bench.cli.parsing import parser_with_examples, user_path
 from bench.contract.errors import InputError
 from bench.contract.groups import DatasetConfig
+from bench.contract.s3 import S3
 from bench.data import staging
 from bench.data.index import DatasetIndex
 from bench.data.prepare import Preparer
 from bench.data.s3 import S3Storage
-from bench.data.storage import S3
 from bench.report.console import make_console, say
 from bench.report.dataset_summary import dataset_json, print_dataset
 from bench.report.json_output import JSON_FORMAT
@@ -81,7 +81,7 @@ def _take_target(words: list[str]) -> str:
 def _datasets(words: list[str], config_dirs: list[str]) -> tuple[list[DatasetConfig], str | None]:
     """The distinct datasets of the sweep that these words would start, and its S3 endpoint."""
     from bench.control.start import start
-    from bench.plan.overrides import quoted
+    from bench.plan.input.overrides import quoted
     from bench.plan.planner import DryRun
 
     overrides = [word for word in words if _OVERRIDE.match(word) and not Path(word).exists()]

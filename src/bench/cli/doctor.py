@@ -2,9 +2,11 @@ import platform
 from pathlib import Path
 from typing import Any
 
+from bench.analysis.environments import describe_gpus
 from bench.cli.output import print_json
 from bench.cli.parsing import command_parser
 from bench.contract.code import is_installed
+from bench.contract.errors import InputError
 from bench.contract.secrets import redact
 from bench.host.environment import describe_machine
 from bench.host.folders import cache_root, check_writable
@@ -15,7 +17,7 @@ from bench.report.console import make_console, make_table, plain, print_table, p
 from bench.report.json_output import JSON_FORMAT
 from bench.report.sweep_notes import describe_cores
 from bench.store.lookup import outputs_folder
-from bench.store.runs import chosen_uri, default_uri
+from bench.store.uris import chosen_uri, default_uri
 from bench.tracking.client import check_store
 from bench.workloads.needs import deep_obstacle
 
@@ -57,14 +59,8 @@ def _options() -> list[dict[str, Any]]:
 
 
 def _checks() -> list[dict[str, Any]]:
-    uri = chosen_uri(None) or default_uri(outputs_folder())
-    failure = check_store(uri)
     checks = [
-        (
-            "tracking",
-            redact(uri),
-            failure and f"Cannot use it ({failure}). Sweeps still run; `bench sync` uploads later.",
-        ),
+        ("tracking", *_tracking()),
         ("outputs", str(outputs_folder()), _unwritable(outputs_folder(), "BENCH_OUTPUTS")),
         ("cache", str(cache_root()), _unwritable(cache_root(), "BENCH_CACHE")),
     ]
@@ -77,6 +73,16 @@ def _checks() -> list[dict[str, Any]]:
     return [{"check": name, "value": value, "problem": problem} for name, value, problem in checks]
 
 
+def _tracking() -> tuple[str, str | None]:
+    try:
+        uri = chosen_uri(None) or default_uri(outputs_folder())
+    except InputError as error:
+        return "MLFLOW_TRACKING_URI", str(error)
+    failure = check_store(uri)
+    remedy = "Sweeps still run; `bench sync` uploads later."
+    return redact(uri), failure and f"Cannot use it ({failure}). {remedy}"
+
+
 def _unwritable(folder: Path, variable: str) -> str | None:
     try:
         check_writable(folder)
@@ -87,7 +93,7 @@ def _unwritable(folder: Path, variable: str) -> str | None:
 
 def _print(report: dict[str, Any]) -> None:
     console, machine = make_console(), report["machine"]
-    gpus = [f"{gpu['name']} (driver {gpu['driver']})" for gpu in machine["gpus"]]
+    gpus = describe_gpus(machine)
     versions = {"Python": machine["python"], **machine["packages"]}
     facts = make_table("this machine", "")
     facts.add_row("CPU", plain(f"{describe_cores(machine)}, {machine['memory_mb'] / 1000:.0f} GB"))

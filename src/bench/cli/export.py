@@ -8,7 +8,7 @@ from bench.control.obtain import obtain, with_artifacts
 from bench.host.memory import MB
 from bench.report.console import plain
 from bench.report.json_output import JSON_FORMAT
-from bench.store.runs import SHORT_ID, Runs
+from bench.store.runs import SHORT_ID, id_of
 
 
 def main(arguments: list[str]) -> int:
@@ -18,7 +18,7 @@ def main(arguments: list[str]) -> int:
     )
     options = parser.parse_args(arguments)
     sweep = obtain(options.id, options.tracking_uri).sweep
-    sweep_id = Runs.read(sweep).sweep_id(sweep)
+    sweep_id = id_of(sweep)
     if sweep.is_running():
         raise InputError(f"The sweep is running. Wait, or: bench stop {sweep_id[:SHORT_ID]}")
     path = options.output or Path(f"sweep-{sweep_id[:SHORT_ID]}.zip")

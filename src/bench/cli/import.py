@@ -4,10 +4,10 @@ import sys
 from bench.cli.output import print_json
 from bench.cli.parsing import command_parser, user_path
 from bench.control.bundles import import_sweep
-from bench.control.uploader import close_quietly
+from bench.control.upload import close_quietly
 from bench.report.console import say
 from bench.report.json_output import JSON_FORMAT
-from bench.store.runs import SHORT_ID, Runs
+from bench.store.runs import SHORT_ID, id_of
 
 _SAID = {"added": "Imported", "updated": "Added the later trials of", "unchanged": "Already had"}
 
@@ -20,7 +20,7 @@ def main(arguments: list[str]) -> int:
     if change != "unchanged":
         with contextlib.redirect_stdout(sys.stderr):
             close_quietly(sweep, say)
-    sweep_id = Runs.read(sweep).sweep_id(sweep)
+    sweep_id = id_of(sweep)
     if options.json:
         found = {"sweep_id": sweep_id, "change": change, "folder": str(sweep.path)}
         print_json({"format": JSON_FORMAT} | found)

@@ -18,6 +18,8 @@ def print_json(content: dict[str, Any]) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as partial:

@@ -12,7 +12,7 @@ from bench.report.csv_output import as_csv
 from bench.report.html import as_html
 from bench.report.json_output import JSON_FORMAT, sweep_json
 from bench.report.markdown import as_markdown
-from bench.store.runs import SHORT_ID, Runs
+from bench.store.runs import SHORT_ID, id_of
 from bench.store.sweep_folder import SweepFolder
 
 
@@ -39,7 +39,7 @@ def main(arguments: list[str]) -> int:
     ending = path.suffix[1:].lower() if path else ""
     format = options.format or (ending if ending in _WRITERS else "html")
     sweep = obtain(options.id, options.tracking_uri).sweep
-    result, sweep_id = sweep.read(options.compare), Runs.read(sweep).sweep_id(sweep)
+    result, sweep_id = sweep.read(options.compare), id_of(sweep)
     text = _WRITERS[format](sweep, result)
     if path is None and (format == "json" or (format != "html" and not options.json)):
         print(text, end="")

@@ -4,14 +4,14 @@ from functools import partial
 
 from bench.analysis.between import contrast
 from bench.cli.consent import add_consent, ask
+from bench.cli.outcome import print_dry_run, print_outcome
 from bench.cli.parsing import ID_HELP, add_overrides, add_store, parser_with_examples
-from bench.cli.run import print_dry_run
-from bench.cli.show import print_outcome
 from bench.control.obtain import obtain
 from bench.control.rerun import rerun
+from bench.plan.input.overrides import values_of
 from bench.plan.planner import DryRun
 from bench.report.console import make_console
-from bench.report.contrast_table import contrast_json, print_contrast
+from bench.report.tables.contrast import contrast_json, print_contrast
 from bench.store.lookup import Found
 
 _EXAMPLES = """\
@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> int:
     add_consent(parser)
     options = parser.parse_intermixed_args(arguments)
     overrides = options.overrides
-    typed = dict(override.partition("=")[::2] for override in overrides)
+    typed = values_of(overrides)
     uri = options.tracking_uri or typed.get("tracking.uri", "").strip("'\"") or None
     original = obtain(options.id, options.tracking_uri if options.id == "latest" else uri)
     with contextlib.redirect_stdout(sys.stderr):

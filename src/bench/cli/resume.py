@@ -3,13 +3,14 @@ import sys
 from functools import partial
 
 from bench.cli.consent import add_consent, ask
+from bench.cli.outcome import print_outcome
 from bench.cli.parsing import command_parser
-from bench.cli.show import print_outcome
 from bench.contract.errors import InputError
 from bench.contract.secrets import HIDDEN
 from bench.control.obtain import obtain, runs_elsewhere
 from bench.control.rerun import take_over
 from bench.control.resume import resume
+from bench.plan.input.overrides import values_of
 from bench.store.runs import SHORT_ID, Runs
 from bench.store.sweep_folder import SweepFolder
 
@@ -26,7 +27,7 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     if "=" in options.id:
         options.id, options.overrides = "latest", [options.id, *options.overrides]
-    values = dict(override.lstrip("+").partition("=")[::2] for override in options.overrides)
+    values = values_of(options.overrides)
     rounds = values.pop(_ROUNDS, None)
     if rounds is not None and not (rounds.isascii() and rounds.isdigit() and len(rounds) < 10):
         raise InputError(f"{_ROUNDS}={rounds} is not possible. Give a whole number.")
@@ -39,10 +40,11 @@ def main(arguments: list[str]) -> int:
         )
     if runs_elsewhere(sweep):
         raise InputError(f"The sweep is running on another machine. Wait, or: bench stop {short}")
-    if Runs.read(sweep).received and rounds is None and not sweep.unfinished():
+    is_received = Runs.read(sweep).received
+    if is_received and rounds is None and not (sweep.unfinished() or sweep.worth_repeating()):
         return print_outcome(sweep, None, options.json)
     with contextlib.redirect_stdout(sys.stderr):
-        if Runs.read(sweep).received:
+        if is_received:
             places = [f"{key}={value}" for key, value in values.items()]
             sweep = take_over(sweep, places, partial(ask, options.yes))
         outcome = resume(sweep, None if rounds is None else int(rounds))

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 
 import bench
 from bench.cli.help import help_text
-from bench.cli.output import print_json
 from bench.cli.parsing import Parser, add_overrides
 
 if TYPE_CHECKING:
-    from bench.plan.planner import DryRun, Plan
+    from bench.plan.planner import Plan
 
 
 def main(arguments: list[str]) -> int:
@@ -46,7 +45,7 @@ def run(
     study: "Callable[[Plan], Plan] | None" = None,
 ) -> int:
     """`study` makes its own plan out of that of the overrides."""
-    from bench.cli.show import print_outcome
+    from bench.cli.outcome import print_dry_run, print_outcome
     from bench.control.start import start
     from bench.plan.planner import DryRun
 
@@ -55,14 +54,3 @@ def run(
     if isinstance(outcome, DryRun):
         return print_dry_run(outcome, as_json)
     return print_outcome(*outcome, as_json)
-
-
-def print_dry_run(outcome: "DryRun", as_json: bool) -> int:
-    from bench.report.console import make_console
-    from bench.report.plan_table import plan_json, print_plan
-
-    if as_json:
-        print_json(plan_json(outcome))
-    else:
-        print_plan(make_console(), outcome)
-    return 0

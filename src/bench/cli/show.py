@@ -1,19 +1,14 @@
 import dataclasses
-from typing import Any
 
-from bench.analysis.checks import is_unfair
 from bench.cli.output import print_json
 from bench.cli.parsing import command_parser
 from bench.cli.what_if import add_what_if, steps_asked
 from bench.contract.errors import InputError
 from bench.control.obtain import obtain
-from bench.report.console import make_console, say
+from bench.report.console import make_console
 from bench.report.json_output import sweep_json
-from bench.report.sweep_table import print_sweep
+from bench.report.tables.sweep import print_sweep
 from bench.report.trial_details import print_trial
-from bench.store.sweep_folder import SweepFolder
-
-_EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 130}
 
 
 def main(arguments: list[str]) -> int:
@@ -37,16 +32,3 @@ def main(arguments: list[str]) -> int:
     else:
         print_trial(make_console(), sweep, result.trials[index])
     return 0
-
-
-def print_outcome(sweep: SweepFolder, halt: str | None, as_json: bool, **more: Any) -> int:
-    """Show a sweep that has just been run, and return its exit code. `more` is for its JSON."""
-    result = sweep.read()
-    if as_json:
-        print_json(sweep_json(sweep, result) | {"selected_trial": None} | more)
-    else:
-        print_sweep(make_console(), sweep, result)
-    if halt:
-        say(f"bench: {halt}")
-    differs = result.study == "check" and any(map(is_unfair, result.cells))
-    return _EXIT_CODES["failed" if halt else result.status] or int(differs)

@@ -4,20 +4,20 @@ from bench.contract.errors import InputError
 from bench.control.obtain import obtain
 from bench.report.console import say
 from bench.report.json_output import JSON_FORMAT
-from bench.store.runs import SHORT_ID, Runs
+from bench.store.runs import SHORT_ID, id_of
 from bench.tracking.fetch import is_fetched
 
 
 def main(arguments: list[str]) -> int:
     options = command_parser("stop", id_default="latest").parse_args(arguments)
     sweep, index = obtain(options.id, options.tracking_uri)
-    sweep_id = Runs.read(sweep).sweep_id(sweep)
+    sweep_id = id_of(sweep)
     short = sweep_id[:SHORT_ID]
     if index is not None:
         raise InputError(f"{options.id} is one trial. To stop its whole sweep: bench stop {short}")
 
     from bench.control.stop import stop_from_afar, stop_sweep
-    from bench.control.uploader import close_quietly
+    from bench.control.upload import close_quietly
 
     stopped, problems = (stop_from_afar if is_fetched(sweep) else stop_sweep)(sweep, say)
     for problem in problems:

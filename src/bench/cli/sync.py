@@ -6,12 +6,13 @@ from bench.cli.output import print_json
 from bench.cli.parsing import command_parser
 from bench.contract.secrets import redact
 from bench.control.obtain import adopted, obtain
-from bench.control.uploader import upload_sweep
+from bench.control.upload import upload_sweep
 from bench.report.console import plain, say
 from bench.report.json_output import JSON_FORMAT
 from bench.store.lookup import all_sweeps
-from bench.store.runs import Runs, chosen_uri
+from bench.store.runs import Runs
 from bench.store.sweep_folder import SweepFolder
+from bench.store.uris import chosen_uri
 from bench.tracking.client import describe_failure
 from bench.tracking.fetch import is_fetched
 

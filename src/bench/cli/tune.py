@@ -7,21 +7,20 @@ from pathlib import Path
 
 import psutil
 
+from bench.cli.outcome import print_dry_run, print_outcome
 from bench.cli.output import how_to_run, is_experiment, refuse_existing, write_text
 from bench.cli.parsing import study_parser, user_path
-from bench.cli.run import print_dry_run
-from bench.cli.show import print_outcome
 from bench.contract.errors import InputError
 from bench.control.setup import Setup
 from bench.control.tuning import tune
 from bench.plan.experiment_file import experiment_text
-from bench.plan.explain import explained
+from bench.plan.input.explain import explained
 from bench.plan.planner import DryRun
 from bench.plan.space import KEYS
 from bench.report.answer import answer
 from bench.report.console import plain
 from bench.report.studies.tuning import is_confirmed
-from bench.store.runs import SHORT_ID, Runs
+from bench.store.runs import SHORT_ID, id_of
 
 _EXAMPLES = """\
 examples:
@@ -45,7 +44,7 @@ def main(arguments: list[str]) -> int:
     sweep, result, written = tuned.ran.sweep, tuned.ran.sweep.read(), None
     try:
         if tuned.challenger:
-            short = Runs.read(sweep).sweep_id(sweep)[:SHORT_ID]
+            short = id_of(sweep)[:SHORT_ID]
             has_won = is_confirmed(result)
             comment = f"From sweep {short}. {answer(result)}" if has_won else "It led a search."
             path = path or Path("tuned/experiment", f"tuned-{short}.yaml")

@@ -11,7 +11,8 @@ from bench.report.console import say
 from bench.report.json_output import JSON_FORMAT
 from bench.report.links import links
 from bench.store.lookup import Found
-from bench.store.runs import ARN, SHORT_ID, Runs
+from bench.store.runs import SHORT_ID, Runs
+from bench.store.uris import ARN
 from bench.tracking.moved import ARTIFACTS
 from bench.tracking.server import serving
 

@@ -25,7 +25,7 @@ def steps_asked(options: argparse.Namespace) -> list[dict[str, Any]]:
         if not 0.001 <= ms < math.inf:
             raise InputError(f"--step-ms {ms:g} is no length of a step. Give 0.001 or more.")
     given = [{"name": "--step-ms", "step_ms": ms} for ms in options.step_ms]
-    uri = getattr(options, "tracking_uri", None)
+    uri = options.tracking_uri
     return given + [PUBLISHED.get(name.lower()) or _of_run(name, uri) for name in options.step_of]
 
 

@@ -18,7 +18,7 @@ from bench.contract.groups import (
     ScheduleConfig,
 )
 from bench.contract.sagemaker import SageMakerConfig
-from bench.contract.secrets import Hider
+from bench.contract.secrets import Hider, secrets_in
 from bench.contract.settings import setting
 from bench.contract.training import (
     BUILT_IN_METERS,
@@ -209,6 +209,9 @@ class TrialConfig:
             for number, entry in enumerate(entries or ()):
                 if entries and entry not in BUILT_IN_METERS:
                     entries[number] = move(f"{key}[{number}]", entry)
+
+    def secrets(self) -> list[str]:
+        return secrets_in(dataclasses.asdict(self))
 
     def params(self) -> dict[str, Any]:
         """The settings under the keys that users type. What is unset is absent."""

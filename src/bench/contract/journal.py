@@ -26,6 +26,7 @@ _SEAL = re.compile(rb',"crc":(\d{1,10})\}\r?\n')
 
 Event = dict[str, Any]
 Status = Literal["finished", "failed", "skipped", "interrupted", "pending"]
+UNFINISHED = {"interrupted", "pending"}
 
 
 class DamagedJournalError(Exception):

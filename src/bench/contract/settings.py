@@ -1,6 +1,7 @@
 """How a key is declared, and how stored settings are read back."""
 
 import dataclasses
+import json
 import typing
 from dataclasses import field
 from typing import Any, TypeVar
@@ -39,3 +40,7 @@ def _hints(kind: type) -> dict[str, Any]:
     if kind not in _HINTS:
         _HINTS[kind] = typing.get_type_hints(kind)
     return _HINTS[kind]
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)

@@ -8,11 +8,12 @@ from bench.contract.files import replacing
 from bench.host.temporary import held_folder
 from bench.report.html import check_readable
 from bench.store.create import unwritable
-from bench.store.lookup import all_sweeps, find, outputs_folder
+from bench.store.lookup import all_sweeps, find, sweeps_folder
 from bench.store.packing import pack
-from bench.store.runs import SHORT_ID, Runs, chosen_uri
+from bench.store.runs import SHORT_ID, Runs
 from bench.store.sweep_folder import SweepFolder
 from bench.store.unpacking import DamageError, as_damage, unpack
+from bench.store.uris import chosen_uri
 
 Change = Literal["added", "updated", "unchanged"]
 
@@ -28,7 +29,7 @@ def export_sweep(sweep: SweepFolder, path: Path) -> None:
 def import_sweep(path: Path) -> tuple[SweepFolder, Change]:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the name.")
-    home = outputs_folder() / "sweeps"
+    home = sweeps_folder()
     try:
         with held_folder(home) as scratch:
             sweep = unpack(path, scratch / "sweep")

@@ -10,7 +10,7 @@ from pathlib import Path
 import bench
 from bench.contract.config import TrialConfig
 from bench.contract.errors import InputError, WorkloadError
-from bench.data.cache import built_once, key_of
+from bench.data.cache import built_once, hash_of
 from bench.data.work import Say
 from bench.worker.install import build_environment, python_in
 
@@ -53,7 +53,7 @@ def python_for(config: TrialConfig, say: Say) -> str:
                     "\n    ".join([str(error), *(line[:240] for line in said)])
                 ) from None
 
-    name = f"env-{key_of(version, home, sorted(requirements), times)}"
+    name = f"env-{hash_of(version, home, sorted(requirements), times)}"
     return str(python_in(built_once(name, build)))
 
 
@@ -61,7 +61,7 @@ def worker_path() -> str:
     """A folder with bench alone, since the one that it is installed in holds its libraries too."""
     package = Path(bench.__file__).resolve().parent
     return str(
-        built_once(f"worker-{key_of(package)}", lambda to: (to / "bench").symlink_to(package))
+        built_once(f"worker-{hash_of(package)}", lambda to: (to / "bench").symlink_to(package))
     )
 
 

@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 
 from bench.contract.spec import TrialFolder
 from bench.control.local import run_worker
-from bench.plan.overrides import quoted
+from bench.plan.input.overrides import quoted
 from bench.store.sweep_folder import SweepFolder
 
 

@@ -10,10 +10,11 @@ from bench.contract.secrets import redact
 from bench.host.temporary import held_folder
 from bench.report.html import check_readable
 from bench.store.create import unwritable
-from bench.store.lookup import Found, find, outputs_folder
-from bench.store.runs import Runs, chosen_uri, default_uri
+from bench.store.lookup import Found, find, outputs_folder, sweeps_folder
+from bench.store.runs import Runs
 from bench.store.sweep_folder import SweepFolder
 from bench.store.unpacking import DamageError, as_damage
+from bench.store.uris import chosen_uri, default_uri
 from bench.tracking.client import describe_failure, is_absent
 from bench.tracking.fetch import Store, is_fetched
 
@@ -72,7 +73,7 @@ def adopted(sweep: SweepFolder) -> SweepFolder:
     """A fetched sweep, copied among this folder's own so that it can be changed."""
     if not is_fetched(sweep):
         return sweep
-    final = outputs_folder() / "sweeps" / sweep.manifest.folder_name
+    final = sweeps_folder() / sweep.manifest.folder_name
     try:
         if not final.exists():
             with held_folder(final.parent) as scratch:

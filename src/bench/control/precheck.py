@@ -20,11 +20,10 @@ from bench.contract.files import read_json, write_json
 from bench.contract.groups import DataSourceConfig, DeviceConfig, Impl
 from bench.contract.journal import JournalReader
 from bench.contract.sagemaker import SageMakerConfig
-from bench.contract.secrets import secrets_in
 from bench.contract.spec import Design, TrialSpec
 from bench.control.local import run_worker
 from bench.control.templates import Templates
-from bench.data.cache import key_of
+from bench.data.cache import hash_of
 from bench.data.index import DatasetIndex
 from bench.data.names import Names
 from bench.host.cores import default_workers
@@ -35,9 +34,9 @@ from bench.plan.studies import as_check
 from bench.report.console import say
 from bench.store.datasets import Datasets
 from bench.store.sweep_folder import SweepFolder
-from bench.worker.sources import code_hashes
 from bench.workloads.needs import obstacle
 from bench.workloads.probing.check import why_unchecked
+from bench.workloads.user_code import code_hashes
 
 # Part of the cache's names: raise it whenever a check could come out otherwise.
 _VERSION = 1
@@ -82,7 +81,7 @@ class Checker:
             return Work(
                 reason="it cannot run on this machine, and `bench check` must run where it can"
             )
-        key = key_of(_VERSION, bench.__version__, self._versions, *_bearing(config, dataset))
+        key = hash_of(_VERSION, bench.__version__, self._versions, *_bearing(config, dataset))
         if key not in self._known:
             path = cache_root() / "checks" / f"{key}.json"
             self._known[key] = _cached(path) or self._run(config, dataset, path)
@@ -97,7 +96,7 @@ class Checker:
             trial = sweep.trial(0)
             trial.path.mkdir(parents=True)
             dataset.write(trial.path / "dataset.json")
-            design, secrets = Design(None, 0, "random"), secrets_in(dataclasses.asdict(config))
+            design, secrets = Design(None, 0, "random"), config.secrets()
             place = str(Path.cwd()), "dataset.json", secrets
             trial.write_spec(TrialSpec(uuid.uuid4().hex, 0, 0, "", 0, {}, design, config, *place))
             self._templates.expect([trial], and_others=True)
@@ -164,6 +163,6 @@ def _cached(path: Path) -> Work | None:
 
 def _hash(path: str) -> str | None:
     try:
-        return key_of(Path(path).read_bytes())
+        return hash_of(Path(path).read_bytes())
     except OSError:
         return None

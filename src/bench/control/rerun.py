@@ -8,16 +8,16 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from bench.contract.errors import InputError
-from bench.contract.secrets import HIDDEN, secrets_in
+from bench.contract.secrets import HIDDEN
 from bench.control.controller import Ran
 from bench.control.obtain import adopted
 from bench.control.setup import Setup
 from bench.control.start import run_plan
 from bench.control.stored_code import Consent, Risks, bring_code, other_risks, stored_source
-from bench.plan.explain import explained
 from bench.plan.hydra_app import composed
+from bench.plan.input.explain import explained
+from bench.plan.input.overrides import key_of
 from bench.plan.launchers import launcher_name
-from bench.plan.overrides import key_of
 from bench.plan.planner import DryRun
 from bench.plan.replay import Replay, StoredCell
 from bench.plan.schema import is_free_key, is_within
@@ -48,7 +48,7 @@ def take_over(sweep: SweepFolder, overrides: Sequence[str], consent: Consent) ->
     with sweep.locked():
         specs = (sweep.trial(index).read_spec() for index in sweep.indices)
         configs = [cell.config for cell in plan.cells]
-        secrets = [secrets_in(dataclasses.asdict(config)) for config in configs]
+        secrets = [config.secrets() for config in configs]
         write_trials(
             sweep,
             (

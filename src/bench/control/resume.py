@@ -6,14 +6,14 @@ from pathlib import Path
 
 from bench.contract.errors import InputError
 from bench.contract.files import read_json
+from bench.contract.s3 import S3
 from bench.control.controller import Ran, run_sweep
 from bench.control.environments import python_for
 from bench.control.local import await_worker
 from bench.control.setup import Setup
 from bench.control.templates import Templates
 from bench.data.index import INDEX_FORMAT
-from bench.data.storage import S3
-from bench.plan.explain import explained
+from bench.plan.input.explain import explained
 from bench.plan.launchers import is_local
 from bench.report.console import say
 from bench.store.datasets import Datasets
@@ -31,9 +31,7 @@ def resume(folder: SweepFolder, rounds: int | None = None) -> Ran:
         for index in folder.unfinished() if is_local(folder.manifest.launcher) else ():
             await_worker(folder.trial(index))
         folder.remove_partials()
-        again = [
-            i for i in folder.indices if folder.read_trial(i).is_damaged or folder.can_go_on(i)
-        ]
+        again = folder.worth_repeating()
         _check_inputs(folder, [*folder.unfinished(), *again] if rounds is None else folder.indices)
         if rounds is not None:
             folder = add_rounds(folder, rounds)

@@ -10,17 +10,19 @@ from bench.control.jobs import run_job
 from bench.control.precheck import with_checks
 from bench.control.setup import Setup
 from bench.control.templates import Templates
+from bench.host.neighbours import present
 from bench.host.system import what_is_lost
-from bench.plan.explain import explained
 from bench.plan.hydra_app import CONFIG_NAME, create_hydra
+from bench.plan.input.explain import explained
+from bench.plan.input.overrides import tidied
 from bench.plan.launchers import is_local
-from bench.plan.overrides import tidied
 from bench.plan.planner import DryRun, Plan
 from bench.report.console import say
 from bench.store.create import check_outputs, create_sweep
 from bench.store.datasets import Datasets
-from bench.store.runs import Runs, chosen_uri
+from bench.store.runs import Runs
 from bench.store.sweep_folder import SweepFolder
+from bench.store.uris import chosen_uri
 from bench.tracking.client import check_plugin, clean_experiment, describe_failure
 
 
@@ -59,13 +61,14 @@ def run_plan(
         return DryRun(plan, obstacles)
     for note in plan.notes:
         say(f"Note: {note}")
-    for cell, obstacle in zip(plan.cells, obstacles, strict=True):
-        if not obstacle and not setup.on_sagemaker:
-            python_for(cell.config, say)
     with closing(Templates()) as templates:
-        datasets = datasets or Datasets(say)
-        plan = with_checks(plan, obstacles, datasets, templates)
-        folder = create_sweep(plan, obstacles, datasets, say)
+        with present("preparing"):  # it takes the cores of other sweeps' trials too
+            for cell, obstacle in zip(plan.cells, obstacles, strict=True):
+                if not obstacle and not setup.on_sagemaker:
+                    python_for(cell.config, say)
+            datasets = datasets or Datasets(say)
+            plan = with_checks(plan, obstacles, datasets, templates)
+            folder = create_sweep(plan, obstacles, datasets, say)
         with folder.locked():
             if plan.settings.tracking.clean:
                 _clean(folder)

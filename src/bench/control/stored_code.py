@@ -14,7 +14,7 @@ from bench.contract.errors import InputError
 from bench.contract.journal import DamagedJournalError, JournalReader
 from bench.contract.secrets import redact
 from bench.contract.spec import TrialFolder
-from bench.data.cache import built_once, key_of
+from bench.data.cache import built_once, hash_of
 from bench.plan.options import builtin_groups
 from bench.plan.replay import own_options
 
@@ -68,7 +68,7 @@ def bring_code(
         raise InputError("The stored source names files outside its own folder, and is refused.")
     home = root
     if any(_text_of(root / name) != text for name, text in files.items()):
-        home = built_once(f"code-{key_of(sorted(files.items()))}", lambda to: _write(files, to))
+        home = built_once(f"code-{hash_of(sorted(files.items()))}", lambda to: _write(files, to))
     risks.sources |= {home / name: text for name, text in files.items()}
 
     def moved(key: str, name: str) -> str:

@@ -23,7 +23,7 @@ from bench.plan.studies import refuse_stage, replanned, steady, steady_notes, wi
 from bench.report.console import say
 from bench.store.datasets import Datasets
 from bench.store.rounds import add_trial
-from bench.store.runs import Runs
+from bench.store.runs import id_of
 from bench.store.sweep_folder import SweepFolder
 
 _SEARCH_SECONDS, _CONFIRM_SECONDS = 2.0, 3.0
@@ -71,7 +71,7 @@ def tune(setup: Setup, deadline: float, kept: Collection[str]) -> Tuned | DryRun
     best = tuner.search.challenger(plan.design.margin)
     if not tuner.is_over or best is None:
         return Tuned(searched, was_stopped=not tuner.is_over)
-    search_id = Runs.read(searched.sweep).sweep_id(searched.sweep)
+    search_id = id_of(searched.sweep)
     confirmed = run_plan(tuner.confirmation(best, search_id), setup, datasets)
     assert isinstance(confirmed, Ran)
     return Tuned(confirmed, tuner.cell(best).config)

@@ -6,56 +6,17 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
-from bench.contract.secrets import redact
-from bench.report.html import as_html
-from bench.report.json_output import sweep_json
-from bench.report.markdown import as_markdown
-from bench.store.runs import SHORT_ID, Runs
+from bench.control.upload import close_runs, failure_message
+from bench.store.runs import Runs
 from bench.store.sweep_folder import SweepFolder
 from bench.tracking.client import LOCKED, describe_failure
 from bench.tracking.export import Exporter
-from bench.tracking.parent import Summary
 
 # How often a running trial's series go up: some tens of milliseconds of work each time.
 _LIVE_SECONDS = 15.0
 _RETRY_SECONDS = 60.0
-# Older MLflow servers take no longer tag.
-_LONGEST_DESCRIPTION = 5000
 # How long to sit idle for the store: before a trial, after Ctrl-C, and at the end for each answer.
 _PATIENCE_BETWEEN, _PATIENCE_WHEN_STOPPED, _PATIENCE_AT_END = 3.0, 5.0, 40.0
-
-
-def upload_sweep(sweep: SweepFolder, runs: Runs) -> None:
-    """Upload a sweep that nothing is running. Raises whatever the store does."""
-    exporter = Exporter(sweep, runs)
-    for index in sweep.indices:
-        exporter.update(index, is_over=True)
-    _close(sweep, exporter)
-
-
-def close_quietly(sweep: SweepFolder, say: Callable[[str], None]) -> None:
-    """End the runs that a dead controller left open, if the store answers."""
-    with sweep.locked():
-        if not (runs := Runs.read(sweep)).uploaded:
-            try:
-                upload_sweep(sweep, runs)
-            except Exception as error:
-                say(_failure_message(sweep, describe_failure(error)))
-
-
-def _close(sweep: SweepFolder, exporter: Exporter) -> None:
-    result = sweep.read(may_be_running=False)
-    description = as_markdown(sweep, result, most_characters=_LONGEST_DESCRIPTION)
-    exporter.close(result, Summary(sweep_json(sweep, result), description, as_html(sweep, result)))
-
-
-def _failure_message(sweep: SweepFolder, cause: str) -> str:
-    runs = Runs.read(sweep)
-    return (
-        f"Cannot upload to MLflow at {redact(runs.store_uri(sweep))} ({cause}). Nothing is lost: "
-        f"`bench sync {runs.sweep_id(sweep)[:SHORT_ID]}` uploads the sweep later, and with --uri "
-        "to another store."
-    )
 
 
 class Uploader:
@@ -110,7 +71,7 @@ class Uploader:
         if not is_done:
             self._between_trials.clear()
         if self._failure or not is_done:
-            self._say(_failure_message(self._sweep, self._failure or "it does not answer"))
+            self._say(failure_message(self._sweep, self._failure or "it does not answer"))
 
     def _catch_up(self, patience: float) -> bool:
         if self._requests and not self._closing:
@@ -165,7 +126,7 @@ class Uploader:
                 exporter.update(self._over[0], is_over=True)
                 self._over.popleft()
             if closing:
-                _close(self._sweep, exporter)
+                close_runs(self._sweep, exporter)
             for index, began in () if closing else sorted(self._running.items()):
                 # A short trial's go up at its end, so that its throughput can come first.
                 is_long = time.monotonic() - began > 1.5 * _LIVE_SECONDS

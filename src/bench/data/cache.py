@@ -13,7 +13,7 @@ from bench.host.folders import cache_root
 from bench.host.memory import MB
 
 
-def key_of(*parts: object) -> str:
+def hash_of(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode("utf-8", "backslashreplace")).hexdigest()[:16]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from bench.contract.errors import InputError, WorkloadError
 from bench.contract.groups import PIXEL_FORMATS, DatasetConfig
-from bench.data.cache import built_once, key_of, need_room
+from bench.data.cache import built_once, hash_of, need_room
 from bench.data.formats.record import Sample
 from bench.data.images import pixels_of
 from bench.data.index import DatasetIndex, Layout, Split
@@ -49,7 +49,7 @@ def convert(
         except WorkloadError as error:
             raise InputError(str(error)) from None
 
-    key = key_of(_VERSION, index.stamp, target, config.copies, config.seed)
+    key = hash_of(_VERSION, index.stamp, target, config.copies, config.seed)
     return built_once(f"converted/{layout.format}-{key}", build)
 
 
@@ -77,7 +77,7 @@ def unpack(index: DatasetIndex, storage: Storage, say: Say) -> Path:
             tally.add(written)
         describe(root, classes)
 
-    key = key_of(_VERSION, index.stamp, dataclasses.astuple(index.layout), len(damaged))
+    key = hash_of(_VERSION, index.stamp, dataclasses.astuple(index.layout), len(damaged))
     return built_once(f"converted/unpacked-{key}", build)
 
 

@@ -1,7 +1,6 @@
 """What a dataset holds, found out once so that every trial and loader sees the same."""
 
 import dataclasses
-import os
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench.contract.errors import InputError, WorkloadError
-from bench.contract.files import read_json, write_json
+from bench.contract.files import read_json, replacing, write_json
 from bench.contract.groups import SHARD_FORMATS
 from bench.data.names import Names
 
@@ -148,16 +147,16 @@ class DatasetIndex:
 
     def write(self, path: Path) -> None:
         """The long lists go in an .npz beside it."""
-        arrays = path.with_suffix(".npz")
-        partial = arrays.with_name(f".{arrays.name}.{os.getpid()}")
-        with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        with (
+            replacing(path.with_suffix(".npz")) as partial,
+            zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+        ):
             for name, split in self.splits.items():
                 lists = {key: getattr(split, key) for key in _LISTS}
                 lists["files"] = np.frombuffer(split.files.buffer, np.uint8)
                 for key, values in lists.items():
                     with archive.open(f"{name}.{key}.npy", "w", force_zip64=True) as member:
                         np.save(member, values, allow_pickle=False)
-        partial.replace(arrays)
         content = dataclasses.asdict(dataclasses.replace(self, splits={}))
         for name, split in self.splits.items():
             content["splits"][name] = {"folder": split.folder, "count": split.count}

@@ -8,7 +8,7 @@ import numpy as np
 from bench.contract.code import load_function
 from bench.contract.errors import InputError
 from bench.contract.groups import DatasetConfig
-from bench.data.cache import key_of, locked
+from bench.data.cache import hash_of, locked
 from bench.data.convert import convert, unpack
 from bench.data.index import INDEX_FORMAT, DatasetIndex, Layout
 from bench.data.listing import list_files
@@ -82,7 +82,7 @@ class Preparer:
         surveyed: bool | None = True,
         thorough: bool = False,
     ) -> tuple[DatasetIndex, Storage]:
-        key = key_of(root, endpoint, wanted, surveyed, thorough)
+        key = hash_of(root, endpoint, wanted, surveyed, thorough)
         if key not in self._seen:
             storage = open_storage(root, endpoint)
             index = _index_of(storage, wanted or Layout(), surveyed, thorough, self._say)
@@ -96,7 +96,7 @@ def _index_of(
     """The tree is listed every time, to notice a change. Its files are opened only after one."""
     listing = list_files(storage, say)
     keys = (wanted.image_key, wanted.label_key, wanted.shape)
-    path = cache_root() / "indexes" / f"{key_of(INDEX_FORMAT, storage.root, keys, thorough)}.json"
+    path = cache_root() / "indexes" / f"{hash_of(INDEX_FORMAT, storage.root, keys, thorough)}.json"
     with locked(path):
         with contextlib.suppress(InputError):
             if (known := DatasetIndex.read(path)).stamp == listing.stamp:
@@ -170,5 +170,5 @@ def _with_validation(index: DatasetIndex, config: DatasetConfig) -> DatasetIndex
 
 
 def _subset(index: DatasetIndex, *why: object) -> DatasetIndex:
-    hashes = key_of(index.fingerprint, why), key_of(index.stamp, why)
+    hashes = hash_of(index.fingerprint, why), hash_of(index.stamp, why)
     return dataclasses.replace(index, fingerprint=hashes[0], stamp=hashes[1], subset=True)

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 from bench.contract.errors import InputError
-from bench.data.storage import S3, Entry, Storage, is_litter
+from bench.contract.s3 import split_s3
+from bench.data.storage import Entry, Storage, is_litter
 
 _ATTEMPTS = 4
 # The most that a dropped connection loses.
@@ -31,7 +32,7 @@ class S3Storage(Storage):
 
     def __init__(self, uri: str, endpoint: str | None, connections: int = 32) -> None:
         super().__init__(uri.rstrip("/"))
-        self.bucket, _, prefix = self.root.removeprefix(S3).partition("/")
+        self.bucket, prefix = split_s3(self.root)
         self.prefix = f"{prefix}/" if prefix else ""
         self.endpoint = endpoint
         self.on_drop: Callable[[], object] = lambda: None

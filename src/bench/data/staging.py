@@ -6,11 +6,12 @@ from pathlib import Path
 from bench.contract.config import TrialConfig
 from bench.contract.errors import InputError, WorkloadError
 from bench.contract.groups import DataSourceConfig
+from bench.contract.s3 import S3, split_s3
 from bench.data.cache import built_once, need_room
 from bench.data.description import DESCRIPTION, UPLOADING, description
 from bench.data.index import DatasetIndex
 from bench.data.s3 import S3Storage
-from bench.data.storage import S3, open_storage
+from bench.data.storage import open_storage
 from bench.data.transfer import fetch, files_of
 from bench.data.work import Say, Tally, ahead
 from bench.host.memory import MB
@@ -40,7 +41,7 @@ def _check_apart(key: str, place: str, config: TrialConfig) -> None:
 
 
 def check_uri(key: str, uri: str) -> None:
-    if not uri.startswith(S3) or not uri.removeprefix(S3).partition("/")[0]:
+    if not uri.startswith(S3) or not split_s3(uri)[0]:
         raise InputError(f"{key}: {uri} is not an S3 address. Write s3://BUCKET/PREFIX.")
 
 

@@ -6,10 +6,10 @@ from collections.abc import Generator, Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from bench.contract.errors import InputError
+from bench.contract.s3 import S3
 
 Streams = Generator[BinaryIO, None, None]
 
-S3 = "s3://"
 # Folders that operating systems and NAS boxes leave behind, some with thumbnails in them.
 _LITTER = {"__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information"}
 _LITTER |= {"lost+found", "__pycache__"}

@@ -22,8 +22,12 @@ def whole_cores() -> int:
     return max(1, math.floor(usable_cores()))
 
 
+def cores_each(ranks: int) -> int:
+    return max(1, whole_cores() // ranks)
+
+
 def default_workers(ranks: int = 1) -> int:
-    return min(max(1, whole_cores() // ranks), MOST_DEFAULT_WORKERS)
+    return min(cores_each(ranks), MOST_DEFAULT_WORKERS)
 
 
 def cgroup_quota(

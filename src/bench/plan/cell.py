@@ -13,10 +13,10 @@ from bench.contract.code import load_function
 from bench.contract.config import EnvConfig, TrialConfig
 from bench.contract.errors import InputError
 from bench.contract.groups import SHARD_FORMATS, DatasetConfig, is_small
+from bench.contract.s3 import S3
 from bench.contract.settings import from_dict
-from bench.data.storage import S3
-from bench.plan.explain import unknown_key
 from bench.plan.factories import locate_factory
+from bench.plan.input.explain import unknown_key
 from bench.plan.place import settle_place
 from bench.plan.schema import Config, SweepWide, check_rules, settings
 from bench.plan.training import settle_training

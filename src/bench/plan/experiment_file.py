@@ -1,18 +1,17 @@
 """Writes experiment files."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 import yaml
 
 from bench.contract.config import TrialConfig
-from bench.contract.secrets import HIDDEN, Hider, secrets_in
+from bench.contract.secrets import HIDDEN, Hider
 from bench.plan.cell import as_composed
 from bench.plan.hydra_app import composed
+from bench.plan.input.spelling import guessed
 from bench.plan.replay import escaped
 from bench.plan.schema import GROUPS, is_within, settings
-from bench.plan.spelling import guessed
 
 # The planner works these out.
 _FILLED_IN = ("sagemaker", "cost.price_date", "cost.price_source")
@@ -23,7 +22,7 @@ def experiment_text(config: TrialConfig, config_dirs: Sequence[str], comment: st
     options = {key: group.name for key, group in config.groups().items()}
     words = [f"{key}={name}" for key, name in options.items()]
     usual, chosen = as_composed(composed(words, config_dirs)[0]), dict[str, Any](options)
-    hider, comments = Hider(secrets_in(asdict(config))), [comment]
+    hider, comments = Hider(config.secrets()), [comment]
     for item, default in zip(settings(config), settings(usual), strict=True):
         is_plain = (item.key, item.value) == (
             "dataset.recipe",

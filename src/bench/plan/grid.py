@@ -12,7 +12,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 
 from bench.contract.errors import InputError
-from bench.plan.overrides import literal, tidied
+from bench.plan.input.overrides import literal, tidied
 from bench.plan.schema import SweepWide, is_free_key
 
 MOST_TRIALS = 20_000

@@ -21,11 +21,11 @@ from omegaconf import DictConfig, OmegaConf
 
 from bench.contract.config import TrialConfig
 from bench.contract.groups import is_small
-from bench.plan.explain import explained
 from bench.plan.folders import builtin_folder, user_folders
-from bench.plan.overrides import tidied
+from bench.plan.input.explain import explained
+from bench.plan.input.overrides import tidied
+from bench.plan.input.user_files import UserFolder
 from bench.plan.schema import GROUPS, Config
-from bench.plan.user_files import UserFolder
 
 CONFIG_NAME = "config"
 USER_PROVIDER = "command-line"

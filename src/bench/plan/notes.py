@@ -7,8 +7,8 @@ from bench.contract.config import TrialConfig
 from bench.contract.errors import InputError
 from bench.plan.cell import SHARD_KEYS
 from bench.plan.grid import Grid, Point
+from bench.plan.input.overrides import key_of
 from bench.plan.options import options_reading
-from bench.plan.overrides import key_of
 from bench.plan.schema import is_within
 
 # Each point with its config, and the keys that it does not read.

@@ -13,7 +13,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from bench.contract.config import TrialConfig
 from bench.contract.errors import InputError, choices_hint
-from bench.contract.secrets import Hider, secrets_in
+from bench.contract.secrets import Hider
+from bench.contract.settings import as_text
 from bench.contract.spec import Design
 from bench.plan.cell import sweep_settings, trial_config
 from bench.plan.composer import Composer
@@ -150,7 +151,7 @@ def _design(
 
 
 def without_credentials(arguments: Sequence[str], cells: Sequence[Cell]) -> list[str]:
-    hider = Hider({secret for cell in cells for secret in secrets_in(asdict(cell.config))})
+    hider = Hider({secret for cell in cells for secret in cell.config.secrets()})
     return list(map(hider.override, arguments))
 
 
@@ -160,23 +161,19 @@ def _distinct_cells(grid: Grid, composed: Composed) -> list[Cell]:
     for point, config, unread in composed:
         params = config.params()
         axes = {
-            key: point[key].text if key in point else _text(params.get(key))
+            key: point[key].text if key in point else as_text(params.get(key))
             for key in grid.swept
             if not is_within(key, unread)
         }
         distinct.setdefault(json.dumps(asdict(config), sort_keys=True), (axes, config))
     return [
-        Cell.along(Hider(secrets_in(asdict(config))).content(typed), config)
+        Cell.along(Hider(config.secrets()).content(typed), config)
         for typed, config in distinct.values()
     ]
 
 
 def _naming_groups(config: TrialConfig) -> tuple[str, ...]:
     return ("model", "loader") if config.builds_model else ("loader",)
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _compare_key(wanted: str | None, grid: Grid, cells: list[Cell]) -> str | None:

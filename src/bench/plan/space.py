@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from bench.contract.config import TrialConfig
 from bench.contract.groups import SHARD_FORMATS, LoaderConfig
+from bench.contract.s3 import S3
 from bench.data.index import DatasetIndex
-from bench.data.storage import S3
-from bench.host.cores import default_workers, whole_cores
+from bench.host.cores import cores_each, default_workers, whole_cores
 from bench.plan.options import builtin_groups
 from bench.plan.planner import Cell, Plan
 from bench.plan.search import Axis, Point
@@ -80,7 +80,7 @@ class Space:
     def _own_axes(self, config: TrialConfig) -> list[Axis]:
         loader, format, workers, prefetch = self._present(config).values()
         loaders = [] if config.dataset.is_absent or config.has_own_python else list(self._loaders)
-        cores = max(1, whole_cores() // config.device.count)
+        cores = cores_each(config.device.count)
         # More workers than cores can still hide a store's latency.
         counts = {2**n for n in range(11) if 2**n <= max(16, 2 * cores)} | {cores, workers}
         depths = {prefetch, *(depth for depth in (4, 8) if depth > config.loader.prefetch)}

@@ -5,7 +5,7 @@ import io
 import json
 from typing import Any
 
-from bench.analysis.checks import work_of
+from bench.analysis.checks import same_work
 from bench.analysis.sweep import SweepResult
 from bench.analysis.warnings import trial_warnings
 from bench.report.console import plain
@@ -29,7 +29,7 @@ def trial_rows(sweep: SweepFolder, result: SweepResult) -> list[dict[str, Any]]:
             "emulated": trial.spec.config.emulated,
             "samples_per_sec": None,
             **{f"cell_{key}": getattr(cell.comparison, key, None) for key in OF_COMPARISON},
-            "same_work": work.same_work if (work := work_of(cell)) else None,
+            "same_work": same_work(cell),
             "reason": trial.reason,
             "warnings": " ".join(caveat.code for caveat in trial_warnings(trial)),
             "digest": trial.digest,

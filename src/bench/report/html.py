@@ -12,16 +12,17 @@ from typing import TYPE_CHECKING, Any
 from rich.table import Table
 
 import bench
-from bench.analysis.environments import of_environment
+from bench.analysis.environments import describe_gpus, of_environment
 from bench.analysis.sweep import CellResult, SweepResult
-from bench.report import cost_table, result_tables, sweep_notes
+from bench.report import sweep_notes
 from bench.report.answer import limits, sentences
 from bench.report.cells import beside_baselines, cell_name
 from bench.report.console import make_table, plain, table_text
 from bench.report.json_output import sweep_json
-from bench.report.repeat_table import determinism_costs, repeat_table
-from bench.report.scaling_table import scaling_notes, scaling_table
 from bench.report.studies import findings_of
+from bench.report.tables import cost, results
+from bench.report.tables.repeats import determinism_costs, repeat_table
+from bench.report.tables.scaling import scaling_notes, scaling_table
 from bench.store.runs import SHORT_ID, Runs
 from bench.store.sweep_folder import SweepFolder
 
@@ -76,15 +77,15 @@ def _templates() -> "Environment":
 def _words(sweep: SweepFolder, result: SweepResult) -> dict[str, Any]:
     runs, manifest = Runs.read(sweep), sweep.manifest
     tables = {
-        "results": result_tables.results_table(result),
-        "details": result_tables.details_table(result),
-        "training": result_tables.training_table(result),
-        "meters": result_tables.meters_table(result),
-        "rounds": result_tables.rounds_table(result, runs),
+        "results": results.results_table(result),
+        "details": results.details_table(result),
+        "training": results.training_table(result),
+        "meters": results.meters_table(result),
+        "rounds": results.rounds_table(result, runs),
         "scaling": scaling_table(result),
         "repeats": repeat_table(result),
-        "phases": cost_table.phase_table(result),
-        "costs": cost_table.cost_table(result),
+        "phases": cost.phase_table(result),
+        "costs": cost.cost_table(result),
         "differences": _differences(result),
         "environment": _environment(result),
     }
@@ -107,7 +108,7 @@ def _words(sweep: SweepFolder, result: SweepResult) -> dict[str, Any]:
         "reading": " ".join(sweep_notes.how_to_read(result)),
         "tables": {name: _grid(table) for name, table in tables.items()},
         "open_rows": _OPEN_ROWS,
-        "cost_notes": "\n".join(cost_table.cost_notes(result, sweep)).splitlines(),
+        "cost_notes": "\n".join(cost.cost_notes(result, sweep)).splitlines(),
         "determinism_notes": list(determinism_costs(result)),
         "scaling_notes": list(scaling_notes(result)),
         "unmeasured": list(sweep_notes.unmeasured(result)),
@@ -145,7 +146,7 @@ def _environment(result: SweepResult) -> Table:
         found = {
             "CPU": sweep_notes.describe_cores(environment),
             "memory": f"{environment['memory_mb'] / 1000:.0f} GB",
-            "GPU": ", ".join(f"{g['name']} (driver {g['driver']})" for g in environment["gpus"]),
+            "GPU": ", ".join(describe_gpus(environment)),
             "system": environment["platform"],
             "Python": environment["python"],
             "libraries": ", ".join(f"{name} {v}" for name, v in environment["packages"].items()),

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from bench.analysis.checks import work_of
+from bench.analysis.checks import same_work
 from bench.analysis.cost import Costs, project_costs
 from bench.analysis.environments import differences
 from bench.analysis.repeats import repeatability
@@ -81,7 +81,7 @@ def _cell(cell: CellResult, costs: Costs, scaling: Scaling | None) -> dict[str, 
         "n": len(cell.finished),
         "emulated": cell.spec.config.emulated,
         "metrics": cell.metrics,
-        "same_work": work.same_work if (work := work_of(cell)) else None,
+        "same_work": same_work(cell),
         "comparison": asdict(cell.comparison) if cell.comparison else None,
         "repeatability": asdict(repeat) if (repeat := repeatability(cell.finished)) else None,
         "scaling": asdict(scaling) if scaling else None,

@@ -8,11 +8,11 @@ from rich.table import Table
 from bench.analysis.sweep import SweepResult
 from bench.report.answer import answer, limits
 from bench.report.console import plain, table_text
-from bench.report.cost_table import cost_notes
 from bench.report.numbers import counted
 from bench.report.studies import findings_of
 from bench.report.sweep_notes import conditions, software_changes, unmeasured, warned
-from bench.report.sweep_table import tables_of
+from bench.report.tables.cost import cost_notes
+from bench.report.tables.sweep import tables_of
 from bench.store.runs import Runs
 from bench.store.sweep_folder import SweepFolder
 

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from bench.analysis.sweep import SweepResult
+from bench.contract.journal import UNFINISHED
 from bench.report.answer import rounds_to_settle
 from bench.report.links import links
 from bench.report.studies.tuning import is_confirmed
@@ -15,7 +16,7 @@ from bench.store.sweep_folder import SweepFolder
 
 def next_steps(sweep: SweepFolder, runs: Runs, result: SweepResult) -> Iterator[str]:
     short = runs.sweep_id(sweep)[:SHORT_ID]
-    left = sum(trial.status in ("pending", "interrupted") for trial in result.trials)
+    left = sum(trial.status in UNFINISHED for trial in result.trials)
     if left and sweep.is_running():
         yield f"Still running, with {left} of {len(result.trials)} trials to go."
     elif left and result.study != "search":

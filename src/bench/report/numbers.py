@@ -67,3 +67,7 @@ def _outward(value: float, place: int, direction: int) -> float:
 
 def _at(value: float, place: int) -> str:
     return f"{round(value, -place):.{max(0, -place)}f}"
+
+
+def some(names: list[str], most: int = 4) -> str:
+    return "; ".join(names[:most]) + f"; and {len(names) - most} more" * (len(names) > most)

@@ -12,9 +12,9 @@ from bench.analysis.storage import is_about_storage
 from bench.analysis.sweep import SweepResult
 from bench.analysis.trial import Caveat, TrialResult
 from bench.analysis.warnings import trial_warnings
-from bench.report.numbers import counted
-from bench.report.repeat_table import determinism_costs
-from bench.report.scaling_table import scaling_notes
+from bench.report.numbers import counted, some
+from bench.report.tables.repeats import determinism_costs
+from bench.report.tables.scaling import scaling_notes
 from bench.store.sweep_folder import SweepFolder
 
 _MOST_NAMED, _MOST_CHANGES = 4, 8
@@ -130,8 +130,7 @@ def log_excerpt(trial: TrialResult, sweep: SweepFolder) -> str:
 def _cells(trials: Iterable[TrialResult]) -> str:
     ordered = sorted(trials, key=lambda trial: trial.spec.cell_index)
     names = list(dict.fromkeys(trial.spec.cell for trial in ordered))
-    more = f"; and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return "; ".join(names[:_MOST_NAMED]) + more
+    return some(names)
 
 
 def how_to_read(result: SweepResult) -> Iterator[str]:

@@ -4,29 +4,29 @@ import re
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from bench.contract.errors import InputError
-from bench.contract.secrets import Hider, secrets_in
+from bench.contract.secrets import Hider
 from bench.contract.spec import TrialSpec
 from bench.data.work import Say
 from bench.host.folders import check_writable
 from bench.host.temporary import held_folder
 from bench.plan.planner import Cell, Plan
 from bench.store.datasets import Datasets
-from bench.store.lookup import outputs_folder
-from bench.store.runs import Runs, chosen_uri
+from bench.store.lookup import outputs_folder, sweeps_folder
+from bench.store.runs import Runs
 from bench.store.sweep_folder import Manifest, SweepFolder, folder_name
+from bench.store.uris import chosen_uri
 
 
 def new_name() -> tuple[str, float, Path]:
     """A key for a sweep, the time, and a path for its folder."""
     key, created = uuid.uuid4().hex, time.time()
-    return key, created, outputs_folder() / "sweeps" / folder_name(key, created)
+    return key, created, sweeps_folder() / folder_name(key, created)
 
 
 def unwritable(folder: Path, error: OSError) -> InputError:
@@ -38,7 +38,7 @@ def unwritable(folder: Path, error: OSError) -> InputError:
 
 def check_outputs(plan: Plan) -> None:
     """Before the data is prepared, which can take long."""
-    home = outputs_folder() / "sweeps"
+    home = sweeps_folder()
     try:
         check_writable(home)
     except OSError as error:
@@ -99,7 +99,7 @@ def cell_fields(cell: Cell, dataset: int) -> dict[str, Any]:
         "axes": cell.axes,
         "config": cell.config,
         "dataset_index": f"../../datasets/{dataset}.json",
-        "secrets": secrets_in(asdict(cell.config)),
+        "secrets": cell.config.secrets(),
         "check": cell.check,
     }
 

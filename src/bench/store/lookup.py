@@ -33,9 +33,13 @@ def outputs_folder() -> Path:
     return Path(os.environ.get("BENCH_OUTPUTS") or "outputs").expanduser().absolute()
 
 
+def sweeps_folder() -> Path:
+    return outputs_folder() / "sweeps"
+
+
 def all_sweeps() -> list[SweepFolder]:
     """Newest first. A folder's name starts with its time of creation, in UTC."""
-    manifests = sorted((outputs_folder() / "sweeps").glob(f"[0-9]*/{MANIFEST}"), reverse=True)
+    manifests = sorted(sweeps_folder().glob(f"[0-9]*/{MANIFEST}"), reverse=True)
     return [SweepFolder(manifest.parent) for manifest in manifests]
 
 

@@ -1,22 +1,17 @@
 """Where a sweep is tracked, and the run IDs that MLflow gave it."""
 
-import json
-import os
 import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import urlsplit
 
-from bench.contract.errors import InputError
 from bench.contract.files import read_as, write_json
 from bench.contract.secrets import redact
 from bench.store.sweep_folder import SweepFolder
+from bench.store.uris import default_uri
 
 RUNS, RUNS_FORMAT = "tracking.json", 1
 SHORT_ID = 8
-SQLITE, FILES, ARN = "sqlite:///", "file:", "arn:"
-# Without it, MLflow opens its view for generative AI.
-_CLASSIC_VIEW = "workflowType=machine_learning"
 
 
 @dataclass
@@ -92,40 +87,6 @@ class Runs:
             return re.sub(r"//[^/]*@", "//", self.uri).partition("?")[0].rstrip("/")
         return None
 
-    def run_link(self, server: str, run_id: str) -> str:
-        return f"{server}/#/experiments/{self.experiment_id}/runs/{run_id}?{_CLASSIC_VIEW}"
 
-
-def compare_link(server: str, run_ids: list[str], experiment_ids: list[str]) -> str:
-    runs, experiments = (
-        quote(json.dumps(ids, separators=(",", ":"))) for ids in (run_ids, experiment_ids)
-    )
-    return f"{server}/#/compare-runs?runs={runs}&experiments={experiments}&{_CLASSIC_VIEW}"
-
-
-def default_uri(outputs: Path) -> str:
-    return f"{SQLITE}{outputs / 'mlflow.db'}"
-
-
-def chosen_uri(configured: str | None) -> str | None:
-    """The store that the user asked for, in a form that means the same from any folder."""
-    uri = configured or os.environ.get("MLFLOW_TRACKING_URI") or None
-    if uri is None or uri.startswith("databricks"):
-        return uri
-    if uri.startswith(SQLITE):
-        return f"{SQLITE}{_absolute(uri.removeprefix(SQLITE))}"
-    if uri.startswith(FILES):
-        return _absolute(unquote(re.sub("^file:(//(localhost)?)?", "", uri))).as_uri()
-    if re.match(r"arn:|[\w+.-]+://", uri) and not uri.startswith("sqlite:"):
-        return uri
-    is_folder = uri.startswith(("/", ".", "~")) or uri == "mlruns" or Path(uri).is_dir()
-    if not is_folder or uri.endswith((".db", ".sqlite")):
-        raise InputError(
-            f"{redact(uri)} is no address of a tracking store. Write it as http://HOST:PORT, "
-            f"{SQLITE}FILE or file:FOLDER."
-        )
-    return _absolute(uri).as_uri()
-
-
-def _absolute(path: str) -> Path:
-    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
+def id_of(sweep: SweepFolder) -> str:
+    return Runs.read(sweep).sweep_id(sweep)

@@ -15,7 +15,7 @@ from bench.analysis.sweep import SweepResult, reduce_sweep
 from bench.analysis.trial import TrialResult, reduce_trial
 from bench.contract.errors import InputError
 from bench.contract.files import read_as, write_json
-from bench.contract.journal import JournalReader, JournalWriter, Status, read_end
+from bench.contract.journal import UNFINISHED, JournalReader, JournalWriter, Status, read_end
 from bench.contract.spec import TrialFolder
 
 SWEEP_FORMAT = 1
@@ -104,11 +104,14 @@ class SweepFolder:
         return list(filter(self.is_unfinished, self.indices))
 
     def is_unfinished(self, index: int) -> bool:
-        return self.status(index) in ("pending", "interrupted")
+        return self.status(index) in UNFINISHED
 
     def can_go_on(self, index: int) -> bool:
         """Whether it failed, and has a checkpoint to try again from."""
         return any(self.trial(index).checkpoints.glob("epoch-*")) and self.status(index) == "failed"
+
+    def worth_repeating(self) -> list[int]:
+        return [i for i in self.indices if self.can_go_on(i) or self.read_trial(i).is_damaged]
 
     def conclude(self, index: int, status: Status, reason: str) -> None:
         """Give its end to a trial that no worker has run."""
@@ -133,7 +136,7 @@ class SweepFolder:
 
     def remove_partials(self) -> None:
         """The files that a killed process had not finished writing. The sweep must be locked."""
-        for pattern in (".*.*", "datasets/.*.*", "trials/*/.*.json*.*"):
+        for pattern in (".*.*", "datasets/.*.*", "trials/*/.*.*"):
             for path in self.path.glob(pattern):
                 if path.suffix[1:].isdigit():
                     path.unlink(missing_ok=True)

@@ -14,7 +14,7 @@ from filelock import FileLock
 from bench.contract.code import is_installed
 from bench.contract.errors import InputError
 from bench.contract.secrets import redact
-from bench.store.runs import ARN, FILES, SQLITE
+from bench.store.uris import ARN, FILES, SQLITE
 from bench.tracking.moved import ARTIFACTS, follow_move
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from bench.analysis.sweep import SweepResult
 from bench.analysis.trial import TrialResult
 from bench.contract.errors import InputError
-from bench.contract.journal import DamagedJournalError, JournalReader
+from bench.contract.journal import UNFINISHED, DamagedJournalError, JournalReader
 from bench.contract.secrets import Hider
 from bench.contract.spec import LONG_LOG_BYTES
 from bench.store.runs import SHORT_ID, Runs
@@ -110,7 +110,7 @@ class Exporter:
     def close(self, result: SweepResult, summary: Summary) -> None:
         """End the sweep's own run. Every trial that has started must have been closed."""
         # MLflow's parallel coordinates can show only the params that all runs have.
-        over = [t for t in result.trials if t.status not in ("pending", "interrupted")]
+        over = [t for t in result.trials if t.status not in UNFINISHED]
         run_ids = [self._runs.trial_runs[str(trial.spec.index)] for trial in over]
         unset = dict.fromkeys((key for run in run_ids for key in self._params[run]), records.UNSET)
         for run_id in run_ids:

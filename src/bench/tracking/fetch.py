@@ -9,7 +9,7 @@ from typing import Any
 
 from bench.contract.errors import InputError
 from bench.contract.spec import TrialFolder
-from bench.data.cache import key_of, locked
+from bench.data.cache import hash_of, locked
 from bench.host.folders import cache_root
 from bench.host.temporary import held_folder
 from bench.store.lookup import check_unique
@@ -58,7 +58,7 @@ class Store:
         parent = self._client.get_run(tags["mlflow.parentRunId"]) if "bench.trial" in tags else run
         if parent.info.lifecycle_stage != "active":
             raise InputError(f"The sweep {parent.info.run_id} is deleted. Restore it in MLflow.")
-        final = cache_root() / "fetched/sweeps" / key_of(self._uri, parent.info.run_id)
+        final = cache_root() / "fetched/sweeps" / hash_of(self._uri, parent.info.run_id)
         with locked(final), held_folder(final.parent) as folder:
             plan = self._client.download_artifacts(parent.info.run_id, PLAN, str(folder))
             sweep = unpack(Path(plan), folder / "sweep")

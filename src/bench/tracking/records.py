@@ -1,6 +1,5 @@
 """What a journal becomes in MLflow: names, params, tags and metric points."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from bench.analysis.trial import TrialResult
 from bench.analysis.warnings import trial_warnings
 from bench.contract.journal import Event
 from bench.contract.secrets import redact
+from bench.contract.settings import as_text
 from bench.store.sweep_folder import Manifest
 
 # MLflow has no word for a skip, and FINISHED would claim a result. `bench.status` has the truth.
@@ -117,7 +117,7 @@ def _points(values: dict[str, float], time: float, step: int) -> Iterator[Point]
 
 
 def _text(value: Any) -> str:
-    return redact(value if isinstance(value, str) else json.dumps(value))[:_LONGEST_VALUE]
+    return redact(as_text(value))[:_LONGEST_VALUE]
 
 
 def _as_plain_markdown(text: str) -> str:

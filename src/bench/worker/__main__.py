@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from bench.contract.spec import TrialFolder
-from bench.worker.child import ForkedChild
-from bench.worker.supervisor import Terms, supervise
+from bench.worker.supervising.child import ForkedChild
+from bench.worker.supervising.supervisor import Terms, supervise
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m bench.worker")

@@ -16,8 +16,9 @@ import traceback
 from pathlib import Path
 
 from bench.contract.errors import WorkloadError
+from bench.contract.job_order import ARTIFACTS, DATASET, ORDER, TRIAL, USER, Order
 from bench.contract.journal import JournalWriter, read_end
-from bench.contract.order import ARTIFACTS, DATASET, ORDER, TRIAL, USER, Order
+from bench.contract.s3 import split_s3
 from bench.contract.spec import TrialFolder
 from bench.worker.install import build_environment, install, python_in
 
@@ -123,7 +124,7 @@ def _meet_other_hosts(trial: TrialFolder) -> None:
 def _send(trial: TrialFolder, uri: str) -> None:
     import boto3
 
-    bucket, _, prefix = uri.removeprefix("s3://").partition("/")
+    bucket, prefix = split_s3(uri)
     client = boto3.client("s3", region_name=os.environ.get("AWS_REGION"))
     files = [trial.log, trial.journal]
     if any(trial.artifacts.glob("*")):

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from bench.contract.code import is_installed
 from bench.contract.errors import WorkloadError
-from bench.contract.order import RECORD_MODULES, WORKER_MODULES
+from bench.contract.job_order import RECORD_MODULES, WORKER_MODULES
 
 # Where a module's name is not its package's.
 _PACKAGES = {

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bench.worker.loop import next_batch
+from bench.worker.timing.loop import next_batch
 from bench.workloads.job import Job, LoaderEntry
 from bench.workloads.stepper import Stepper
 
@@ -27,7 +27,7 @@ def save_profile(job: Job, loader: LoaderEntry, stepper: Stepper) -> None:
             for _ in range(_UNTRACED_STEPS):
                 stepper.step(next_batch(batches))
                 job.report.tick()
-            queue = max(1, job.workers) * job.config.loader.prefetch
+            queue = job.queue_depth
             began = time.monotonic()
             with stepper.profiling(stem) or _own_trace(stem) as span:
                 for _ in range(min(_MOST_STEPS, _LEAST_STEPS + queue)):

@@ -3,14 +3,11 @@
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from bench.contract.journal import encode
 from bench.host.memory import own_peak_mb
-from bench.worker.recorder import Recorder
-
-T = TypeVar("T")
+from bench.worker.timing.recorder import Recorder
 
 _REPORT_SECONDS = 0.5
 
@@ -55,11 +52,6 @@ class Reporter:
 
     def tick(self) -> None:
         self._progress += 1
-
-    def counting(self, items: Iterable[T]) -> Iterator[T]:
-        for item in items:
-            self.tick()
-            yield item
 
     def send_steps(self, final: bool = False) -> None:
         with self._lock:

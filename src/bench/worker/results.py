@@ -3,13 +3,13 @@
 import math
 from typing import NamedTuple
 
-from bench.worker.evaluation import Pass
-from bench.worker.histogram import Histogram
-from bench.worker.lockstep import across_ranks
-from bench.worker.progress import Progress
 from bench.worker.reporter import Reporter
-from bench.worker.tally import Tally
-from bench.worker.trace import joined
+from bench.worker.timing.histogram import Histogram
+from bench.worker.timing.lockstep import across_ranks
+from bench.worker.timing.tally import Tally
+from bench.worker.timing.trace import joined
+from bench.worker.training.evaluation import Pass
+from bench.worker.training.progress import Progress
 from bench.workloads.job import Job
 from bench.workloads.parts.hooks import stop_reason
 from bench.workloads.splits import makes_labels_up
@@ -125,9 +125,9 @@ def _report_evidence(job: Job, tally: Tally, reporter: Reporter) -> None:
             "throughput, since the loader works on meanwhile. Do less in them, or sweep "
             "hooks.factories to price them.",
         )
-    free = min(tally.steps, tally.breaks * _queue(job))
+    free = min(tally.steps, tally.breaks * job.queue_depth)
     if free > _NOTABLE_SHARE * tally.steps:
-        every = math.ceil(_queue(job) / _NOTABLE_SHARE)
+        every = math.ceil(job.queue_depth / _NOTABLE_SHARE)
         reporter.warn(
             "queue_refilled",
             f"The loader ran on during {tally.breaks} evaluations, and may have made {free} of the "
@@ -136,16 +136,12 @@ def _report_evidence(job: Job, tally: Tally, reporter: Reporter) -> None:
         )
 
 
-def _queue(job: Job) -> int:
-    return max(1, job.workers) * job.config.loader.prefetch
-
-
 def _unread(job: Job, tally: Tally) -> int:
     """About how many samples the loader had yet to read for the first time as the window opened."""
     config, split = job.config, job.timed_split
     if config.measure.epochs:
         return len(split)
-    read = (tally.spent + _queue(job)) * config.batch_size
+    read = (tally.spent + job.queue_depth) * config.batch_size
     if job.dataset.layout.sharded and job.is_training(split):
         read += config.loader.shuffle_buffer
     return max(0, len(split) - read)

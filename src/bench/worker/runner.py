@@ -15,18 +15,18 @@ from bench.contract.config import MeasureConfig
 from bench.contract.errors import WorkloadError
 from bench.data.index import Split
 from bench.host.reads import bytes_read
-from bench.worker.attendant import Attendant
-from bench.worker.evaluation import Evaluator, Pass
-from bench.worker.lead_in import lead_in, warm_up_apart
-from bench.worker.lockstep import Lockstep
-from bench.worker.loop import Start, measure
-from bench.worker.progress import Progress
-from bench.worker.recorder import Recorder
-from bench.worker.records import Records
 from bench.worker.reporter import Reporter
 from bench.worker.results import Pace, report_results
-from bench.worker.saving import Saver
-from bench.worker.trace import Tracing
+from bench.worker.timing.lead_in import lead_in, warm_up_apart
+from bench.worker.timing.lockstep import Lockstep
+from bench.worker.timing.loop import Start, measure
+from bench.worker.timing.recorder import Recorder
+from bench.worker.timing.trace import Tracing
+from bench.worker.training.attendant import Attendant
+from bench.worker.training.evaluation import Evaluator, Pass
+from bench.worker.training.progress import Progress
+from bench.worker.training.records import Records
+from bench.worker.training.saving import Saver
 from bench.workloads.batches import Batches
 from bench.workloads.determinism import seed_opaque_generators
 from bench.workloads.job import Job, LoaderEntry

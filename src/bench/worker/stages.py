@@ -9,7 +9,7 @@ from typing import SupportsFloat
 
 from bench.contract.errors import CannotRunError
 from bench.data.index import Split
-from bench.worker.loop import next_batch
+from bench.worker.timing.loop import next_batch
 from bench.workloads.batches import Batch, Batches, arrays_in, content_of
 from bench.workloads.job import Job, LoaderEntry
 from bench.workloads.stepper import Stepper

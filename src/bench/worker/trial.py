@@ -27,7 +27,6 @@ from bench.worker.profiling import save_profile
 from bench.worker.reading import time_reading
 from bench.worker.reporter import Reporter
 from bench.worker.runner import Runner
-from bench.worker.sources import code_hashes, user_sources
 from bench.worker.stages import isolated
 from bench.workloads.batches import Batches
 from bench.workloads.determinism import choose_seed, seed_generators
@@ -38,6 +37,7 @@ from bench.workloads.job import Device, Job, LoaderEntry
 from bench.workloads.peers import Peers
 from bench.workloads.splits import makes_labels_up, splits_read
 from bench.workloads.stepper import Stepper
+from bench.workloads.user_code import code_hashes, user_sources
 
 # What a job that ran only this window would have paid for.
 _PARTS_OF_TOTAL = (

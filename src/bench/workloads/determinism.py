@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from bench.contract.config import TrialConfig
-from bench.host.cores import whole_cores
+from bench.host.cores import cores_each
 
 
 def process_environment(config: TrialConfig) -> dict[str, str]:
@@ -20,7 +20,7 @@ def process_environment(config: TrialConfig) -> dict[str, str]:
         variables["PYTHONHASHSEED"] = str(config.seed)
     if config.device.count > 1 and "OMP_NUM_THREADS" not in os.environ:
         # torchrun would give each rank one thread.
-        variables["OMP_NUM_THREADS"] = str(max(1, whole_cores() // config.device.count))
+        variables["OMP_NUM_THREADS"] = str(cores_each(config.device.count))
     if config.determinism.algorithms:
         variables["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
         variables["MXNET_ENFORCE_DETERMINISM"] = "1"

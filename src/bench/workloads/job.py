@@ -85,6 +85,11 @@ class Job:
         return random.Random(f"{self.seed} {self.peers.rank} {self.epoch}").getrandbits(31)
 
     @property
+    def queue_depth(self) -> int:
+        """The most batches that a loader may have made ahead."""
+        return max(1, self.workers) * self.config.loader.prefetch
+
+    @property
     def num_classes(self) -> int:
         return self.config.model.num_classes or len(self.dataset.classes or ()) or STAND_IN_CLASSES
 

@@ -9,8 +9,6 @@ class Peers:
     """This one is alone. Every rank must make the same calls in the same order."""
 
     rank, size = 0, 1
-    # On this host.
-    local_rank, local_size = 0, 1
     # This rank's samples in the coming step, over the mean of all ranks.
     weight = 1.0
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from bench.contract.config import TrialConfig
 from bench.contract.errors import InputError
 from bench.contract.groups import DatasetConfig
-from bench.data.storage import S3
+from bench.contract.s3 import S3
 from bench.data.work import Say
 
 

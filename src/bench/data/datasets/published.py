@@ -11,7 +11,7 @@ from pathlib import Path
 from bench.contract.config import TrialConfig
 from bench.contract.errors import InputError
 from bench.contract.groups import DatasetConfig
-from bench.data.cache import built_once, key_of
+from bench.data.cache import built_once, hash_of
 from bench.data.datasets import archives
 from bench.data.datasets.download import download, md5_of
 from bench.data.work import Say
@@ -34,14 +34,14 @@ class Published:
 
     def __call__(self, config: DatasetConfig, say: Say) -> Path:
         # The official archive unpacks to one place, wherever it came from.
-        official = f"datasets/{self.name}-{key_of(self.files)}"
+        official = f"datasets/{self.name}-{hash_of(self.files)}"
         folder = config.archive
         if not folder and not config.url and self.installed and Path(self.installed).is_dir():
             folder = self.installed
         if folder:
             paths = self._local(Path(folder))
             stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
-            name = f"datasets/{self.name}-{key_of(stamps)}"
+            name = f"datasets/{self.name}-{hash_of(stamps)}"
             return built_once(name, lambda root: self._from_copy(paths, root, say))
 
         def build(root: Path) -> None:

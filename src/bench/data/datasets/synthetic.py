@@ -7,7 +7,7 @@ import numpy as np
 from bench.contract.config import TrialConfig
 from bench.contract.errors import InputError
 from bench.contract.groups import PIXEL_FORMATS, DatasetConfig
-from bench.data.cache import built_once, key_of, need_room
+from bench.data.cache import built_once, hash_of, need_room
 from bench.data.datasets import sample
 from bench.data.formats.record import Sample
 from bench.data.images import encode
@@ -59,7 +59,7 @@ def generate(config: DatasetConfig, say: Say) -> Path:
             root, splits, Target(Layout("memory" if raw else "files"), names, channels), say
         )
 
-    key = key_of(_VERSION, count, classes, config.shape, config.seed, raw)
+    key = hash_of(_VERSION, count, classes, config.shape, config.seed, raw)
     return built_once(f"synthetic-{key}", build)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bench.contract.reporting import Reporting
 from bench.data.sources.source import Request, Source
-from bench.host.folders import mount_of
+from bench.host.mounts import mount_of
 
 _ON_ONE_MACHINE = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "vfat", "exfat", "ntfs3"}
 _ON_ONE_MACHINE |= {"overlay", "tmpfs", "ramfs"}

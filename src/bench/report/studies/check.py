@@ -8,7 +8,7 @@ from rich.text import Text
 from bench.analysis.checks import Work, work_of
 from bench.analysis.sweep import CellResult, SweepResult
 from bench.report.console import make_table, plain
-from bench.report.numbers import counted
+from bench.report.numbers import counted, some
 from bench.report.studies.findings import Findings
 
 STYLES = {"same": "green", "different": "red", "not checked": "yellow"}
@@ -85,11 +85,7 @@ def _lists(works: Works) -> dict[str, list[str]]:
         lines += [f"Not looked at: {part}." for part in work.left_out]
         lines += [f"Not checked, since {work.reason}."] if work.reason else []
         cells.setdefault(tuple(lines), []).append(cell.spec.cell)
-    return {
-        "; ".join(names[:4]) + f"; and {len(names) - 4} more" * (len(names) > 4): list(lines)
-        for lines, names in cells.items()
-        if lines
-    }
+    return {some(names): list(lines) for lines, names in cells.items() if lines}
 
 
 def _as_json(works: Works) -> list[dict[str, Any]]:

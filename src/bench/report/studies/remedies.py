@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from bench.analysis.diagnosis import Diagnosis
+from bench.plan.input.overrides import key_of
 from bench.plan.schema import is_free_key
 
 # A reason, a key, and the value to try.
@@ -30,7 +31,7 @@ def _command(found: Diagnosis, verb: str, changes: dict[str, str]) -> str:
     changes = changes | {key: text for key, text in found.axes.items() if key not in changes}
     given = found.whole.spec.design.overrides
     dropped = (*changes, "sweep.rounds", "sweep.compare")
-    kept = [word for word in given if word.lstrip("+").partition("=")[0] not in dropped]
+    kept = [word for word in given if key_of(word) not in dropped]
     words = [f"{'++' * is_free_key(key)}{key}={text}" for key, text in changes.items()]
     return shlex.join(["python", "-m", "bench", verb, *kept, *words])
 

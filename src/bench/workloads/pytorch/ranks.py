@@ -70,8 +70,6 @@ class TorchPeers(Peers):
         # Apart from the gradients, and never waiting for a GPU.
         self._group: Any = distributed.new_group(backend="gloo", timeout=_PATIENCE)
         self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
-        self.local_rank = int(os.environ["LOCAL_RANK"])
-        self.local_size = int(os.environ["LOCAL_WORLD_SIZE"])
 
     def gather(self, value: T) -> list[T]:
         values = [value] * self.size

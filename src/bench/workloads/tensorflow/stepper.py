@@ -20,7 +20,7 @@ from bench.workloads.parts.objective import forward_of, loss_of
 from bench.workloads.stepper import ModelStepper, Result, Span, expect
 from bench.workloads.tensorflow import runtime
 from bench.workloads.tensorflow.optimizers import COUPLED
-from bench.workloads.watcher import WatcherClock
+from bench.workloads.tensorflow.watcher import WatcherClock
 
 _POLICIES = {"fp32": "float32", "bf16": "mixed_bfloat16", "fp16": "mixed_float16"}
 # TensorFlow aborts on a borrowed buffer that is not aligned so.

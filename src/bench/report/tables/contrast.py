@@ -12,12 +12,10 @@ from bench.analysis.between import Contrast, Match
 from bench.analysis.statistics import MOST_ROUNDS
 from bench.report.console import make_table, plain, print_table, print_text
 from bench.report.json_output import JSON_FORMAT
-from bench.report.numbers import bounded_ratio, counted, mean_and_spread
-from bench.report.result_tables import STYLES
+from bench.report.numbers import bounded_ratio, counted, mean_and_spread, some
+from bench.report.tables.results import STYLES
 from bench.store.lookup import Found
 from bench.store.runs import SHORT_ID
-
-_MOST_NAMED = 4
 
 
 def contrast_json(first: Found, second: Found, found: Contrast) -> dict[str, Any]:
@@ -76,14 +74,9 @@ def _differences(found: Contrast) -> Table:
     partial = any(len(names) < compared for names in cells.values())
     table = make_table("differs", "A", "B", *["in"] * partial)
     for row, names in cells.items():
-        where = "all cells" if len(names) >= compared else _some(names)
+        where = "all cells" if len(names) >= compared else some(names)
         table.add_row(*map(plain, (*row, *[where] * partial)))
     return table
-
-
-def _some(names: list[str]) -> str:
-    more = f"; and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return "; ".join(names[:_MOST_NAMED]) + more
 
 
 def _notes(found: Contrast) -> Iterator[str]:
@@ -92,7 +85,7 @@ def _notes(found: Contrast) -> Iterator[str]:
         yield "The config, code, software, machine and dataset are the same in both."
     for side, names in (("A", found.only_in_baseline), ("B", found.only_in_other)):
         if names:
-            yield f"Only in {side}, and so not compared: {_some(names)}."
+            yield f"Only in {side}, and so not compared: {some(names)}."
 
 
 def _warnings(found: Contrast) -> Iterator[tuple[str, str]]:
@@ -122,12 +115,12 @@ def _conclusion(found: Contrast, ids: tuple[str, str]) -> str:
     if found.gate == "failed":
         failed = [match for match in found.matches if match.gate == "failed"]
         why = "fails, or is" if any(match.problem for match in failed) else "is"
-        return f"Failed. B {why} more than {limit} worse, in: {_some([m.cell for m in failed])}."
+        return f"Failed. B {why} more than {limit} worse, in: {some([m.cell for m in failed])}."
     lead = f"Cannot tell whether B is more than {limit} worse. " if found.gate else ""
     if not (open_ := _open(found)):
         return f"{lead}Neither sweep could run any cell." if lead else ""
     if lacking := [f"{match.cell} is {match.problem}" for match in open_ if match.problem]:
-        return f"{lead}{_some(lacking)}."
+        return f"{lead}{some(lacking)}."
     if (rounds := _rounds_needed(found)) is None:
         return f"{lead}To settle it would take more than {MOST_ROUNDS} rounds."
     commands = (f"\n  python -m bench resume {name} sweep.rounds={rounds}" for name in ids)

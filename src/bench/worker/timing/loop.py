@@ -5,9 +5,9 @@ from time import perf_counter
 
 from bench.contract.config import MeasureConfig
 from bench.contract.errors import WorkloadError
-from bench.worker.edges import NEGLIGIBLE_SHARE, Edge
-from bench.worker.recorder import MOST_PENDING, Recorder
 from bench.worker.reporter import Reporter
+from bench.worker.timing.edges import NEGLIGIBLE_SHARE, Edge
+from bench.worker.timing.recorder import MOST_PENDING, Recorder
 from bench.workloads.batches import Batch, Batches
 from bench.workloads.stepper import Stepper
 

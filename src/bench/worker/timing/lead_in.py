@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
 
-from bench.worker.edges import NEGLIGIBLE_SHARE, Edge
-from bench.worker.lockstep import check_dealt
-from bench.worker.loop import Start, next_batch
 from bench.worker.reporter import Reporter
+from bench.worker.timing.edges import NEGLIGIBLE_SHARE, Edge
+from bench.worker.timing.lockstep import check_dealt
+from bench.worker.timing.loop import Start, next_batch
 from bench.workloads.batches import Batch, Batches
 from bench.workloads.determinism import seed_generators
 from bench.workloads.job import Job, LoaderEntry

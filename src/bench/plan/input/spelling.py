@@ -61,5 +61,7 @@ def guessed(word: str) -> Any:
 
 def _means_null(setting: Setting, word: str) -> bool:
     if word.lower() == "none":
-        return setting.key != "label" and "none" not in setting.rules.get("choices", ())
-    return word.lower() in ("", "null") or (word == "~" and setting.kind is not str)
+        # Among choices, as in data_source.cache=none, it looks like one more.
+        choices = setting.rules.get("choices", ())
+        return setting.key != "label" and not (choices and (word != "None" or "none" in choices))
+    return word.lower() in ("", "null") or (word == "~" and not setting.rules.get("path"))

@@ -25,8 +25,8 @@ from bench.host.folders import check_writable, clear_trial
 from bench.host.memory import MB, oom_kills
 from bench.host.neighbours import Neighbours
 from bench.host.processes import adopt_orphans, describe_exit, kill_descendants
-from bench.worker.child import ForkedChild, start
-from bench.worker.sampler import SAMPLE_SECONDS, Sampler
+from bench.worker.supervising.child import ForkedChild, start
+from bench.worker.supervising.sampler import SAMPLE_SECONDS, Sampler
 from bench.workloads.needs import obstacle
 
 # For the trial's own exit handlers, once it has reported its outcome.

@@ -10,14 +10,16 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 
 from bench.contract.errors import InputError
-from bench.plan.explain import unknown_key
 from bench.plan.folders import YAML_ENDINGS
-from bench.plan.schema import GROUPS, SECTIONS, SETTINGS, expected, is_free_key
-from bench.plan.spelling import guessed, value_of
-from bench.plan.yaml_file import Text, given_twice, is_null, read_yaml
+from bench.plan.input.explain import unknown_key
+from bench.plan.input.spelling import guessed, value_of
+from bench.plan.input.yaml_file import DEEPEST, Text, given_twice, is_null, read_yaml
+from bench.plan.schema import GROUPS, SECTIONS, SETTINGS, expected, is_free_key, is_within
 
 _GLOBAL, _PARAMS = "_global_", "hydra.sweeper.params"
-_HEADER = re.compile(r"\ufeff?(?:[ \t]*(?:#.*|---.*|)\r?\n)*?[ \t]*#\s*@package[ \t]+(\S+)")
+_HEADER = re.compile(
+    r"\ufeff?(?:[ \t]*(?:#[^\r\n]*|---[^\r\n]*|)\r?\n)*?[ \t]*#\s*@package[ \t]+(\S+)"
+)
 
 
 class UserFolder(FileConfigSource):
@@ -59,7 +61,9 @@ class _Reading:
     def __init__(self, place: str) -> None:
         self._place = place.split(".") if place else []
         self._is_typed = not place or place in SECTIONS
+        # Of each key, and of the first key within each section.
         self._lines: dict[str, int] = {}
+        self._within: dict[str, str] = {}
 
     def whole(self, content: dict[Any, Any]) -> dict[str, Any]:
         if not self._is_typed:
@@ -92,11 +96,18 @@ class _Reading:
                 yield path, name, value
 
     def _note(self, key: str, name: Any) -> None:
-        for other, line in self._lines.items():
-            is_nested = f"{key}.".startswith(f"{other}.") or other.startswith(f"{key}.")
-            if key == other or (is_nested and not {key, other} & set(GROUPS)):
-                raise _LineError(name, f"{given_twice(max(key, other, key=len), line)}.")
+        parts = key.split(".")
+        if len(parts) > DEEPEST:
+            raise _LineError(name, f"it is nested more than {DEEPEST} deep. Flatten it.")
+        # A group's option may stand beside its keys.
+        above = [".".join(parts[:n]) for n in range(1 + (parts[0] in GROUPS), len(parts))]
+        for other in (key, self._within.get(key, key), *above):
+            if other in self._lines:
+                twice = given_twice(max(key, other, key=len), self._lines[other])
+                raise _LineError(name, f"{twice}.")
         self._lines[key] = getattr(name, "line", 0)
+        for section in above:
+            self._within.setdefault(section, key)
 
 
 def _with_option(defaults: Any, group: str, name: Any, option: Any) -> list[Any]:
@@ -150,9 +161,9 @@ def _flat(content: dict[Any, Any], prefix: str) -> Iterator[tuple[str, Any, Any]
 def _typed(key: str, name: Any, value: Any) -> Any:
     setting = SETTINGS.get(key)
     if setting is None or (isinstance(value, str) and ("${" in value or value == "???")):
-        return _untyped(value, is_name=key in GROUPS)
+        return _untyped(value, is_name=key in GROUPS or _holds_text(key))
     if isinstance(value, setting.kind) and isinstance(value, (dict, list)):
-        return _untyped(value, is_name=setting.element is str)
+        return _untyped(value, is_name=setting.element is str or _holds_text(key))
     if is_null(value) and setting.is_optional:
         return None
     if isinstance(value, (dict, list)) or is_null(value):
@@ -163,6 +174,10 @@ def _typed(key: str, name: Any, value: Any) -> Any:
     except InputError as error:
         remedy = f" {_how_to_sweep(key)}" * ("," in str(value) and setting.kind is not list)
         raise _LineError(name, f"{error}{remedy}") from None
+
+
+def _holds_text(key: str) -> bool:
+    return is_within(key.lstrip("+"), ("sagemaker.environment", "sagemaker.tags"))
 
 
 def _untyped(value: Any, is_name: bool = False) -> Any:

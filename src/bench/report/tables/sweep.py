@@ -5,20 +5,20 @@ from rich.table import Table
 
 from bench.analysis.sweep import SweepResult
 from bench.report.console import plain, print_table, print_text
-from bench.report.cost_table import cost_notes, cost_table, phase_table
 from bench.report.next_steps import next_steps
-from bench.report.repeat_table import repeat_table
-from bench.report.result_tables import (
+from bench.report.studies import findings_of
+from bench.report.studies.findings import Findings
+from bench.report.sweep_notes import conditions, notes
+from bench.report.tables.cost import cost_notes, cost_table, phase_table
+from bench.report.tables.repeats import repeat_table
+from bench.report.tables.results import (
     details_table,
     meters_table,
     results_table,
     rounds_table,
     training_table,
 )
-from bench.report.scaling_table import scaling_table
-from bench.report.studies import findings_of
-from bench.report.studies.findings import Findings
-from bench.report.sweep_notes import conditions, notes
+from bench.report.tables.scaling import scaling_table
 from bench.store.runs import Runs
 from bench.store.sweep_folder import SweepFolder
 

@@ -7,8 +7,8 @@ import threading
 import time
 from typing import Any, SupportsFloat
 
-from bench.worker.histogram import Histogram
-from bench.worker.trace import Chain, Traced
+from bench.worker.timing.histogram import Histogram
+from bench.worker.timing.trace import Chain, Traced
 from bench.workloads.clock import Clock
 
 # Up to twice this many steps get a point each; from then on a point spans 1/500 of those so far.

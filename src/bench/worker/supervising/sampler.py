@@ -9,8 +9,8 @@ import psutil
 from bench.host.cores import allowed_cores
 from bench.host.memory import MB
 from bench.host.processes import Descendants
-from bench.worker.gpu_sampler import GpuSampler
-from bench.worker.tree_memory import TreeMemory
+from bench.worker.supervising.gpu_sampler import GpuSampler
+from bench.worker.supervising.tree_memory import TreeMemory
 
 SAMPLE_SECONDS = 0.25
 # The kernel counts CPU time in hundredths of a second.

@@ -10,15 +10,19 @@ from typing import Any
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from bench.contract.errors import InputError
+from bench.plan.input.spelling import guessed, value_of
+from bench.plan.input.yaml_file import DEEPEST
 from bench.plan.schema import SETTINGS, Setting
-from bench.plan.spelling import value_of
-from bench.plan.yaml_file import DEEPEST
 
 _FUNCTIONS = "choice|range|glob|sort|shuffle|interval|tag|str|int|float|bool"
 # What is written in the grammar already: quotes, containers, functions, escapes, interpolations.
 _GRAMMAR = re.compile(rf"""(^|,)\s*(['"\[{{]|({_FUNCTIONS})\()|\\|\$\{{""")
 _UNQUOTED = re.compile(r"[\w/+.$%*@?|:-]*", re.ASCII)
-_NOT_TEXT = re.compile(r"null|none|true|false|[-+]?(inf|nan|[\d_.]+(e[-+]?[\d_]+)?)|", re.I)
+_NOT_TEXT = re.compile(
+    r"null|none|true|false|yes|no|on|off|[-+]?(inf|nan|[\d_.]+(e[-+]?[\d_]+)?)|", re.I
+)
+# Not one within a requirement, as in torch>=2,<3.
+_LIST_COMMA = re.compile(r",(?!\s*(?:[<>]=?|[=!~]=)\s*\d)")
 
 
 def tidied(overrides: Iterable[str]) -> list[str]:
@@ -28,6 +32,10 @@ def tidied(overrides: Iterable[str]) -> list[str]:
 
 def key_of(override: str) -> str:
     return override.lstrip("+~").partition("=")[0]
+
+
+def values_of(overrides: Iterable[str]) -> dict[str, str]:
+    return {key_of(override): override.partition("=")[2] for override in overrides}
 
 
 def literal(value: Any) -> str:
@@ -51,7 +59,7 @@ def _tidied(override: str) -> str:
     if not equals or written.startswith("~"):
         return override
     # No experiment is the default, so Hydra wants a plus that is easily forgotten.
-    return f"{'+' * (written == 'experiment')}{written}={_values(SETTINGS.get(key), text)}"
+    return f"{'+' * (written == 'experiment')}{written}={_values(key, text)}"
 
 
 def _refuse_unusable(key: str, text: str) -> None:
@@ -64,16 +72,18 @@ def _refuse_unusable(key: str, text: str) -> None:
         raise InputError(f"{key[:80]} is nested more than {DEEPEST} deep. Flatten it.")
 
 
-def _values(setting: Setting | None, text: str) -> str:
-    parts = [part.strip() for part in text.split(",")]
+def _values(key: str, text: str) -> str:
+    setting, parts = SETTINGS.get(key), [part.strip() for part in text.split(",")]
     if setting and _is_one_path(setting, text, parts):
         return literal(text)
     if setting and setting.element is str and re.fullmatch(r"\[[^][{}'\"\\]+\]", text):
-        return literal([part.strip() for part in text[1:-1].split(",")])
+        return literal([part.strip() for part in _LIST_COMMA.split(text[1:-1])])
     if _GRAMMAR.search(text):
         return text
     if setting is None:
-        return ",".join(part if _UNQUOTED.fullmatch(part) else quoted(part) for part in parts)
+        return ",".join(_untyped(key, part) for part in parts)
+    if key == "tracking.uri" and not any(":" in part for part in parts[1:]):
+        parts = [text]
     if len(parts) > 1 and "" in parts:
         raise InputError(f"{setting.key}={text} has a comma with no value. Leave out any spaces.")
     if setting.kind in (int, float) and any(re.match(r"0\d", part) for part in parts[1:]):
@@ -82,6 +92,13 @@ def _values(setting: Setting | None, text: str) -> str:
             "sweep: write a number as in 0.01 or 1000."
         )
     return ",".join(literal(value_of(setting, part)) for part in parts)
+
+
+def _untyped(key: str, word: str) -> str:
+    """An option of the user's own means what it would in a file: the text `no` would be true."""
+    if ".options." in key and (word == "~" or isinstance(guessed(word), bool)):
+        return literal(None if word == "~" else guessed(word))
+    return word if _UNQUOTED.fullmatch(word) else quoted(word)
 
 
 def _is_one_path(setting: Setting, text: str, parts: list[str]) -> bool:

@@ -8,10 +8,10 @@ from typing import Any
 
 from bench.contract.errors import WorkloadError
 from bench.host.memory import MB
-from bench.worker.checkpoints import Checkpoints
-from bench.worker.evaluation import Standing
-from bench.worker.progress import Progress
-from bench.worker.tally import Tally
+from bench.worker.timing.tally import Tally
+from bench.worker.training.checkpoints import Checkpoints
+from bench.worker.training.evaluation import Standing
+from bench.worker.training.progress import Progress
 from bench.workloads.determinism import generator_states, restore_generators
 from bench.workloads.job import Job
 from bench.workloads.keeper import Stored

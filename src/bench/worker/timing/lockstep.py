@@ -8,9 +8,9 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from bench.worker.edges import NEGLIGIBLE_SHARE, Edge
 from bench.worker.reporter import Reporter
-from bench.worker.trace import as_numbers, excerpts_of
+from bench.worker.timing.edges import NEGLIGIBLE_SHARE, Edge
+from bench.worker.timing.trace import as_numbers, excerpts_of
 from bench.workloads.batches import Batch, Batches, Whole, content_of
 from bench.workloads.job import Job
 

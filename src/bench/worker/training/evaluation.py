@@ -8,7 +8,7 @@ from time import perf_counter
 from bench.contract.errors import WorkloadError, choices_hint
 from bench.contract.training import BUILT_IN_METERS
 from bench.data.index import Split
-from bench.worker.histogram import Histogram
+from bench.worker.timing.histogram import Histogram
 from bench.workloads.batches import Batches, map_arrays
 from bench.workloads.determinism import generator_states, restore_generators
 from bench.workloads.job import Job, LoaderEntry

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from bench.worker.loop import Window
+from bench.worker.timing.loop import Window
 
 
 @dataclass

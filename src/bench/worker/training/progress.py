@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from bench.worker.evaluation import Evaluator
-from bench.worker.recorder import Recorder
-from bench.worker.records import Records
-from bench.worker.tally import Tally
+from bench.worker.timing.recorder import Recorder
+from bench.worker.timing.tally import Tally
+from bench.worker.training.evaluation import Evaluator
+from bench.worker.training.records import Records
 from bench.workloads.parts.hooks import Hooks, Run
 from bench.workloads.parts.schedules import Schedule
 

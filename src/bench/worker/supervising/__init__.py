@@ -1,0 +1,1 @@
+"""Watches a trial from outside its process, and samples the system meanwhile."""

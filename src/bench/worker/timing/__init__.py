@@ -1,0 +1,1 @@
+"""The timed loop, where its window opens and closes, and what it adds up to."""

@@ -1,0 +1,1 @@
+"""What a real training run does around the timed loop."""
