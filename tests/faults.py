@@ -4,12 +4,15 @@ import contextlib
 import ctypes
 import itertools
 import os
+import resource
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
 from pathlib import Path
+
+import psutil
 
 _DEEDS = {"os.mkdir", "os.rename", "os.remove", "os.rmdir", "subprocess.Popen", "socket.sendmsg"}
 
@@ -50,3 +53,9 @@ def mounted(*arguments):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline(), "These tests need `unshare -rm`: user namespaces."
         yield f"faults.enter({holder.pid})", f"/proc/{holder.pid}/root"
+
+
+def cap(more_mb, cpu_seconds):
+    size = psutil.Process().memory_info().vms + more_mb * 10**6
+    resource.setrlimit(resource.RLIMIT_AS, (size, size))
+    resource.setrlimit(resource.RLIMIT_CPU, (cpu_seconds, cpu_seconds))

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from bench.cli.help import COMMANDS
+from readme import DOCTOR
 from support import PARTS, QUICK, Project
 
 
@@ -135,8 +136,10 @@ def test_other_hydra_apps_do_not_pay_for_our_plugins():
 
 def test_doctor_says_what_is_missing_and_how_to_get_it(project):
     lacking = {"prelude": project.hiding("nvidia.dali", "tensorflow", "torch", "torchvision")}
-    found = project.json("doctor", env={"CUDA_VISIBLE_DEVICES": ""}, **lacking)["options"]
-    options = {row["option"]: row for row in found}
+    broken = {"CUDA_VISIBLE_DEVICES": "", "MLFLOW_TRACKING_URI": "localhost:5000"}
+    found = project.json(*DOCTOR, env=broken, **lacking)
+    assert "no address of a tracking store" in found["checks"][0]["problem"]
+    options = {row["option"]: row for row in found["options"]}
     assert options["loader=fast-cpu"]["available"]
     assert "pip install nvidia-dali" in options["loader=dali-cpu"]["reason"]
     assert "CUDA_VISIBLE_DEVICES" in options["device=cuda"]["reason"]

@@ -6,7 +6,7 @@ from bench.analysis.cost import Line, Span, cheapest, project_costs
 from bench.analysis.sweep import reduce_sweep
 from bench.analysis.trial import TrialResult
 from bench.contract.cost import cost_metrics
-from bench.report.cost_table import cost_table
+from bench.report.tables.cost import cost_table
 from support import QUICK, make_spec
 
 IMAGES = 30_607

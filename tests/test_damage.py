@@ -3,21 +3,25 @@
 import dataclasses
 import io
 import struct
+from datetime import datetime
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
 from bench.analysis.trial import reduce_trial
+from bench.aws.collect import write_result
 from bench.bencher.experiment import Target, convert
 from bench.contract.errors import InputError
 from bench.contract.journal import JournalReader, JournalWriter, read_end
+from bench.contract.spec import TrialFolder
 from bench.control.bundles import import_sweep
 from bench.data.formats import shards, tfrecord
 from bench.data.images import UnreadableError, examine, plain_jpeg_frame
 from bench.data.index import Layout
-from bench.plan.user_files import UserFolder
+from bench.plan.input.user_files import UserFolder
 from bench.store.sweep_folder import SweepFolder
 from bencher_files import write_bencher
 from odd_images import saved
@@ -121,9 +125,14 @@ def test_a_bencher_file_is_converted_or_named(bencher, changes):
     path, whole = bencher
     path.write_bytes(damaged(whole, changes))
     try:
-        assert convert(path, Target())[1].startswith("# @package _global_\ndefaults:")
+        sweep = yaml.safe_load(convert(path, Target())[1])["sweep"]
     except InputError as error:
         assert str(path.parents[1]) in str(error)
+        return
+    notes = (note for note in sweep["notes"] if note.startswith("Left out"))
+    left_out = sum(note.rpartition(": trial ")[2].count(",") + 1 for note in notes)
+    trials = yaml.load(path.read_bytes(), yaml.BaseLoader)["trials"]
+    assert len(sweep.get("cells", ["the only one"])) + left_out == len(trials)
 
 
 @settings(max_examples=150)
@@ -138,6 +147,25 @@ def test_an_experiment_is_read_or_named(tmp_path_factory, changes):
         assert found.get("batch_size") is None or found.batch_size >= 1
     except InputError as error:
         assert str(error).startswith(str(path))
+
+
+def test_a_jobs_damaged_journal_gives_no_figure(tmp_path):
+    trial, sent = (TrialFolder(tmp_path / name) for name in ("trial", "sent"))
+    for folder in (trial, sent):
+        folder.path.mkdir()
+    trial.write_spec(make_spec())
+    with JournalWriter(sent.journal, make_spec()) as journal:
+        journal.write("metrics", values={"samples": 10})
+        journal.write("metrics", values={"samples_per_sec": 111})
+        journal.end("finished")
+    sent.journal.write_text(sent.journal.read_text().replace(":111}", ":911}"))
+    sent.log.touch()
+    job = {"TrainingJobName": "a", "TrainingJobArn": "b", "TrainingJobStatus": "Completed"}
+    write_result(
+        trial, sent, job | dict.fromkeys(["CreationTime", "TrainingEndTime"], datetime.now())
+    )
+    result = reduce_trial(make_spec(), JournalReader(trial.journal).events())
+    assert (result.status, result.metrics) == ("failed", {}) and "damaged" in result.reason
 
 
 def test_a_record_that_claims_too_much_is_refused_unread():

@@ -14,10 +14,9 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from readme import HEADLINE
 from support import SMALL_DATA, TIMEOUT
 from test_docs import ROOT
-
-HEADLINE = ["-m", "loader=pytorch-cpu,dali-gpu", "model=resnet18,resnet50"]
 
 
 def call(*command, cwd, **variables):

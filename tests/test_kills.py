@@ -9,7 +9,7 @@ import psutil
 from mlflow.entities import ViewType
 
 from bench.contract.journal import read_end
-from bench.host.folders import mounts
+from bench.host.mounts import mounts
 from s3_server import BUCKET
 from support import QUICK, Project, codes, statuses, wait_for
 

@@ -10,10 +10,10 @@ from bench.analysis.repeats import Repeat, repeatability
 from bench.analysis.sweep import reduce_sweep
 from bench.analysis.trial import TrialResult
 from bench.contract.config import MeasureConfig, TrialConfig
-from bench.report.repeat_table import determinism_costs
-from bench.worker import loop
+from bench.report.tables.repeats import determinism_costs
 from bench.worker.failures import describe
-from bench.worker.trace import Tracing
+from bench.worker.timing import loop
+from bench.worker.timing.trace import Tracing
 from bench.workloads.pytorch.stepper import TorchStepper
 from support import make_job, make_spec, planned
 

@@ -8,7 +8,7 @@ import pytest
 from bench.host import gpus
 from bench.host.cores import cgroup_quota
 from bench.host.environment import describe_machine
-from bench.worker.gpu_sampler import GpuSampler
+from bench.worker.supervising.gpu_sampler import GpuSampler
 from support import QUICK, planned
 
 

@@ -16,7 +16,7 @@ from bench.data.description import UPLOADING
 from bench.data.s3 import S3Storage
 from bench.data.sources import throttled
 from bench.data.staging import upload
-from bench.host.folders import mount_of, mounts
+from bench.host.mounts import mount_of, mounts
 from odd_images import saved
 from probes import COUNT, CPU_LOADERS, assert_whole_epochs, load
 from s3_server import BUCKET, proxy

@@ -1,11 +1,12 @@
 """Files and overrides mean the same however they are spelt, or are refused with their place."""
 
 import pytest
+import yaml
 
 from bench.bencher.experiment import Target, convert
 from bench.contract.errors import InputError
-from bench.plan.overrides import tidied
-from bench.plan.user_files import UserFolder
+from bench.plan.input.overrides import tidied
+from bench.plan.input.user_files import UserFolder
 from bencher_files import write_bencher
 from support import PARTS, QUICK, Project, planned
 
@@ -53,7 +54,7 @@ def respelt(*pairs):
         EXPERIMENT.replace("\n", "\r\n").encode("utf-8-sig"),
         EXPERIMENT.encode("utf-16"),
         f"---\n# Mine.\n{EXPERIMENT}",
-        respelt("# @package _global_\n", ""),
+        respelt("# @package _global_\n", "# Mine.\n" * 99).replace("\n", "\r\n"),
         *(respelt("true", word) for word in ("True", "YES", "on", "1", "'true'")),
         *(respelt("size: 10", f"size: {word}") for word in ("010", "10.0", "1e1", "+10", '"10"')),
         *(respelt("0.001", word) for word in ("1e-3", "1E-03", ".001", "'1e-3'")),
@@ -97,6 +98,11 @@ def test_a_file_and_the_command_line_give_the_same_plan(tmp_path, monkeypatch):
         ("tracking.uri=postgresql://a/b?c=d&e", "tracking.uri='postgresql://a/b?c=d&e'"),
         ("env.requirements=[torch==2.9.1, numpy<2]", "env.requirements=['torch==2.9.1','numpy<2']"),
         ("+loader.options.x=é,1e-3", "+loader.options.x='é',1e-3"),
+        ("+loader.options.x=No,on,~", "+loader.options.x=false,true,null"),
+        ("+sagemaker.environment.A=on", "+sagemaker.environment.A=on"),
+        ("env.requirements=[torch>=2,<3,a]", "env.requirements=['torch>=2,<3',a]"),
+        ("tracking.uri=~", "tracking.uri=null"),
+        ("tracking.uri=sqlite:///a, b/m.db", "tracking.uri='sqlite:///a, b/m.db'"),
         ("seed=range(1,3)", "seed=range(1,3)"),
     ],
 )
@@ -129,8 +135,7 @@ def test_a_path_may_hold_anything_unless_it_could_also_be_two(tmp_path, monkeypa
         ("hydra/luancher=local", "Did you mean hydra/launcher"),
         ("+experimant=augmentation", "Did you mean experiment"),
         ("loader=DALI-CPU", "Did you mean dali-cpu"),
-        ("seed=shuffle(range(0,1000000000))", "more than 20000"),
-        ("optimizer.lr=range(0,1,0)", "more than 20000"),
+        ("data_source.cache=none", "cold, warm"),
         ("aug_load=1000000000", "at most 1000"),
         (f"+model.options.a={'[' * 5000}", "nested more than 32"),
     ],
@@ -171,7 +176,7 @@ BOMB = "a0: &a0 [1, 1, 1, 1]\n" + "".join(
         (f"{EXPERIMENT}---\nseed: 2\n", "line 2 or 16: .*another document"),
         ("#" * 1_000_001, "is over 1 MB"),
         (f"a: {'[' * 100_000}", "line 1: it is nested more than 32 deep"),
-        (BOMB, "line 6: with its aliases, the file has over 100000 values"),
+        ("plots: {a: {y: lr}}\nplots.a.x: step", "line 2: plots.a.x is given twice"),
         ("a: &a [*a]", "line 1: .a stands within itself"),
     ],
     ids=lambda value: None if len(value) > 90 else value[:40],
@@ -179,6 +184,22 @@ BOMB = "a0: &a0 [1, 1, 1, 1]\n" + "".join(
 def test_a_file_that_is_unclear_or_too_large_is_refused_with_its_line(tmp_path, content, said):
     with pytest.raises(InputError, match=rf"e\.yaml,? {said}"):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    ("typed", "said"),
+    [
+        ("seed=range(0,1000000000)", "more than 20000"),
+        ("seed=shuffle(range(0,1000000000))", "more than 20000"),
+        ("optimizer.lr=range(0,1,0)", "more than 20000"),
+        ("seed=range(0,9000) batch_size=range(1,9000)", "20000"),
+        ("+experiment=e", "line 6: with its aliases, the file has over 100000 values"),
+    ],
+)
+def test_what_would_explode_is_refused_under_a_cap_on_memory_and_time(project, typed, said):
+    write(project.path / "mine", BOMB)
+    capped = "faults.cap(more_mb=500, cpu_seconds=20)"
+    assert said in project.run(*typed.split(), "--config-dir=mine", code=2, prelude=capped).stderr
 
 
 def test_other_spellings_of_a_bencher_file_mean_the_same(tmp_path):
@@ -189,6 +210,10 @@ def test_other_spellings_of_a_bencher_file_mean_the_same(tmp_path):
         text = text.replace(old, new)
     path.write_text(text.replace("repeat: 3", "repeat: 3e0"))
     assert convert(path, Target()) == before
+    for word, meant in {"off": "none", "MEM": "memory", "/tmp/a": "disk"}.items():
+        (folder := tmp_path / meant).mkdir()
+        path = write_bencher(folder, values={"cache": word})
+        assert yaml.safe_load(convert(path, Target())[1])["loader"]["cache"] == meant
 
 
 def test_what_is_shadowed_or_repeated_is_pointed_out(tmp_path):

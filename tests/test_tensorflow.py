@@ -12,7 +12,7 @@ import torch
 from bench.contract.code import load_function
 from bench.workloads.pytorch import stepper as torch_stepper
 from bench.workloads.tensorflow import stepper as keras_stepper
-from bench.workloads.watcher import WatcherClock
+from bench.workloads.tensorflow.watcher import WatcherClock
 from support import PARTS, SMALL_DATA, make_job
 
 IMAGES = np.random.default_rng(0).standard_normal((6, 32, 32, 3)).astype(np.float32)

@@ -5,7 +5,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from bench.control.uploader import upload_sweep
+from bench.control.upload import upload_sweep
 from bench.store.runs import Runs
 from bench.store.sweep_folder import SweepFolder
 from bench.tracking import records

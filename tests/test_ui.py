@@ -7,6 +7,7 @@ import psutil
 from playwright.sync_api import expect
 
 from browser import new_page
+from readme import UI
 from support import QUICK, is_alive
 
 # Its own page asks for features that a plain server lacks, and the browser logs the refusals.
@@ -17,9 +18,7 @@ def test_runs_compare_and_the_report_shows_in_the_mlflow_ui(project):
     sweep = project.json(*QUICK, "+loader.options.ms=5,20", "sweep.rounds=1")
     (project.path / "outputs").rename(project.path / "moved here")
     trial = sweep["trials"][0]
-    server = project.start(
-        "ui", trial["run_id"][:12], "--json", env={"BENCH_OUTPUTS": "moved here"}
-    )
+    server = project.start(*UI, trial["run_id"][:12], "--json", env={"BENCH_OUTPUTS": "moved here"})
     lines = []
     while not lines or lines[-1] != "}\n":
         lines.append(server.stdout.readline())

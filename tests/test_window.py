@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from bench.contract.config import MeasureConfig, TrialConfig
 from bench.contract.errors import WorkloadError
 from bench.contract.groups import LoaderConfig
-from bench.worker import lead_in, loop
-from bench.worker.recorder import Recorder
+from bench.worker.timing import lead_in, loop
+from bench.worker.timing.recorder import Recorder
 from bench.workloads.clock import Clock
 from bench.workloads.job import Device
 from bench.workloads.stepper import Stepper

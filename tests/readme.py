@@ -1,0 +1,11 @@
+"""The README's commands, as words. One that is added there must be given a test."""
+
+import re
+import shlex
+from pathlib import Path
+
+_TEXT = (Path(__file__).parents[1] / "README.md").read_text()
+HEADLINE, WORKERS, FORMATS, JOBS, CHECK, DIAGNOSE, TUNE, REPORT, COMPARE, UI, DOCTOR = (
+    shlex.split(line, comments=True)
+    for line in re.findall(r"^    python -m bench (.+)", _TEXT, re.MULTILINE)
+)
