@@ -174,6 +174,7 @@ BOMB = "a0: &a0 [1, 1, 1, 1]\n" + "".join(
         (respelt("  lr", "\tlr"), "line 8: .*Use spaces"),
         (respelt("2.10", "é").encode("cp1252"), "line 6: .*Save it as UTF-8"),
         (f"{EXPERIMENT}---\nseed: 2\n", "line 2 or 16: .*another document"),
+        ("", "sets nothing"),
         ("#" * 1_000_001, "is over 1 MB"),
         (f"a: {'[' * 100_000}", "line 1: it is nested more than 32 deep"),
         ("plots: {a: {y: lr}}\nplots.a.x: step", "line 2: plots.a.x is given twice"),
@@ -250,3 +251,11 @@ def test_a_sweep_runs_in_a_folder_of_any_name_with_its_flag_anywhere(new_project
     sweep = project.json(*QUICK, "-m", "loader.factory=a, b.py:Loader", "sweep.rounds=1", "-m\r")
     assert project.mlflow().list_artifacts(sweep["trials"][0]["run_id"])
     assert project.json("-m", "rerun", "latest", "-m", "-y", "dry_run=yes")["dry_run"]
+
+
+def test_an_ascii_locale_garbles_no_file_and_stops_no_table(project):
+    path = write_bencher(project.path)
+    path.write_text(f"{path.read_text()}\nunknown_é: 1\n")
+    plain = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    assert "unknown_é" in project.run("bencher", path, "--convert", env=plain).stdout
+    assert "1 cell ? 3 rounds" in project.run("dry_run=true", env=plain).stdout

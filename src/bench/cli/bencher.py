@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from bench.bencher.experiment import Target, convert
-from bench.cli.output import how_to_run, print_json, refuse_existing, write_text
+from bench.cli.output import how_to_run, print_file, print_json, refuse_existing, write_text
 from bench.cli.parsing import add_overrides, parser_with_examples, user_path
 from bench.cli.run import run
 from bench.contract.errors import InputError
@@ -64,6 +64,6 @@ def _hand_over(text: str, path: Path | None, as_json: bool) -> None:
     if as_json:
         print_json({"format": JSON_FORMAT, "path": path and str(path), "experiment": text})
     elif path is None:
-        print(text, end="")
+        print_file(text)
     else:
         print(how_to_run(path))

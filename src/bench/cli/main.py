@@ -49,8 +49,11 @@ def _set_process_up() -> None:
             signal.signal(number, signal.default_int_handler)
     if os.environ.pop(WITH_CALLER, None):
         die_with_parent(signal.SIGTERM)
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="replace")  # a terminal may have no × or ±
+    output = sys.stdout
+    if isinstance(output, io.TextIOWrapper) and (
+        output.errors == "strict" or output.encoding != "utf-8"
+    ):
+        output.reconfigure(errors="replace")  # a terminal may have no × or ±
 
 
 def _run(words: Sequence[str]) -> int:

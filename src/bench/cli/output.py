@@ -17,6 +17,11 @@ def print_json(content: dict[str, Any]) -> None:
     print(flush=True)
 
 
+def print_file(text: str) -> None:
+    """It will be redirected to one, so it is UTF-8 whatever the terminal takes."""
+    sys.stdout.buffer.write(text.encode("utf-8", "replace"))
+
+
 def write_text(path: Path, text: str) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file.")

@@ -3,7 +3,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bench.analysis.sweep import SweepResult
-from bench.cli.output import print_json, write_text
+from bench.cli.output import print_file, print_json, write_text
 from bench.cli.parsing import command_parser, user_path
 from bench.control.obtain import obtain
 from bench.report.answer import answer, limits
@@ -42,7 +42,7 @@ def main(arguments: list[str]) -> int:
     result, sweep_id = sweep.read(options.compare), id_of(sweep)
     text = _WRITERS[format](sweep, result)
     if path is None and (format == "json" or (format != "html" and not options.json)):
-        print(text, end="")
+        print_file(text)
         return 0
     path = path or Path(f"report-{sweep_id[:SHORT_ID]}.{format}")
     write_text(path, text)

@@ -8,6 +8,7 @@ from rich.console import Console
 from bench.data.index import DatasetIndex
 from bench.host.memory import MB
 from bench.report.console import make_table, plain, print_table, print_text
+from bench.report.numbers import counted
 from bench.store.datasets import describe_ignored
 
 _MOST_CLASSES, _MOST_DAMAGED = 6, 20
@@ -39,7 +40,7 @@ def print_dataset(console: Console, index: DatasetIndex) -> None:
     rows = {"format": layout.format + ", gzipped" * layout.gzip + f" (keys: {keys})" * bool(keys)}
     for name, split in index.splits.items():
         samples = "uncounted" if split.count is None else split.count
-        files = f"{len(split.files)} file{'s' * (len(split.files) != 1)}"
+        files = counted(len(split.files), "file")
         rows[name] = f"{samples} samples in {files}, {split.bytes / MB:.1f} MB"
     rows["classes"] = _classes(index.classes)
     if index.kinds:

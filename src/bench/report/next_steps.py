@@ -7,6 +7,7 @@ from bench.analysis.sweep import SweepResult
 from bench.contract.journal import UNFINISHED
 from bench.report.answer import rounds_to_settle
 from bench.report.links import links
+from bench.report.numbers import counted
 from bench.report.studies.tuning import is_confirmed
 from bench.store.jobs import JobRecords
 from bench.store.lookup import Found
@@ -21,7 +22,7 @@ def next_steps(sweep: SweepFolder, runs: Runs, result: SweepResult) -> Iterator[
         yield f"Still running, with {left} of {len(result.trials)} trials to go."
     elif left and result.study != "search":
         if live := sum(job.state != "stopping" for job in JobRecords(sweep).unsettled().values()):
-            count = f"{live} SageMaker job{'s' * (live != 1)}"
+            count = counted(live, "SageMaker job")
             yield f"{count} may still be running and billing. To stop: python -m bench stop {short}"
         yield f"Run the rest ({left} of {len(result.trials)}): python -m bench resume {short}"
     elif not runs.uploaded:

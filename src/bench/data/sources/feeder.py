@@ -32,7 +32,7 @@ def feed(store: S3Storage, folder: Path, split: str, shards: list[tuple[str, int
             try:
                 _one_pass(store, shards, pipe)
             except InputError as error:
-                (folder / "error").write_text(str(error))
+                (folder / "error").write_text(str(error), "utf-8", "replace")
 
 
 def _one_pass(store: S3Storage, shards: list[tuple[str, int]], pipe: BinaryIO) -> None:

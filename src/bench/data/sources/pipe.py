@@ -71,7 +71,11 @@ class _Slice(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         count: int = self._pipe.readinto(memoryview(buffer)[: self._left]) if self._left else 0
         if self._left and not count:
-            cause = self._error.read_text() if self._error.exists() else "Its feeder has stopped."
+            cause = (
+                self._error.read_text("utf-8")
+                if self._error.exists()
+                else "Its feeder has stopped."
+            )
             raise WorkloadError(f"The pipe closed in the middle of {self._name}. {cause}")
         self._left -= count
         return count

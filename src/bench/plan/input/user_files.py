@@ -34,7 +34,10 @@ class UserFolder(FileConfigSource):
         path, group = self._file(config_path), PurePosixPath(config_path).parts[:-1]
         content, text = read_yaml(path or Path(self.path, config_path))
         package = found[1] if (found := _HEADER.match(text)) else None
-        package = package or (_GLOBAL if group[:1] == ("experiment",) else None)
+        if group[:1] == ("experiment",):
+            if not content:
+                raise InputError(f"{path} sets nothing. Is it the right file, and was it saved?")
+            package = package or _GLOBAL
         place = "" if package == _GLOBAL else package or ".".join(group)
         try:
             typed = _Reading(place).whole(content)

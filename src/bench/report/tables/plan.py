@@ -7,6 +7,7 @@ from rich.console import Console
 from bench.plan.planner import DryRun
 from bench.report.console import make_table, plain, print_table, print_text
 from bench.report.json_output import JSON_FORMAT
+from bench.report.numbers import counted
 
 
 def plan_json(dry_run: DryRun) -> dict[str, Any]:
@@ -38,7 +39,8 @@ def print_plan(console: Console, dry_run: DryRun) -> None:
     compared = f", compared along {plan.design.compare}" if plan.design.compare else ""
     console.print(
         plain(
-            f"Dry run: {len(plan.cells)} cells × {sweep.rounds} rounds = {len(plan.order)} trials, "
+            f"Dry run: {counted(len(plan.cells), 'cell')} × {counted(sweep.rounds, 'round')} = "
+            f"{counted(len(plan.order), 'trial')}, "
             f"in {sweep.order} order{compared}. Nothing was run.\n"
         )
     )
@@ -55,5 +57,5 @@ def print_plan(console: Console, dry_run: DryRun) -> None:
     for refusal in dry_run.refusals:
         print_text(console, f"Warning: {refusal}")
     if files := list(dry_run.requests.values()):
-        count = f"{len(files)} CreateTrainingJob request{'s' * (len(files) != 1)}"
+        count = counted(len(files), "CreateTrainingJob request")
         print_text(console, f"\nWrote {count}, in running order, to {files[0].parent}")
