@@ -17,6 +17,7 @@ from bench.contract.errors import InputError
 from bench.contract.files import read_as, write_json
 from bench.contract.journal import UNFINISHED, JournalReader, JournalWriter, Status, read_end
 from bench.contract.spec import TrialFolder
+from bench.host.temporary import living
 
 SWEEP_FORMAT = 1
 MANIFEST = "sweep.json"
@@ -136,6 +137,7 @@ class SweepFolder:
 
     def remove_partials(self) -> None:
         """The files that a killed process had not finished writing. The sweep must be locked."""
+        living(self.path.parent)  # removes the folder that it was made in, if that was left
         for pattern in (".*.*", "datasets/.*.*", "trials/*/.*.*"):
             for path in self.path.glob(pattern):
                 if path.suffix[1:].isdigit():
