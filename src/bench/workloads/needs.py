@@ -56,7 +56,8 @@ def group_obstacle(key: str, group: Group) -> str | None:
         problems.append(lacks_gpu(key, group, why))
     if missing := missing_parts(group):
         remedy = f" Get it with: {impl.install}." if impl.install else ""
-        problems.append(f"{option} needs {', '.join(missing)}, which is not installed.{remedy}")
+        lacking = f"{' and '.join(missing)}, which {'are' if missing[1:] else 'is'} not installed"
+        problems.append(f"{option} needs {lacking}.{remedy}")
     return " ".join(problems) or None
 
 
