@@ -30,13 +30,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except OSError as error:
-        # What is still buffered would fail again at the exit.
-        with contextlib.suppress(OSError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):  # as in `bench list | head`
             return 128 + signal.SIGPIPE
         return _refuse(describe_os_error(error), FAILED)
+    finally:
+        _flush_or_drop()
     return code
+
+
+def _flush_or_drop() -> None:
+    """What could not be written would fail again at the exit, and make its code 120."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _set_process_up() -> None:
