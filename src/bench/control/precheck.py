@@ -88,7 +88,10 @@ class Checker:
         return self._known[key]
 
     def _run(self, config: TrialConfig, dataset: DatasetIndex, cache: Path) -> Work:
-        say(f"Checking the work of loader={config.loader.name}; later sweeps reuse the result.")
+        which = f"loader={config.loader.name}" + f" aug_load={config.aug_load}" * bool(
+            config.aug_load
+        )
+        say(f"Checking the work of {which}; later sweeps reuse the result.")
         if config.loader.factory:
             say("It is given probe images, which it must not cache: see context.probing.")
         with tempfile.TemporaryDirectory(prefix="bench-check-") as folder:
