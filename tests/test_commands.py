@@ -143,3 +143,5 @@ def test_doctor_says_what_is_missing_and_how_to_get_it(project):
     assert options["loader=fast-cpu"]["available"]
     assert "pip install nvidia-dali" in options["loader=dali-cpu"]["reason"]
     assert "CUDA_VISIBLE_DEVICES" in options["device=cuda"]["reason"]
+    skipped = project.run(*QUICK, "loader=dali-cpu", code=1, **lacking)
+    assert "pip install nvidia-dali" in skipped.stdout

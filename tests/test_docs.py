@@ -24,9 +24,9 @@ def sweeps_in(text):
     return [words for words in commands if "=" in words[0]]
 
 
-def rows_under(heading, page=REFERENCE):
+def rows_under(heading):
     """The cells of its tables' rows, less their headers."""
-    section = page.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    section = REFERENCE.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
     rows = re.findall(r"^\|(.*)\|\n(?!\|-)", section + "\n", re.MULTILINE)
     return [re.split(r"(?<!\\)\|", row) for row in rows if not row.startswith("-")]
 

@@ -9,7 +9,7 @@ from bench.aws.instances import disk_gb
 from bench.aws.request import FILE_SYSTEMS, vpc_of
 from bench.contract.config import TrialConfig
 from bench.contract.errors import nearest_hint
-from bench.contract.s3 import split_s3
+from bench.contract.s3 import S3, split_s3
 
 # The key behind a field of the request.
 _KEYS = {
@@ -44,7 +44,7 @@ def placeholders(config: TrialConfig) -> dict[str, str]:
     }
     names = {f"sagemaker.{key}": getattr(job, key) for key in ("role", "bucket", "image_uri")}
     for key, uri in (("data_source.uri", source.uri), ("dataset.path", config.dataset.path)):
-        names[key] = split_s3(uri)[0] if uri and uri.startswith("s3://") else None
+        names[key] = split_s3(uri)[0] if uri and uri.startswith(S3) else None
     found |= {value: key for key, value in names.items() if value and _STANDS_IN.search(value)}
     return {
         value: f"{key}: {value} is a placeholder, and no real ID or name. Put your own in."

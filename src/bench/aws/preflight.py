@@ -77,7 +77,7 @@ def rehearse(plan: Plan, obstacles: list[str | None]) -> DryRun:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(json.dumps(Hider(spec.secrets).content(_draft(spec)), indent=2) + "\n")
     except OSError as error:
-        raise unwritable(folder, error) from None
+        raise unwritable(folder.parent, error) from None
     return DryRun(
         plan, obstacles, [f"{text} A real run is refused until then." for text in refusals], files
     )

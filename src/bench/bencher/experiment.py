@@ -15,6 +15,7 @@ from bench.bencher.trials import (
     workload_settings,
 )
 from bench.contract.errors import InputError, choices_hint
+from bench.contract.files import user_path
 from bench.plan.experiment_file import as_experiment
 from bench.plan.input.yaml_file import read_yaml
 from bench.plan.schema import SETTINGS
@@ -127,7 +128,7 @@ def _datasets(file: Section, path: Path) -> Section:
     if not isinstance(given, str):
         return Section(given, str(path), "datasets.")
     # Bencher counts from the current folder, which is the one above its experiments.
-    named, folder = os.path.expanduser(given), path.absolute().parent  # noqa: PTH111
+    named, folder = user_path(given), path.absolute().parent
     places = [base / named for base in (Path.cwd(), folder, folder.parent)]
     found = next(filter(os.path.isfile, places), None)
     if found is None:

@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 
 from bench.cli.output import print_json
-from bench.cli.parsing import parser_with_examples, user_path
+from bench.cli.parsing import parser_with_examples
 from bench.contract.errors import InputError
+from bench.contract.files import user_path
 from bench.contract.groups import DatasetConfig
 from bench.contract.s3 import S3
 from bench.data import staging

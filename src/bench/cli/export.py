@@ -1,8 +1,9 @@
 from pathlib import Path
 
 from bench.cli.output import print_json
-from bench.cli.parsing import command_parser, user_path
+from bench.cli.parsing import command_parser
 from bench.contract.errors import InputError
+from bench.contract.files import user_path
 from bench.control.bundles import export_sweep
 from bench.control.obtain import obtain, with_artifacts
 from bench.host.memory import MB

@@ -2,7 +2,8 @@ import contextlib
 import sys
 
 from bench.cli.output import print_json
-from bench.cli.parsing import command_parser, user_path
+from bench.cli.parsing import command_parser
+from bench.contract.files import user_path
 from bench.control.bundles import import_sweep
 from bench.control.upload import close_quietly
 from bench.report.console import say

@@ -1,9 +1,7 @@
 """What the commands' parsers share."""
 
 import argparse
-import os
 import re
-from pathlib import Path
 from typing import NoReturn
 
 from bench.cli.help import COMMANDS
@@ -64,11 +62,6 @@ def study_parser(name: str, examples: str) -> Parser:
     parser = parser_with_examples(name, examples)
     add_overrides(parser)
     return parser
-
-
-def user_path(text: str) -> Path:
-    """A shell leaves the tilde in --output=~/file."""
-    return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
 def _override(word: str) -> str:

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from bench.analysis.sweep import SweepResult
 from bench.cli.output import print_file, print_json, write_text
-from bench.cli.parsing import command_parser, user_path
+from bench.cli.parsing import command_parser
+from bench.contract.files import user_path
 from bench.control.obtain import obtain
 from bench.report.answer import answer, limits
 from bench.report.console import plain

@@ -9,8 +9,9 @@ import psutil
 
 from bench.cli.outcome import print_dry_run, print_outcome
 from bench.cli.output import how_to_run, is_experiment, refuse_existing, write_text
-from bench.cli.parsing import study_parser, user_path
+from bench.cli.parsing import study_parser
 from bench.contract.errors import InputError
+from bench.contract.files import user_path
 from bench.control.setup import Setup
 from bench.control.tuning import tune
 from bench.plan.experiment_file import experiment_text

@@ -1,4 +1,4 @@
-"""Files that are never seen half-written, and versioned JSON."""
+"""Paths as typed, files that are never seen half-written, and versioned JSON."""
 
 import contextlib
 import json
@@ -11,6 +11,11 @@ from bench.contract.errors import InputError
 from bench.contract.settings import from_dict
 
 T = TypeVar("T")
+
+
+def user_path(text: str) -> Path:
+    """With its ~ expanded. `Path.expanduser` would raise for a name like ~draft.yaml."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
 @contextlib.contextmanager

@@ -41,7 +41,7 @@ def import_sweep(path: Path) -> tuple[SweepFolder, Change]:
             f"{path} is refused, and nothing was imported: {error}. Ask for a new export."
         ) from None
     except OSError as error:
-        raise unwritable(home / "sweep", error) from None
+        raise unwritable(home, error) from None
 
 
 def _settle(sweep: SweepFolder, home: Path, scratch: Path) -> tuple[SweepFolder, Change]:

@@ -79,5 +79,5 @@ def adopted(sweep: SweepFolder) -> SweepFolder:
             with held_folder(final.parent) as scratch:
                 Path(shutil.copytree(with_artifacts(sweep).path, scratch / "sweep")).rename(final)
     except OSError as error:
-        raise unwritable(final, error) from None
+        raise unwritable(final.parent, error) from None
     return SweepFolder(final)

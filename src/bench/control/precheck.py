@@ -88,9 +88,8 @@ class Checker:
         return self._known[key]
 
     def _run(self, config: TrialConfig, dataset: DatasetIndex, cache: Path) -> Work:
-        which = f"loader={config.loader.name}" + f" aug_load={config.aug_load}" * bool(
-            config.aug_load
-        )
+        load = f" aug_load={config.aug_load}" if config.aug_load else ""
+        which = f"loader={config.loader.name}{load}"
         say(f"Checking the work of {which}; later sweeps reuse the result.")
         if config.loader.factory:
             say("It is given probe images, which it must not cache: see context.probing.")

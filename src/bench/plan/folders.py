@@ -1,11 +1,11 @@
 """Where config files lie. It imports nothing heavy, so that --help can use it."""
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import bench
 from bench.contract.errors import InputError
+from bench.contract.files import user_path
 
 YAML_ENDINGS = (".yaml", ".yml")
 
@@ -22,7 +22,7 @@ def builtin_options(group: str) -> list[str]:
 
 def user_folders(given: Sequence[str]) -> list[Path]:
     """Of two options with one name, Hydra would silently take the first."""
-    folders = list(dict.fromkeys(Path(os.path.expanduser(name)).absolute() for name in given))  # noqa: PTH111
+    folders = list(dict.fromkeys(user_path(name).absolute() for name in given))
     builtin = builtin_folder()
     groups = [path.relative_to(builtin) for path in sorted(builtin.rglob("*")) if path.is_dir()]
     first: dict[Path, Path] = {}

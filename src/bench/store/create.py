@@ -29,9 +29,9 @@ def new_name() -> tuple[str, float, Path]:
     return key, created, sweeps_folder() / folder_name(key, created)
 
 
-def unwritable(folder: Path, error: OSError) -> InputError:
+def unwritable(home: Path, error: OSError) -> InputError:
     return InputError(
-        f"Cannot write the sweep to {folder.parent} ({error.strerror}). "
+        f"Cannot write the sweep to {home} ({error.strerror}). "
         "Run from another folder, or set BENCH_OUTPUTS."
     )
 
@@ -42,7 +42,7 @@ def check_outputs(plan: Plan) -> None:
     try:
         check_writable(home)
     except OSError as error:
-        raise unwritable(home / "sweep", error) from None
+        raise unwritable(home, error) from None
     if re.search(r"\?|%[0-9A-Fa-f]{2}", str(home)) and not chosen_uri(plan.settings.tracking.uri):
         raise InputError(
             f"MLflow cannot keep its store in {home.parent}, since a ? or % there would be read as "
@@ -81,7 +81,7 @@ def create_sweep(
             manifest.write(sweep.path)
             sweep.path.rename(final)
     except OSError as error:
-        raise unwritable(final, error) from None
+        raise unwritable(final.parent, error) from None
     return SweepFolder(final)
 
 

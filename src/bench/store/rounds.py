@@ -41,7 +41,7 @@ def add_rounds(sweep: SweepFolder, rounds: int) -> SweepFolder:
         write_trials(sweep, specs)
         manifest.write(sweep.path)  # only now are they part of it
     except OSError as error:
-        raise unwritable(sweep.path, error) from None
+        raise unwritable(sweep.path.parent, error) from None
     return SweepFolder(sweep.path)
 
 
@@ -58,5 +58,5 @@ def add_trial(
         write_trials(sweep, [spec])
         sweep.rewrite(dataclasses.replace(sweep.manifest, trials=index + 1))
     except OSError as error:
-        raise unwritable(sweep.path, error) from None
+        raise unwritable(sweep.path.parent, error) from None
     return index

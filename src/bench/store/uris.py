@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from bench.contract.errors import InputError
+from bench.contract.files import user_path
 from bench.contract.secrets import redact
 
 SQLITE, FILES, ARN = "sqlite:///", "file:", "arn:"
@@ -36,4 +37,4 @@ def chosen_uri(configured: str | None) -> str | None:
 
 
 def _absolute(path: str) -> Path:
-    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
+    return user_path(path).absolute()
