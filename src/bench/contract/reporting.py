@@ -1,6 +1,6 @@
 """How the parts of a trial speak to its journal."""
 
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 
 class Reporting(Protocol):
@@ -13,3 +13,6 @@ class Reporting(Protocol):
 
     def tick(self) -> None:
         """Show that slow work outside the window has not hung."""
+
+    def fail(self, reason: str) -> NoReturn:
+        """End the trial at once, from any thread, where an exception would not get through."""

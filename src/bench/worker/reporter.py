@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from typing import Any
+from typing import Any, NoReturn
 
 from bench.contract.journal import encode
 from bench.host.memory import own_peak_mb
@@ -52,6 +52,10 @@ class Reporter:
 
     def tick(self) -> None:
         self._progress += 1
+
+    def fail(self, reason: str) -> NoReturn:
+        self.send("outcome", outcome={"status": "failed", "reason": reason}, peak_mb=own_peak_mb())
+        os._exit(0)
 
     def send_steps(self, final: bool = False) -> None:
         with self._lock:

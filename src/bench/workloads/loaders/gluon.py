@@ -1,8 +1,10 @@
 """Gluon's DataLoader in worker processes. Pillow does the recipe, which Gluon's transforms cannot:
 they resize without antialiasing, and rotate only bilinearly."""
 
+import os
 import random
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 import numpy as np
 from mxnet.gluon.data import DataLoader
 
-from bench.contract.errors import WorkloadError
+from bench.contract.reporting import Reporting
 from bench.data.formats.record import Sample
 from bench.data.images import open_image
 from bench.data.index import Split
@@ -72,30 +74,28 @@ def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
         prefetch=job.workers * job.config.loader.prefetch,
         timeout=job.config.timeout,
     )
+    if job.workers:
+        _fail_on_a_death(loader._worker_pool, job.report)
     # The workers stop when the loader's last reference goes, with this frame.
     passes = (_handed_over(job, batch) for _ in range(epochs or 1) for batch in loader)
-    feeding = closing(order) if isinstance(order, Feed) else nullcontext()
-    with feeding, closing(passes), _noticing_deaths(loader):
+    with closing(order) if isinstance(order, Feed) else nullcontext(), closing(passes):
         yield passes
 
 
-@contextmanager
-def _noticing_deaths(loader: DataLoader) -> Iterator[None]:
-    """Gluon's pool would replace a dead worker, and wait for its batch until the timeout."""
-    workers = list(loader._worker_pool._pool) if loader._worker_pool else []
+def _fail_on_a_death(pool: Any, report: Reporting) -> None:
+    """Gluon's pool would replace a dead worker, and wait for its batch until the timeout.
 
-    def look(*_: object) -> None:
-        for code in filter(None, (worker.exitcode for worker in workers)):
+    The trial must end before that fork, which can block every thread if MXNet is in a step.
+    """
+    replacer, workers = pool._worker_handler, list(pool._pool)
+
+    def before_fork() -> None:
+        if threading.current_thread() is replacer:
+            code = next(filter(None, (worker.exitcode for worker in workers)), 0)
             is_bus_error = code == -signal.SIGBUS
-            raise WorkloadError(
-                lacks_shared_memory() if is_bus_error else lost_worker(describe_exit(code))
-            )
+            report.fail(lacks_shared_memory() if is_bus_error else lost_worker(describe_exit(code)))
 
-    before = signal.signal(signal.SIGCHLD, look)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGCHLD, before)
+    os.register_at_fork(before=before_fork)
 
 
 def _handed_over(job: Job, batch: Any) -> Batch:
