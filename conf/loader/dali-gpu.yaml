@@ -5,4 +5,5 @@ defaults:
 impl:
   entry: bench.workloads.loaders.dali:on_gpu
   needs_gpu: true
+  check_gpu: bench.workloads.loaders.dali:check_gpu
   without_gpu: loader=dali-cpu

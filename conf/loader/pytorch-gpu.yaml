@@ -6,4 +6,5 @@ impl:
   packages: [torchvision]
   install: pip install torchvision
   needs_gpu: true
+  check_gpu: bench.workloads.loaders.pytorch_gpu:check_gpu
   without_gpu: loader=pytorch-cpu

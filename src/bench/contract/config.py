@@ -75,6 +75,7 @@ class TrialConfig:
     precision: str = setting("fp32", choices=("fp32", "bf16", "fp16"))
     channels_last: bool = True
     compile: bool = False
+    cuda_graphs: bool = False
     measure: MeasureConfig = field(default_factory=MeasureConfig)
     timeout: float = setting(300.0, above=0)
     process: str = setting("auto", choices=("auto", "fresh"))
@@ -103,6 +104,18 @@ class TrialConfig:
     @property
     def takes_steps(self) -> bool:
         return self.task != "load" and self.stage in ("all", "step", "transfer")
+
+    @property
+    def may_use_gpu(self) -> bool:
+        return (
+            "index" in self.device.impl.reads
+            or self.device.impl.needs_gpu
+            or self.loader.impl.needs_gpu
+        )
+
+    @property
+    def compiles(self) -> bool:
+        return self.compile or self.cuda_graphs
 
     @property
     def emulates_device(self) -> bool:

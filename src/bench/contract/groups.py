@@ -48,6 +48,8 @@ class Impl:
     needs_linux: bool = False
     needs_gpu: bool = False
     without_gpu: str | None = None
+    # Given a GPU's index; raises CannotRunError if the installed library cannot use that GPU.
+    check_gpu: str | None = None
     # True of a loader that is known to deliver the split that it is asked for.
     evaluates: bool = False
     # Of a loader: why `check` does not apply; how many files it reads at once, if not one for each

@@ -29,6 +29,7 @@ from bench.data.names import Names
 from bench.host.cores import default_workers
 from bench.host.environment import installed_versions
 from bench.host.folders import cache_root
+from bench.host.gpus import list_gpus
 from bench.plan.planner import Plan
 from bench.plan.studies import as_check
 from bench.report.console import say
@@ -150,9 +151,10 @@ def _bearing(config: TrialConfig, dataset: DatasetIndex) -> list[Any]:
     recipe = config.dataset.recipe, config.image_size, config.aug_load, config.task == "infer"
     framework = config.framework.name if config.has_model else None
     machine = config.env, config.device.name if config.loader.factory else None, workers
+    gpus = [gpu.name for gpu in list_gpus() if config.may_use_gpu]
     own_code = code_hashes(config).get("loader.factory"), bool(config.forward.factory)
     data = dataset.layout, dataset.classes, dataset.splits["train"].files[0]
-    return [config.loader, config.batch_size, recipe, framework, machine, own_code, data]
+    return [config.loader, config.batch_size, recipe, framework, machine, gpus, own_code, data]
 
 
 def _cached(path: Path) -> Work | None:

@@ -39,6 +39,7 @@ _UPRIGHT = {
     8: _T.ROTATE_90,
 }
 _FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_USUAL_LUMA_FACTORS = (0x11, 0x21, 0x22, 0x12, 0x41, 0x42)
 _PNG_COLOURS = {0: "", 2: "", 3: "+palette", 4: "+alpha", 6: "+alpha"}
 
 
@@ -60,6 +61,15 @@ def plain_jpeg_frame(content: bytes) -> int | None:
     except (struct.error, KeyError, UnreadableError):
         return None
     return frame if kind == "jpeg" and not (exif and _orientation(exif) in _UPRIGHT) else None
+
+
+def has_usual_subsampling(content: bytes) -> bool:
+    """Whether it is an upright JPEG in grey, or in 4:4:4, 4:2:2, 4:2:0, 4:4:0, 4:1:1 or 4:1:0."""
+    if (frame := plain_jpeg_frame(content)) is None:
+        return False
+    # A byte for each component: its horizontal sampling factor, and then its vertical one.
+    luma, *chroma = content[frame + 6 : frame + 6 + 3 * content[frame + 4] : 3] or [0]
+    return not chroma or (luma in _USUAL_LUMA_FACTORS and chroma == [0x11, 0x11])
 
 
 def examine(file: BinaryIO, thorough: bool = False) -> str:

@@ -34,6 +34,10 @@ def describe(error: BaseException) -> str:
             f"{lacking[1] or lacking[2]} has no deterministic form, so determinism=strict cannot "
             "run it. Replace the operation, or use determinism=cudnn."
         )
+    if "CUDA out of memory" in message:
+        wanted = re.search(r"Tried to allocate (\S+ \w+)", message)
+        asking = f" as {wanted[1]} more was asked for" if wanted else ""
+        return f"The GPU ran out of memory{asking}. Lower batch_size, or use precision=bf16."
     if "Expected to have finished reduction" in message:
         return "Some of the model's parameters got no gradient. Add parallel.find_unused=true."
     if "'DistributedDataParallel' object has no attribute" in message:

@@ -1,6 +1,5 @@
 """Installs what a trial needs, in a container or a new environment. Standard library only."""
 
-import ctypes
 import importlib
 import re
 import subprocess
@@ -12,6 +11,7 @@ from typing import BinaryIO
 from bench.contract.code import is_installed
 from bench.contract.errors import WorkloadError
 from bench.contract.job_order import RECORD_MODULES, WORKER_MODULES
+from bench.host.gpus import driver_cuda_version
 
 # Where a module's name is not its package's.
 _PACKAGES = {
@@ -20,7 +20,7 @@ _PACKAGES = {
     "google.protobuf": "protobuf>=4.22",
     "google_crc32c": "google-crc32c>=1.5",
     "pynvml": "nvidia-ml-py>=12",
-    "torchvision": "torchvision>=0.19,<0.30",
+    "torchvision": "torchvision>=0.20,<0.30",
 }
 
 
@@ -53,7 +53,8 @@ def python_in(environment: Path) -> Path:
 def package_of(module: str) -> str:
     if module == "nvidia.dali":
         # Each build brings its own CUDA libraries, and needs a driver at least as new.
-        return "nvidia-dali-cuda130" if _driver_version() >= 13000 else "nvidia-dali-cuda120"
+        major, _ = driver_cuda_version() or (0, 0)
+        return "nvidia-dali-cuda130" if major >= 13 else "nvidia-dali-cuda120"
     return _PACKAGES.get(module, module)
 
 
@@ -64,12 +65,3 @@ def _pip(packages: Sequence[str], log: BinaryIO, python: str = sys.executable) -
             f"pip could not install {' '.join(packages)}. Check the names and versions, and that "
             "there is a route to a package index, which a VPC may lack."
         )
-
-
-def _driver_version() -> int:
-    version = ctypes.c_int()
-    try:
-        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    except OSError:
-        return 0
-    return version.value

@@ -23,6 +23,7 @@ from bench.data.sources.ram import in_ram
 from bench.data.sources.source import Request, Source
 from bench.host.cores import default_workers
 from bench.host.folders import clear_scratch, scratch_folder
+from bench.host.gpus import move_to_front
 from bench.worker.profiling import save_profile
 from bench.worker.reading import time_reading
 from bench.worker.reporter import Reporter
@@ -150,6 +151,11 @@ def _resolve(
 ) -> tuple[Device, int]:
     if config.device.index is not None:
         config.device.index += local_rank
+    # TensorFlow is shown only its own GPU and calls it 0. A batch that passes to or from another
+    # library carries that number, so all must count alike.
+    uses_tensorflow = config.framework.name == "tensorflow" or config.loader.prefetch_to_gpu
+    if uses_tensorflow and config.device.index and move_to_front(config.device.index):
+        config.device.index = 0
     device = load_function(config.device.impl.entry)(config)
     workers = config.loader.workers
     workers = default_workers(config.device.count) if workers is None else workers

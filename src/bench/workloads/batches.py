@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 Batch = tuple[Any, Any]
@@ -19,8 +20,25 @@ class Whole:
         return self.samples
 
 
+@dataclass(frozen=True)
+class Unfinished:
+    """Inputs on the host, which are copied to the device and finished there when first used."""
+
+    on_host: Any
+    finish: Callable[[Any], Any]
+
+    def __len__(self) -> int:
+        return len(self.on_host)
+
+    @cached_property
+    def on_device(self) -> Any:
+        return self.finish(self.on_host)
+
+
 def content_of(batch: Batch) -> Any:
     """What the loader gave."""
+    if isinstance(batch[0], Unfinished):
+        return batch[0].on_device, batch[1]
     return batch[0].content if isinstance(batch[0], Whole) else batch
 
 

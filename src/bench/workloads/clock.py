@@ -25,3 +25,7 @@ class Clock:
 
     def synchronize(self) -> None:
         """Wait for all work that has been started."""
+
+    def delay(self, seconds: float) -> bool:
+        """Have the device wait at least so long before its next work. False if it cannot."""
+        return False

@@ -76,6 +76,8 @@ class Job:
     peers: Peers = field(default_factory=Peers)
     # The epochs done before the loader that is given this job starts.
     epoch: int = 0
+    # The user's loader adds the size of an epoch's last batch, if it can tell that beforehand.
+    last_batch_sizes: set[int] = field(default_factory=set)
 
     @property
     def data_seed(self) -> int:
@@ -97,6 +99,11 @@ class Job:
     def channels_first(self) -> bool:
         """Whether a batch of images is to be shaped N×C×H×W, and not N×H×W×C."""
         return not self.config.has_model or self.config.framework.impl.axes == "NCHW"
+
+    @property
+    def pins_batches(self) -> bool:
+        """Whether the built-in CPU loaders hand over their batches in pinned memory."""
+        return self.device.kind == "cuda" and self.config.framework.name == "pytorch"
 
     def is_turned(self, shape: Sequence[int]) -> bool:
         """Whether a user's loader gave a built-in model its images in the other order of axes."""

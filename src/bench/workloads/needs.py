@@ -5,7 +5,7 @@ import importlib
 import shutil
 from collections.abc import Iterator
 
-from bench.contract.code import is_installed
+from bench.contract.code import is_installed, load_function
 from bench.contract.config import TrialConfig
 from bench.contract.errors import CannotRunError
 from bench.contract.groups import Group
@@ -39,6 +39,8 @@ def _lacking_there(key: str, group: Group) -> list[str | None]:
 def not_in_framework(config: TrialConfig) -> Iterator[str]:
     if config.world_size > 1 and config.builds_model and config.framework.name != "pytorch":
         yield "Several devices need framework=pytorch. Use that, or one device."
+    if config.cuda_graphs and config.builds_model and config.framework.name != "pytorch":
+        yield "cuda_graphs=true needs framework=pytorch. Use that, or compile=true."
     for key, group in config.groups_in_use().items():
         if group.impl.entries and config.entry(group) is None:
             yield (
@@ -79,6 +81,8 @@ def deep_obstacle(key: str, group: Group) -> str | None:
             from bench.workloads.pytorch.gpu import select_gpu
 
             select_gpu(0)
+        if group.impl.check_gpu:
+            load_function(group.impl.check_gpu)(0)
     except CannotRunError as error:
         return f"{key}={group.name}: {error}"
     except Exception as error:

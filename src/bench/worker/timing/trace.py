@@ -11,7 +11,7 @@ from typing import Any, SupportsFloat
 
 import numpy as np
 
-from bench.workloads.batches import Batch, Whole, arrays_in
+from bench.workloads.batches import Batch, Whole, arrays_in, content_of
 from bench.workloads.stepper import Stepper
 
 # Along each axis of a sample.
@@ -42,7 +42,8 @@ class Tracing(Stepper):
 
 
 def excerpts_of(batch: Batch, shares_stream: bool) -> list[Any]:
-    parts = arrays_in(batch[0].content) if isinstance(batch[0], Whole) else batch
+    content = content_of(batch)
+    parts = arrays_in(content) if isinstance(batch[0], Whole) else content
     return [_excerpt(values, shares_stream) for values in parts] or [None]
 
 
@@ -54,7 +55,9 @@ def _excerpt(values: Any, shares_stream: bool) -> Any:
     if hasattr(values, "is_cuda"):
         if values.is_sparse or (values.is_cuda and not shares_stream):
             return None
-        return values.detach()[_grid(values.shape)].to("cpu", non_blocking=True, copy=True)
+        # In any other layout, PyTorch would copy through unpinned memory, and wait for the GPU.
+        packed = values.detach()[_grid(values.shape)].contiguous()
+        return packed.to("cpu", non_blocking=True, copy=True)
     if hasattr(values, "asnumpy"):  # MXNet's, whose steps wait for the device anyway
         return values[_grid(values.shape)].asnumpy()
     if hasattr(values, "__dlpack_device__") and not isinstance(values, np.ndarray):

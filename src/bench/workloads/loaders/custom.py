@@ -2,8 +2,8 @@
 
 import itertools
 import time
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Generator, Iterable, Iterator, Sized
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -38,8 +38,24 @@ def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
             f"loader.factory returned {type(loader).__name__}. It must return an iterable of "
             "(inputs, labels) batches."
         )
+    if split is job.timed_split and (size := _last_batch_size(loader)) is not None:
+        job.last_batch_sizes.add(size)
     with closing(_passes(job, loader, epochs)) as passes:
         yield passes
+
+
+def _last_batch_size(loader: Any) -> int | None:
+    """Of a loader with the attributes of PyTorch's DataLoader. 0 if no batch is short."""
+    size = getattr(loader, "batch_size", None)
+    if not isinstance(size, int) or size < 1 or not hasattr(loader, "sampler"):
+        return None
+    if getattr(loader, "drop_last", False):
+        return 0
+    for samples in (loader.sampler, getattr(loader, "dataset", None)):
+        if isinstance(samples, Sized):
+            with suppress(TypeError, NotImplementedError):  # some refuse to say
+                return len(samples) % size
+    return None
 
 
 def _passes(job: Job, loader: Iterable[Any], epochs: int | None) -> Generator[Batch, None, None]:

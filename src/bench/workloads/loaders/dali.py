@@ -1,14 +1,17 @@
 """NVIDIA DALI: one pipeline, placed on the CPU or on the GPU with nvJPEG."""
 
 import collections
+import functools
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from typing import Any
 
 import numpy as np
-from nvidia.dali import Pipeline, fn, types
+from nvidia.dali import Pipeline, __cuda_version__, fn, types
 
+from bench.contract.errors import CannotRunError
 from bench.data.index import Split
+from bench.host.gpus import driver_cuda_version
 from bench.workloads.batches import Batch, Batches
 from bench.workloads.job import Job
 from bench.workloads.loaders import dali_readers, native
@@ -25,9 +28,51 @@ def on_cpu(job: Job, split: Split, epochs: int | None) -> AbstractContextManager
 
 
 def on_gpu(job: Job, split: Split, epochs: int | None) -> AbstractContextManager[Batches]:
+    check_gpu(job.gpu_index)
+    # TensorFlow's own environment has no PyTorch.
+    if job.config.framework.name == "tensorflow" and job.device.kind == "cuda":
+        return _running(job, split, epochs, job.gpu_index, as_tensorflow)
     from torch.utils.dlpack import from_dlpack
 
     return _running(job, split, epochs, job.gpu_index, from_dlpack)
+
+
+def as_tensorflow(values: Any) -> Any:
+    import tensorflow as tf
+
+    return tf.experimental.dlpack.from_dlpack(values.__dlpack__())
+
+
+@functools.cache
+def check_gpu(index: int) -> None:
+    """Each build of DALI is for one version of CUDA, which the driver and the card must support."""
+    # The digits of a version such as 13.0.88, run together.
+    built_for = int(str(__cuda_version__)[:2])
+    major, minor = driver_cuda_version() or (0, 0)
+    if major < built_for:
+        raise CannotRunError(
+            f"This DALI was built for CUDA {built_for}, and the driver runs only up to CUDA "
+            f"{major}.{minor}. Update the driver, or replace nvidia-dali-cuda{built_for}0 with the "
+            f"build for it (bench's extra `dali-cuda{major}`), or use loader=dali-cpu."
+        )
+    try:
+        one_kernel(index).run()
+    except RuntimeError as error:
+        if "out of memory" in str(error).lower():
+            raise
+        raise CannotRunError(
+            f"This DALI, built for CUDA {built_for}, cannot use the GPU "
+            f"({' '.join(str(error).split())[:300]}). An older card needs an older build, such as "
+            "bench's extra `dali-cuda12`. Or use loader=dali-cpu."
+        ) from None
+
+
+def one_kernel(gpu: int | None) -> Any:
+    pipeline = Pipeline(batch_size=1, num_threads=1, device_id=gpu)
+    with pipeline:
+        pipeline.set_outputs(fn.random.uniform(device="cpu" if gpu is None else "gpu"))
+    pipeline.build()
+    return pipeline
 
 
 @contextmanager
@@ -48,6 +93,10 @@ def _running(
             sizes, pipeline = fed.sizes(), define(job, split, gpu, fed.read)
         pipeline.build()
         batches = native.naming_damage(job, split, _batches(pipeline, sizes, borrow), RuntimeError)
+        if gpu is None and job.pins_batches:
+            from bench.workloads.pytorch.handover import pinned
+
+            batches = pinned(batches, job.gpu_index)
         yield stack.enter_context(closing(batches))
 
 

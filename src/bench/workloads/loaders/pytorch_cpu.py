@@ -1,5 +1,6 @@
 """PyTorch's DataLoader with torchvision's transforms, in worker processes."""
 
+import atexit
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate, get_worker_info
+from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 from torchvision.io import ImageReadMode, decode_jpeg
 from torchvision.transforms import InterpolationMode, v2
 
@@ -93,8 +95,16 @@ class _Passes(IterableDataset[Any]):
 def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
     with ExitStack() as stack:
         loader = _data_loader(job, _work(job, split, None if epochs is None else 1, stack))
+        stack.callback(_release_workers)
         # The workers stop when the loader's last reference goes, with this frame.
         yield stack.enter_context(closing(_passes(loader, epochs or 1, job.config.batch_size)))
+
+
+def _release_workers() -> None:
+    """Older versions of PyTorch keep each persistent worker of a pinning loader for an exit
+    handler, and its descriptors with it (pytorch 91252). A run may make a loader for each epoch."""
+    if handler := getattr(_MultiProcessingDataLoaderIter, "_clean_up_worker", None):
+        atexit.unregister(handler)
 
 
 def _data_loader(job: Job, work: dict[str, Any]) -> DataLoader[Any]:
@@ -103,7 +113,7 @@ def _data_loader(job: Job, work: dict[str, Any]) -> DataLoader[Any]:
         num_workers=job.workers,
         prefetch_factor=job.config.loader.prefetch if job.workers else None,
         persistent_workers=job.workers > 0,
-        pin_memory=job.device.kind == "cuda" and job.channels_first,
+        pin_memory=job.pins_batches,
         # Gives each worker its own seed.
         generator=torch.Generator().manual_seed(job.data_seed),
         # The default from Python 3.14 on would have to pickle the job.
@@ -145,4 +155,6 @@ def _passes(loader: DataLoader[Any], count: int, size: int) -> Generator[Batch, 
         if len(short) > 1:
             inputs, labels = (torch.cat(parts).split(size) for parts in zip(*short, strict=True))
             short = list(zip(inputs, labels, strict=True))
+            if loader.pin_memory:
+                short = [(inputs.pin_memory(), labels.pin_memory()) for inputs, labels in short]
         yield from short

@@ -19,7 +19,8 @@ from bench.workloads.tensorflow import runtime
 
 @contextmanager
 def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
-    if job.config.loader.prefetch_to_gpu and job.device.kind != "cuda":
+    settings = job.config.loader
+    if settings.prefetch_to_gpu and job.device.kind != "cuda":
         raise CannotRunError("loader.prefetch_to_gpu=true needs a GPU to step on. Use device=cuda.")
     runtime.start(job)
     stored = _Stored(job, split)
@@ -28,9 +29,13 @@ def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
         with tf.device("/CPU:0"):
             dataset = _pipeline(job, split, stored.dataset(epochs is None), epochs)
         handed = _handed_over(job, dataset, stored)
-        yield stack.enter_context(
-            closing(native.naming_damage(job, split, handed, tf.errors.OpError))
-        )
+        handed = native.naming_damage(job, split, handed, tf.errors.OpError)
+        if job.pins_batches and not settings.prefetch_to_gpu:
+            from bench.workloads.pytorch.handover import pinned
+
+            # A thread would prefetch, which prefetch_size=0 is to turn off.
+            handed = pinned(handed, job.gpu_index, in_thread=settings.prefetch_size != 0)
+        yield stack.enter_context(closing(handed))
 
 
 class _Stored:
@@ -122,9 +127,9 @@ def _handed_over(job: Job, dataset: Any, stored: _Stored) -> Generator[Batch, No
             if not job.channels_first:
                 yield images, labels
             elif job.config.loader.prefetch_to_gpu:
-                from torch.utils.dlpack import from_dlpack
+                from bench.workloads.pytorch.handover import borrowed
 
-                yield from_dlpack(images).permute(0, 3, 1, 2), from_dlpack(labels)
+                yield borrowed(images).permute(0, 3, 1, 2), borrowed(labels)
             else:
                 # A view: the memory stays channels-last, as PyTorch's convolutions like it.
                 yield np.from_dlpack(images).transpose(0, 3, 1, 2), labels.numpy()

@@ -1,12 +1,17 @@
 """An NVIDIA GPU through PyTorch, timed with device events."""
 
+import re
 from typing import Any
 
 import torch
 
 from bench.contract.errors import CannotRunError
+from bench.host.gpus import cuda_uuid
 from bench.workloads.clock import Clock
 from bench.workloads.devices.cuda import check_index
+
+# No GPU's clock is faster.
+_MOST_CYCLES_PER_SECOND = 3e9
 
 
 def select_gpu(index: int) -> tuple[str, str]:
@@ -24,7 +29,14 @@ def select_gpu(index: int) -> tuple[str, str]:
     check_index(index, torch.cuda.device_count())
     torch.cuda.set_device(index)
     card = torch.cuda.get_device_properties(index)
-    return f"GPU-{card.uuid}", card.name
+    built_for = [int(number) for number in re.findall(r"\d+", " ".join(torch.cuda.get_arch_list()))]
+    if 10 * card.major + card.minor < min(built_for, default=0):
+        raise CannotRunError(
+            f"PyTorch {torch.__version__} has no kernels for the {card.name}, whose compute "
+            f"capability is {card.major}.{card.minor}: it needs {min(built_for) / 10:.1f} or more. "
+            "Install a build of PyTorch for an older CUDA, or use device=cpu with a CPU loader."
+        )
+    return cuda_uuid(index), card.name
 
 
 def usable_name(device: Any) -> str:
@@ -51,3 +63,7 @@ class CudaClock(Clock):
     def synchronize(self) -> None:
         # Not the whole device: a GPU loader's streams are busy with batches for later.
         torch.cuda.current_stream().synchronize()
+
+    def delay(self, seconds: float) -> bool:
+        torch.cuda._sleep(round(seconds * _MOST_CYCLES_PER_SECOND))
+        return True

@@ -18,8 +18,9 @@ def select_gpu(index: int) -> tuple[str, str]:
     gpus = tf.config.list_physical_devices("GPU")
     if not gpus:
         raise CannotRunError(
-            f"TensorFlow {tf.__version__} finds no GPU that it can use. Install its CUDA libraries "
-            "with `pip install 'tensorflow[and-cuda]'`, or use device=cpu."
+            f"TensorFlow {tf.__version__} finds no GPU that it can use. Its CUDA libraries would "
+            "overwrite PyTorch's, so give it an environment of its own: add loader=tf-data "
+            f"\"env.requirements=['tensorflow[and-cuda]=={tf.__version__}']\". Or use device=cpu."
         )
     check_index(index, len(gpus))
     with contextlib.suppress(RuntimeError):

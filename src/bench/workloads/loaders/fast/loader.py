@@ -12,14 +12,13 @@ import numpy as np
 from bench.data.formats.record import Sample
 from bench.data.index import Split
 from bench.data.work import ahead, spans
-from bench.workloads.batches import Batch, Batches
+from bench.workloads.batches import Batch, Batches, Unfinished
 from bench.workloads.job import Job
 from bench.workloads.loaders.fast.decoding import Picture
 from bench.workloads.loaders.fast.lending import Lender
 from bench.workloads.loaders.fast.warp import transform
 from bench.workloads.loaders.feed import Feed
 from bench.workloads.loaders.order import SampleOrder
-from bench.workloads.recipe import Recipe
 
 # It does not depend on the workers, so neither do the draws.
 _SAMPLES_A_TASK = 4
@@ -36,20 +35,39 @@ class _Task(NamedTuple):
 
 @contextmanager
 def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
-    in_torch = job.config.framework.name == "pytorch" and job.device.kind == "cuda"
-    with closing(stream(job, split, epochs, job.device.target if in_torch else None)) as made:
-        yield made
+    if not job.pins_batches:
+        with closing(stream(job, split, epochs, None)) as made:
+            yield made
+        return
+    from bench.workloads.pytorch.handover import pinned
+
+    # As with the other loaders, the copy to the GPU is left to the step.
+    finish = _normaliser(job, split, job.device.target)
+    with closing(pinned(_host_batches(job, split, epochs, as_bytes=True), job.gpu_index)) as made:
+        yield ((Unfinished(images, finish), labels) for images, labels in made)
 
 
 def stream(
     job: Job, split: Split, epochs: int | None, device: str | None
 ) -> Generator[Batch, None, None]:
     """Given a PyTorch device, the images go there as bytes, and are normalised there."""
+    with closing(_host_batches(job, split, epochs, as_bytes=bool(device))) as made:
+        if not device:
+            yield from made
+            return
+        finish = _normaliser(job, split, device)
+        for images, labels in map(as_tensors, made):
+            yield finish(images), _moved(labels, device)
+
+
+def _host_batches(
+    job: Job, split: Split, epochs: int | None, as_bytes: bool
+) -> Generator[Batch, None, None]:
     # OpenCV's own threads would only get in the way of these.
     cv2.setNumThreads(0)
     recipe, reader, size = job.recipe(split), job.reader(split), job.config.batch_size
     lender = Lender(
-        (size, recipe.size, recipe.size, recipe.channels), np.uint8 if device else np.float32
+        (size, recipe.size, recipe.size, recipe.channels), np.uint8 if as_bytes else np.float32
     )
     levels = (np.arange(256).reshape(256, 1, 1) - recipe.byte_mean) / recipe.byte_std
     normalised, seeds = levels.astype(np.float32), random.Random(job.data_seed)
@@ -67,14 +85,14 @@ def stream(
             sample = which if isinstance(which, Sample) else reader.sample(which)
             with reader.naming(sample):
                 image = transform(Picture(sample.image, recipe.channels), recipe, rng)
-            if device:
+            if as_bytes:
                 task.images[place] = image
             else:
                 cv2.LUT(image, normalised, task.images[place])
             task.labels[place] = sample.label
         return task
 
-    threads, finish = max(1, job.workers), _on(device, recipe) if device else None
+    threads = max(1, job.workers)
     depth = max(2 * threads, job.config.loader.prefetch * math.ceil(size / _SAMPLES_A_TASK))
     with ExitStack() as stack:
         order: Any = SampleOrder(job, split)
@@ -84,9 +102,9 @@ def stream(
             closing(ahead(fill, tasks(order.batches(epochs)), threads, depth))
         ):
             if task.places.stop == len(task.wanted):
-                images, labels = finish(task) if finish else (task.images, task.labels)
                 # A view: the memory stays channels-last, as PyTorch's convolutions like it.
-                yield _turned(images) if job.channels_first else images, labels
+                images = task.images.transpose(0, 3, 1, 2) if job.channels_first else task.images
+                yield images, task.labels
 
 
 def as_tensors(batch: Batch) -> Batch:
@@ -95,26 +113,18 @@ def as_tensors(batch: Batch) -> Batch:
     return torch.from_numpy(batch[0]), torch.from_numpy(batch[1])
 
 
-def _turned(images: Any) -> Any:
-    return (
-        images.transpose(0, 3, 1, 2)
-        if isinstance(images, np.ndarray)
-        else images.permute(0, 3, 1, 2)
-    )
-
-
-def _on(device: str, recipe: Recipe) -> Callable[[_Task], Batch]:
+def _normaliser(job: Job, split: Split, device: str) -> Callable[[Any], Any]:
+    """From a tensor of bytes on the host to normalised images on the device."""
     import torch
 
-    mean, std = (
-        torch.tensor(values, device=device) for values in (recipe.byte_mean, recipe.byte_std)
-    )
+    recipe, shape = job.recipe(split), (-1, 1, 1) if job.channels_first else (-1,)
+    mean = torch.tensor(recipe.byte_mean, device=device).view(shape)
+    std = torch.tensor(recipe.byte_std, device=device).view(shape)
+    return lambda images: torch.sub(_moved(images, device), mean).div_(std)
 
-    def moved(values: np.ndarray) -> torch.Tensor:
-        tensor = torch.from_numpy(values)
-        # From memory that is not pinned, the copy would wait for the step before it.
-        return (
-            tensor.pin_memory().to(device, non_blocking=True) if mean.is_cuda else tensor.to(device)
-        )
 
-    return lambda task: (torch.sub(moved(task.images), mean).div_(std), moved(task.labels))
+def _moved(tensor: Any, device: str) -> Any:
+    if not device.startswith("cuda"):
+        return tensor.to(device)
+    # From memory that is not pinned, the copy would wait for the step before it.
+    return tensor.pin_memory().to(device, non_blocking=True)
