@@ -45,7 +45,8 @@ def unread_keys(grid: Grid, composed: Composed, chose_launcher: bool) -> Iterato
 
 
 def idle_keys(grid: Grid, configs: list[TrialConfig]) -> Iterator[str]:
-    of_model: tuple[str, ...] = ("model", "framework", "precision", "channels_last", "compile")
+    of_model: tuple[str, ...] = ("model", "framework", "precision", "channels_last")
+    of_model += ("compile", "cuda_graphs")
     of_model += ("forward", "weights", "eval.final", "meters.eval")
     of_training: tuple[str, ...] = ("optimizer", "schedule", "checkpoint", "meters.train")
     of_training += ("eval.every_steps", "eval.every_epochs", "eval.target")

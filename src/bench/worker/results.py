@@ -101,6 +101,8 @@ def _window_metrics(job: Job, tally: Tally) -> dict[str, float]:
     }
     if config.takes_steps and config.stage != "transfer":
         values[f"{config.task}_sec"] = seconds
+    if host_seconds := max(t.host_seconds for t in all_):
+        values["host_step_ms"] = 1000 * host_seconds / tally.steps
     if tally.epochs:
         values["epoch_sec"] = max(t.epoch_seconds for t in all_) / tally.epochs
         values["epoch_samples"] = sum(t.epoch_samples for t in all_) // tally.epochs

@@ -21,6 +21,7 @@ from bench.worker.timing.lead_in import lead_in, warm_up_apart
 from bench.worker.timing.lockstep import Lockstep
 from bench.worker.timing.loop import Start, measure
 from bench.worker.timing.recorder import Recorder
+from bench.worker.timing.shapes import ShapeWatcher, tunes_for_each_shape
 from bench.worker.timing.trace import Tracing
 from bench.worker.training.attendant import Attendant
 from bench.worker.training.evaluation import Evaluator, Pass
@@ -68,9 +69,11 @@ class Runner:
             self._evaluator,
             last_epoch=run.epoch + (config.measure.epochs or 0),
         )
-        self._timed = stepper
+        self._timed, self._shapes = stepper, None
+        if tunes_for_each_shape(job):
+            self._timed = self._shapes = ShapeWatcher(stepper)
         if config.measure.fixed_work and config.trains:
-            self._timed = Tracing(stepper, shares_stream=stepper.clock.marks_torch_stream)
+            self._timed = Tracing(self._timed, shares_stream=stepper.clock.marks_torch_stream)
             now.first_digest = stepper.digest()
         if config.is_attended:
             self._timed = Attendant(stepper, self._timed, run, now.hooks, self._meters, schedule)
@@ -100,6 +103,8 @@ class Runner:
         worked = None if alone is None else alone - self._alone_before
         pace = Pace(self._seconds_here, self._lockstep.waited, worked)
         report_results(self._job, now, final, pace, self._reporter)
+        if self._shapes:
+            self._shapes.warn_of_slow_ones(self._reporter, self._seconds_here)
 
     def _in_one_go(self) -> None:
         job = self._job

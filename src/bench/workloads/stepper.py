@@ -40,6 +40,9 @@ class Stepper:
         """Start one step. The loss it returns can be read once the clock's next mark is ready."""
         return None
 
+    def rehearse(self, batch: Batch) -> None:
+        """Let the framework tune and compile for the batch's shape, without learning from it."""
+
     def placed(self, batch: Batch) -> Batch:
         """The batch as a step would have it on the device."""
         return batch

@@ -15,12 +15,15 @@ from bench.worker.reporter import Reporter
 from bench.worker.timing.edges import NEGLIGIBLE_SHARE, Edge
 from bench.worker.timing.lockstep import check_dealt
 from bench.worker.timing.loop import Start, next_batch
+from bench.worker.timing.shapes import warm_up_short_batches
 from bench.workloads.batches import Batch, Batches
 from bench.workloads.determinism import seed_generators
 from bench.workloads.job import Job, LoaderEntry
 from bench.workloads.stepper import Stepper
 
 _WARMUP_STEPS = 2
+# PyTorch runs a compiled model once, records its graphs in the next step, and only then replays.
+_CUDA_GRAPH_STEPS = 3
 _COSTLY_STEP_SECONDS = 2.0
 # Lets clocks and caches reach their working state, where the work need not be fixed.
 _LEAST_WARMUP_SECONDS = 0.5
@@ -118,6 +121,9 @@ def _warm_up(job: Job, stepper: Stepper, batch: Batch, reporter: Reporter) -> fl
     length = job.config.measure
     began = until = perf_counter()
     steps, wanted = 0, length.warmup_steps or _WARMUP_STEPS
+    rehearsals = 1
+    if job.config.cuda_graphs:
+        wanted, rehearsals = max(wanted, _CUDA_GRAPH_STEPS), _CUDA_GRAPH_STEPS
     while steps < wanted or perf_counter() < until:
         started = perf_counter()
         stepper.step(batch)
@@ -129,6 +135,7 @@ def _warm_up(job: Job, stepper: Stepper, batch: Batch, reporter: Reporter) -> fl
             until = perf_counter() + _LEAST_WARMUP_SECONDS
             if _one_step_is_enough(job, step_sec):
                 break
+    warm_up_short_batches(job, stepper, batch, rehearsals)
     reporter.metrics(warmup_sec=perf_counter() - began)
     return step_sec
 

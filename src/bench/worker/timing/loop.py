@@ -37,6 +37,8 @@ class Window:
     recorder: Recorder
     # The batch in hand as it closed. None if the loader had ended.
     left: Batch | None
+    # The host's time within the steps, if the device works on its own. Else 0.
+    host_seconds: float
 
 
 def measure(
@@ -54,7 +56,7 @@ def measure(
     last_step = None if length.epochs else length.steps
     clock, step, mark = stepper.clock, stepper.step, stepper.clock.mark
     steps = samples = 0
-    longest_wait = waited = waited_before = 0.0
+    longest_wait = waited = waited_before = host_seconds = 0.0
 
     clock.synchronize()
     reporter.phase("window")
@@ -67,7 +69,7 @@ def measure(
         edge = Edge(opened, length.seconds, negligible, start.stall, start.workers)
     began = mark()
     batch: Batch | None = next_batch(batches) if start.batch is None else start.batch
-    started = mark()
+    started, step_began = mark(), perf_counter()
     # After a step's sleep or wait, the processor's caches are cold, and each call here counts.
     on_host, add, deadline = clock.is_host, recorder.pending.append, opened + length.seconds
     while batch is not None:
@@ -81,6 +83,8 @@ def measure(
         over = now = perf_counter()
         if not on_host:
             over = mark()
+            host_seconds += asked - step_began
+            step_began = perf_counter()
         add((began, started, ended, over, loss))
         if not steps % MOST_PENDING:
             recorder.catch_up()
@@ -99,7 +103,9 @@ def measure(
         raise WorkloadError(_EMPTY)
     # A window of steps opens one step after a stall, the wait for the loader's first batch.
     closing_wait = waited if edge else waited_before
-    return Window(seconds, steps, samples, longest_wait, closing_wait, recorder, batch)
+    return Window(
+        seconds, steps, samples, longest_wait, closing_wait, recorder, batch, host_seconds
+    )
 
 
 def next_batch(batches: Batches) -> Batch:

@@ -14,6 +14,8 @@ class Tally:
     samples: int = 0
     longest_wait: float = 0.0
     closing_wait: float = 0.0
+    # The host's time within the steps, if the device works on its own.
+    host_seconds: float = 0.0
     bytes_read: int | None = None
     # The batches that the loader gave before the window.
     spent: int = 0
@@ -28,6 +30,7 @@ class Tally:
 
     def add(self, window: Window) -> None:
         self.seconds += window.seconds
+        self.host_seconds += window.host_seconds
         self.steps += window.steps
         self.samples += window.samples
         self.longest_wait = max(self.longest_wait, window.longest_wait)

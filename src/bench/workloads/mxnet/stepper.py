@@ -77,16 +77,34 @@ class GluonStepper(ModelStepper):
             for output in arrays_in(self._forward(self.model, content)[0]):
                 output.wait_to_read()
             return None
-        with autograd.record():
-            outputs, targets = self._forward(self.model, content)
-            loss = self._loss(outputs, targets)
-        loss.backward()
+        outputs, targets, loss = self._find_gradients(content)
         self._trainer.step(1)
         # The loss is ready before the backward pass and the update are.
         mx.nd.waitall()
         value = float(loss.asscalar())
         self.last = Result(outputs, targets, value) if self.keeps_results else None
         return value
+
+    def rehearse(self, batch: Batch) -> None:
+        """Without the update, only what has no gradient changes, such as batch norm's means."""
+        if not self._training:
+            self.step(batch)
+            return
+        statistics = [weight for weight in self._weights.values() if weight.grad_req == "null"]
+        values = [_read(weight) for weight in statistics]
+        try:
+            self._find_gradients(self._on_device(batch))
+            mx.nd.waitall()
+        finally:
+            for weight, value in zip(statistics, values, strict=True):
+                _write(weight, value)
+
+    def _find_gradients(self, content: Any) -> Result:
+        with autograd.record():
+            outputs, targets = self._forward(self.model, content)
+            loss = self._loss(outputs, targets)
+        loss.backward()
+        return Result(outputs, targets, loss)
 
     def evaluate(self, batch: Batch) -> Result:
         outputs, targets = self._forward(self.model, self._on_device(batch))

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import itertools
-import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, SupportsFloat
@@ -11,7 +10,6 @@ from typing import Any, SupportsFloat
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.dlpack import from_dlpack
 
 from bench.contract.code import load_function
 from bench.contract.errors import CannotRunError, WorkloadError
@@ -22,6 +20,7 @@ from bench.workloads.job import Job
 from bench.workloads.keeper import Keeper
 from bench.workloads.parts.objective import forward_of, loss_of
 from bench.workloads.pytorch.gpu import CudaClock
+from bench.workloads.pytorch.handover import borrowed
 from bench.workloads.pytorch.keeper import TorchKeeper
 from bench.workloads.pytorch.replica import Replica
 from bench.workloads.stepper import ModelStepper, Result, Span, expect
@@ -42,6 +41,8 @@ class TorchStepper(ModelStepper):
         on_gpu = self._device.type == "cuda"
         if on_gpu and config.precision == "bf16" and not torch.cuda.is_bf16_supported(False):
             raise CannotRunError(f"{torch.cuda.get_device_name()} has no bf16. Use precision=fp16.")
+        if config.cuda_graphs and not on_gpu:
+            raise CannotRunError("cuda_graphs=true needs a GPU. Use device=cuda, or compile=true.")
         self._job, self._training = job, config.task == "train"
         self._channels_last = config.channels_last
         self._dtype = _AUTOCAST.get(config.precision)
@@ -55,7 +56,10 @@ class TorchStepper(ModelStepper):
             self._replica = Replica(job, self.model, self.clock)
             self.model = self._replica.model
         stepped = self._replica.wrapped if self._replica else self.model
-        self._stepped = torch.compile(stepped) if config.compile else stepped
+        self._stepped: Any = stepped
+        if config.compiles:
+            mode = "reduce-overhead" if config.cuda_graphs else None
+            self._stepped = torch.compile(stepped, mode=mode)
         self._forward = forward_of(job, self.model)
         self._loss = loss_of(job, self.model, _cross_entropy)
         self._scaler = torch.GradScaler(self._device.type, enabled=config.precision == "fp16")
@@ -76,17 +80,10 @@ class TorchStepper(ModelStepper):
         return model
 
     def step(self, batch: Batch) -> SupportsFloat | None:
-        content = self._to_device(batch)
         if not self._training:
-            with torch.inference_mode(), self._autocast():
-                self._forward(self._stepped, content)
+            self._infer(batch)
             return None
-        with self._autocast():
-            outputs, targets = self._forward(self._stepped, content)
-            loss = self._loss(outputs, targets)
-        # DDP takes the mean over ranks, which is that over samples only if they have as many.
-        weight = self._job.peers.weight
-        self._scaler.scale(loss if weight == 1 else loss * weight).backward()
+        outputs, targets, loss = self._find_gradients(batch)
         self._scaler.step(self.optimizer)
         self._scaler.update()
         self.optimizer.zero_grad()
@@ -97,6 +94,45 @@ class TorchStepper(ModelStepper):
             return plain
         # Copied in the stream's own time, so that reading it later never stalls the GPU.
         return next(self._loss_slots).copy_(plain, non_blocking=True)
+
+    def rehearse(self, batch: Batch) -> None:
+        with _restoring(self.model), contextlib.ExitStack() as stack:
+            if self._job.config.compiles:
+                # Else this would get a graph for any size, and full batches would use that too.
+                stack.enter_context(torch._dynamo.config.patch(automatic_dynamic_shapes=False))
+            if self._training:
+                stack.callback(self.optimizer.zero_grad)
+                self._find_gradients(batch)
+            else:
+                self._infer(batch)
+
+    def _infer(self, batch: Batch) -> None:
+        content = self._to_device(batch)
+        with torch.inference_mode(), self._autocast():
+            self._stepped_forward(content)
+
+    def _find_gradients(self, batch: Batch) -> Result:
+        content = self._to_device(batch)
+        with self._autocast():
+            outputs, targets = self._stepped_forward(content)
+            loss = self._loss(outputs, targets)
+        # DDP takes the mean over ranks, which is that over samples only if they have as many.
+        weight = self._job.peers.weight
+        self._scaler.scale(loss if weight == 1 else loss * weight).backward()
+        return Result(outputs, targets, loss)
+
+    def _stepped_forward(self, content: Any) -> tuple[Any, Any]:
+        if not self._job.config.cuda_graphs:
+            return self._forward(self._stepped, content)
+        torch.compiler.cudagraph_mark_step_begin()
+        result = self._forward(self._stepped, content)
+        if torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]:
+            self._job.report.warn(
+                "graphs_skipped",
+                "PyTorch ran some or all of the model without CUDA graphs, so this is not their "
+                "speed. The trial's log says why, after 'skipping cudagraphs'.",
+            )
+        return result
 
     def placed(self, batch: Batch) -> Batch:
         content = self._to_device(batch)
@@ -178,7 +214,7 @@ class TorchStepper(ModelStepper):
 
     def _moved(self, values: Any) -> Tensor:
         # A copy from the GPU that does not block could be read before it has arrived.
-        moved = _borrowed(values).to(self._device, non_blocking=self._device.type == "cuda")
+        moved = borrowed(values).to(self._device, non_blocking=self._device.type == "cuda")
         return moved.float() if moved.dtype == torch.float64 else moved  # NumPy's default
 
 
@@ -204,9 +240,20 @@ def _detached(values: Any) -> Any:
     return values.detach() if isinstance(values, Tensor) else values
 
 
-def _borrowed(values: Any) -> Tensor:
-    foreign = hasattr(values, "__dlpack__") and not isinstance(values, (Tensor, np.ndarray))
-    return from_dlpack(values) if foreign else torch.as_tensor(values)
+@contextlib.contextmanager
+def _restoring(model: nn.Module) -> Iterator[None]:
+    """Undo what forward passes do to a model, such as to batch norm's running means."""
+    tables = [table for module in model.modules() for table in (vars(module), module._buffers)]
+    entries = [dict(table) for table in tables]
+    tensors = [*model.parameters(), *model.buffers()]
+    values = [tensor.detach().to("cpu", copy=True) for tensor in tensors]
+    try:
+        yield
+    finally:
+        for table, saved in zip(tables, entries, strict=True):
+            table.update(saved)
+        for tensor, value in zip(tensors, values, strict=True):
+            tensor.data.copy_(value)
 
 
 def _configure(determinism: DeterminismConfig) -> None:
@@ -218,5 +265,3 @@ def _configure(determinism: DeterminismConfig) -> None:
         setattr(torch.utils.deterministic, "fill_uninitialized_memory", fills)  # noqa: B010
     # PyTorch counts the host's cores, not a container's share of them.
     torch.set_num_threads(min(torch.get_num_threads(), whole_cores()))
-    # TensorFlow lends its buffers read-only.
-    warnings.filterwarnings("ignore", "The given NumPy array is not writable")

@@ -67,6 +67,20 @@ class KerasStepper(ModelStepper):
         loss = self._watcher.watch(lambda: (float(result), batch)[0])
         return loss if self._training else None
 
+    def rehearse(self, batch: Batch) -> None:
+        """XLA compiles the whole step, so this is a real one, which is then undone."""
+        variables = list(self.model.variables)
+        if self._training:
+            variables += self.optimizer.variables
+        values = [variable.numpy() for variable in variables]
+        try:
+            self.step(batch)
+            self.clock.synchronize()
+        finally:
+            self.last = None
+            for variable, value in zip(variables, values, strict=True):
+                variable.assign(value)
+
     @contextlib.contextmanager
     def profiling(self, stem: Path) -> Iterator[Span]:
         """A folder for XProf, TensorBoard's profiler."""
