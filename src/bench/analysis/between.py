@@ -151,7 +151,7 @@ def _match(first: CellResult, second: CellResult, metric: str) -> Match:
     match = Match(
         second.spec.cell,
         first.spec.cell,
-        first.spec.config.emulated or second.spec.config.emulated,
+        first.emulated or second.emulated,
         second.points(metric),
         first.points(metric),
         of_config(one, two),

@@ -1,7 +1,7 @@
 """From each stage alone: what limits the whole, and what would follow from a change."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bench.analysis.sweep import CellResult, SweepResult
@@ -14,6 +14,10 @@ PUBLISHED = {
 }
 # Of its workers' time: a loader that computes for less is mostly waiting.
 _BUSY_SHARE = 0.6
+# Of a step on a held batch: if kernels run for less, the GPU is waiting for the host.
+_FED_SHARE = 0.85
+# NVML gives the load in whole percent.
+_LEAST_LOAD = 0.005
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Diagnosis:
     cells: dict[str, CellResult]
     # None if a trial that it needs has no result.
     bottleneck: str | None = None
-    # In samples/s, for those of storage, preprocessing, transfer and compute that apply.
+    # In samples/s, for those of storage, preprocessing, transfer, launch and compute that apply.
     capacities: dict[str, float] = field(default_factory=dict)
     # The throughput that is predicted if that one cost nothing.
     if_free: dict[str, float] = field(default_factory=dict)
@@ -46,6 +50,8 @@ class Diagnosis:
     from_ram: float | None = None
     # Whether storage and preprocessing were told apart only by how busy the cores were.
     is_inferred: bool = False
+    # On a GPU: the share of a step alone in which kernels ran, if that is known.
+    kernel_share: float | None = None
     what_if: list[WhatIf] = field(default_factory=list)
 
     def metric(self, stage: str, name: str = "samples_per_sec") -> float | None:
@@ -54,6 +60,10 @@ class Diagnosis:
     @property
     def whole(self) -> CellResult:
         return self.cells["all"]
+
+    @property
+    def on_gpu(self) -> bool:
+        return any(trial.params["device.kind"] == "cuda" for trial in self.whole.finished)
 
 
 @dataclass(frozen=True)
@@ -65,6 +75,18 @@ class _Pipeline:
     handover: float
     # Of processor time, over all of the machine's cores.
     computing: float
+
+
+@dataclass(frozen=True)
+class _Work:
+    """Seconds a sample, of the step or of the copy before it."""
+
+    # On a GPU, which works on while the host does other things.
+    device: float = 0.0
+    # In the training process, which cannot take the next batch meanwhile.
+    host: float = 0.0
+    # Of processor time, without any spent spinning in a wait for the GPU.
+    computing: float = 0.0
 
 
 def diagnoses(result: SweepResult) -> list[Diagnosis]:
@@ -93,30 +115,79 @@ def step_of(result: SweepResult) -> tuple[float, int] | None:
 
 def _diagnose(found: Diagnosis, steps: list[dict[str, Any]]) -> None:
     found.capacities = _of_input(found)
-    for name, stage in (("transfer", "transfer"), ("compute", "step")):
-        if rate := found.metric(stage):
-            found.capacities[name] = rate
+    loader, copy = _pipeline(found, "loader"), _copy(found)
+    changes: dict[str, tuple[_Pipeline, _Work, _Work]] = {}
+    step = _Work()
+    if rate := found.metric("transfer"):
+        found.capacities["transfer"] = rate
+    if rate := found.metric("step"):
+        step, capacities, without = (
+            _step_on_gpu(found, rate) if found.on_gpu else _step(found, rate)
+        )
+        found.capacities |= capacities
+        changes = {name: (loader, copy, rest) for name, rest in without.items()}
     found.bottleneck = min(found.capacities, key=found.capacities.__getitem__)
-    copy, step = (1 / found.capacities.get(name, math.inf) for name in ("transfer", "compute"))
-    loader, own = _pipeline(found, "loader"), _computing(found, "step")
-    found.modelled = _together(found, loader, copy + step, own)
-    changes = {"transfer": (loader, step, own), "compute": (loader, copy, 0.0)}
+    found.modelled = _together(found, loader, copy, step)
+    changes["transfer"] = loader, _Work(), step
     if not found.is_inferred and "storage" in found.capacities:
-        changes["storage"] = _pipeline(found, "preprocess"), copy + step, own
+        changes["storage"] = _pipeline(found, "preprocess"), copy, step
     if not found.is_inferred:
         reading = 1 / found.capacities.get("storage", math.inf)
         # Without a queue, the step waits for the reading too.
         handover = reading if loader.handover > loader.loading / 2 else loader.handover
-        changes["preprocessing"] = _Pipeline(reading, handover, 0.0), copy + step, own
+        changes["preprocessing"] = _Pipeline(reading, handover, 0.0), copy, step
     for name in found.capacities.keys() & changes.keys():
-        if math.isfinite(rate := _together(found, *changes[name])):
-            found.if_free[name] = rate
-    if step:
-        found.max_speedup = max(1.0, 1 / step / found.whole.metrics["samples_per_sec"])
+        if math.isfinite(freed := _together(found, *changes[name])):
+            found.if_free[name] = freed
+    if rate:
+        found.max_speedup = max(1.0, rate / found.whole.metrics["samples_per_sec"])
         batch = _batch(found, "step")
-        own_step = {"name": "this step", "step_ms": 1000 * step * batch, "batch_size": round(batch)}
-        found.what_if.append(_what_if(found, own_step, copy, own))
-    found.what_if += [_what_if(found, each, copy, 0.0) for each in steps or PUBLISHED.values()]
+        own = {"name": "this step", "step_ms": 1000 * batch / rate, "batch_size": round(batch)}
+        found.what_if.append(_what_if(found, own, step))
+    found.what_if += [_what_if(found, each) for each in steps or PUBLISHED.values()]
+
+
+# The step's work, the capacities of its parts, and what would be left of it without each part.
+_Step = tuple[_Work, dict[str, float], dict[str, _Work]]
+
+
+def _step(found: Diagnosis, rate: float) -> _Step:
+    work = _Work(host=1 / rate, computing=_computing(found, "step"))
+    return work, {"compute": rate}, {"compute": _Work()}
+
+
+def _step_on_gpu(found: Diagnosis, rate: float) -> _Step:
+    """The host launches kernels and the GPU runs them, side by side. The slower sets the rate."""
+    whole, kernels = 1 / rate, _per_sample(found, "step", "kernel_ms")
+    # Only then is the host's time its own work, with no wait for the GPU in it.
+    runs_ahead = kernels > 0
+    if runs_ahead:
+        found.kernel_share = min(1.0, kernels / whole)
+    elif (load := found.metric("step", "gpu_busy_fraction")) is not None:
+        found.kernel_share = max(_LEAST_LOAD, load)
+    is_starved = found.kernel_share is not None and found.kernel_share < _FED_SHARE
+    if found.kernel_share and is_starved:
+        device, host = found.kernel_share * whole, whole
+    else:
+        device, host = whole, min(whole, _per_sample(found, "step", "launch_ms"))
+    # Failing that, the host cannot be waiting for the GPU while that is idle.
+    working = _per_sample(found, "step", "launch_cpu_ms") if runs_ahead else whole - device
+    work = _Work(device, host, min(working, _computing(found, "step")))
+    capacities, without = {"compute": 1 / device}, {"launch": _Work(device)}
+    if runs_ahead:
+        without["compute"] = replace(work, device=0.0)
+    elif not is_starved:
+        without["compute"] = _Work()
+    if is_starved or runs_ahead:
+        capacities["launch"] = 1 / host
+    return work, capacities, without
+
+
+def _copy(found: Diagnosis) -> _Work:
+    """From memory that is not pinned, the host waits for all of it."""
+    if not (rate := found.metric("transfer")):
+        return _Work()
+    return _Work(1 / rate, min(1 / rate, _per_sample(found, "transfer", "launch_ms")))
 
 
 def _of_input(found: Diagnosis) -> dict[str, float]:
@@ -158,18 +229,23 @@ def _pipeline(found: Diagnosis, stage: str) -> _Pipeline:
     return _Pipeline(loading, min(loading, handover), _computing(found, stage))
 
 
-def _together(found: Diagnosis, loader: _Pipeline, step: float, computing: float) -> float:
-    """The slowest of the loader, the training process and the cores sets the pace."""
-    # A GPU works on while the host takes the next batch.
-    on_gpu = found.whole.finished[0].params["device.kind"] == "cuda"
-    turn = step if on_gpu else step + loader.handover
-    slowest = max(loader.loading, turn, (loader.computing + computing) / _cores(found))
+def _together(found: Diagnosis, loader: _Pipeline, copy: _Work, step: _Work) -> float:
+    """The slowest of the loader, the GPU, the training process and the cores sets the pace."""
+    slowest = max(
+        loader.loading,
+        copy.device + step.device,
+        loader.handover + copy.host + step.host,
+        (loader.computing + step.computing) / _cores(found),
+    )
     return 1 / slowest if slowest else math.inf
 
 
-def _what_if(found: Diagnosis, step: dict[str, Any], copy: float, computing: float) -> WhatIf:
+def _what_if(found: Diagnosis, step: dict[str, Any], work: _Work | None = None) -> WhatIf:
+    """Of a step from elsewhere, only the length is known, and not its `work`."""
     step = {"batch_size": round(_batch(found, "all"))} | step
     rate = 1000 * step["batch_size"] / step["step_ms"]
+    if work is None:
+        work = _Work(device=1 / rate) if found.on_gpu else _Work(host=1 / rate)
     per_sample = _computing(found, "preprocess") or _computing(found, "loader")
     read = found.metric("read-cold", "bytes_read"), found.metric("read-cold", "samples")
     return WhatIf(
@@ -177,11 +253,18 @@ def _what_if(found: Diagnosis, step: dict[str, Any], copy: float, computing: flo
         needs_samples_per_sec=rate,
         needs_cores=rate * per_sample or None,
         needs_mb_per_sec=rate * read[0] / read[1] / MB if read[0] and read[1] else None,
-        samples_per_sec=_together(found, _pipeline(found, "loader"), copy + 1 / rate, computing),
+        samples_per_sec=_together(found, _pipeline(found, "loader"), _copy(found), work),
     )
 
 
+def _per_sample(found: Diagnosis, stage: str, milliseconds: str) -> float:
+    return (found.metric(stage, milliseconds) or 0.0) / 1000 / _batch(found, stage)
+
+
 def _computing(found: Diagnosis, stage: str) -> float:
+    """0 if it is not known. A loader on the GPU spins as it waits, and that is no work."""
+    if stage != "step" and found.whole.spec.config.loader.impl.needs_gpu:
+        return 0.0
     rate = found.metric(stage) if stage == "step" else _loader_rate(found, stage)
     return (found.metric(stage, "trial_cores") or 0.0) / (rate or math.inf)
 

@@ -52,6 +52,10 @@ class CellResult:
     def finished(self) -> list[TrialResult]:
         return [trial for trial in self.trials if trial.status == "finished"]
 
+    @property
+    def emulated(self) -> bool:
+        return any(trial.emulated for trial in self.trials)
+
     def points(self, metric: str = "samples_per_sec") -> list[float]:
         return [trial.metrics[metric] for trial in self.finished if metric in trial.metrics]
 

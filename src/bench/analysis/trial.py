@@ -7,6 +7,9 @@ from typing import Any
 from bench.contract.journal import DamagedJournalError, Event, Status
 from bench.contract.spec import TrialSpec
 
+# How the cards of the stand-in in tests/simulated_gpu name themselves.
+_SIMULATED_GPU = "Simulated GPU"
+
 
 @dataclass(frozen=True)
 class Caveat:
@@ -41,6 +44,22 @@ class TrialResult:
     check: dict[str, Any] = field(default_factory=dict)
     # Those that the worker raised. `analysis.warnings` adds what follows from the figures.
     reported: list[Caveat] = field(default_factory=list)
+
+    @property
+    def on_simulated_gpu(self) -> bool:
+        return str(self.params.get("device.gpu")).startswith(_SIMULATED_GPU)
+
+    @property
+    def emulations(self) -> list[str]:
+        """What was not real, in words."""
+        found = self.spec.config.emulations
+        if self.on_simulated_gpu:
+            found.append("The GPU was simulated: its kernels took a set time and computed nothing")
+        return found
+
+    @property
+    def emulated(self) -> bool:
+        return bool(self.emulations)
 
     def absorb(self, event: Event) -> None:
         try:

@@ -15,13 +15,15 @@ LARGEST_WAIT = 0.25
 # Others are in the way if they use this many cores, and this share of those that the trial may use.
 BUSY_CORES, BUSY_SHARE = 0.25, 0.1
 BUSY_GPU_PERCENT = 20
+# Of the window: how much of it a GPU may idle for other reasons than waiting for data.
+LARGEST_UNEXPLAINED_IDLE = 0.5
 
 
 def trial_warnings(trial: TrialResult) -> list[Caveat]:
     checks = [_busy_machine, _short_window, _few_threads]
     # A diagnosis accounts for the page cache itself, and a search tries many workers on purpose.
     if trial.spec.design.study not in ("check", "diagnose", "search"):
-        checks += [_too_many_workers, read_from_ram, same_part_again]
+        checks += [_too_many_workers, read_from_ram, same_part_again, _starved_gpu]
     return [*trial.reported, *(caveat for check in checks for caveat in check(trial))]
 
 
@@ -52,6 +54,20 @@ def _busy_machine(trial: TrialResult) -> Iterator[Caveat]:
             "busy_gpu",
             f"The GPU was {load:.0f}% busy before the trial began. "
             "Stop what uses it, or pick another with device.index.",
+        )
+
+
+def _starved_gpu(trial: TrialResult) -> Iterator[Caveat]:
+    busy, waiting = trial.metrics.get("gpu_busy_fraction"), trial.metrics.get("data_wait_fraction")
+    steps_there = trial.params.get("device.kind") == "cuda" and trial.spec.config.stage == "all"
+    if busy is None or waiting is None or not steps_there:
+        return
+    if 1 - busy - waiting > LARGEST_UNEXPLAINED_IDLE:
+        yield Caveat(
+            "gpu_starved",
+            f"The GPU was busy for only {busy:.0%} of the window and waited for data for "
+            f"{waiting:.0%}, so the host's launching of kernels, or the copy, sets the pace. A "
+            "faster loader or GPU will gain little; `diagnose` says what would.",
         )
 
 

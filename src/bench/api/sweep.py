@@ -70,7 +70,7 @@ class Sweep:
             Cell(
                 cell.spec.cell,
                 [self.trials[trial.spec.index] for trial in cell.trials],
-                cell.spec.config.emulated,
+                cell.emulated,
                 cell.metrics,
                 cell.comparison,
                 same_work(cell),
@@ -158,7 +158,7 @@ def _trial(trial: TrialResult, runs: Runs) -> Trial:
         spec.round,
         trial.status,
         trial.reason,
-        spec.config.emulated,
+        trial.emulated,
         trial.params,
         trial.metrics,
         trial.digest,

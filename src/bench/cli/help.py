@@ -59,7 +59,7 @@ groups (the default first):
 
 common keys:
   task=train|infer|load  batch_size=32  image_size=224  aug_load=0  seed=1
-  precision=fp32|bf16|fp16  channels_last=true  compile=false
+  precision=fp32|bf16|fp16  channels_last=true  compile=false  cuda_graphs=false
   loader.workers=N  loader.prefetch=2  model.factory=FILE.py:FUNC  loader.factory=FILE.py:FUNC
   dataset.format=files|tfrecord|tfrecord-raw|webdataset|memory  dataset.copies=1
   data_source.uri=s3://BUCKET/PREFIX  data_source.cache=cold|warm

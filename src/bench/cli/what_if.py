@@ -37,7 +37,8 @@ def _of_run(identifier: str, uri: str | None) -> dict[str, Any]:
             f"--step-of {identifier} has no one step: it took none, or has several cells. Give the "
             f"ID of a trial that trained, or one of {', '.join(PUBLISHED)}."
         )
-    emulated = " (emulated)" * any(cell.spec.config.emulates_device for cell in result.cells)
+    is_real = not any(t.spec.config.emulates_device or t.on_simulated_gpu for t in result.trials)
+    emulated = "" if is_real else " (emulated)"
     return {
         "name": f"run {found.id[:SHORT_ID]}{emulated}",
         "step_ms": step[0],

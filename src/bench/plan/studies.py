@@ -101,7 +101,7 @@ def _stages(config: TrialConfig, may_have_gpu: bool) -> Iterator[str]:
     yield from ("all", "loader")
     if config.takes_steps:
         yield "step"
-    on_gpu = may_have_gpu and "index" in config.device.impl.reads
+    on_gpu = may_have_gpu and config.may_use_gpu
     if on_gpu and config.builds_model and not config.loader.impl.needs_gpu:
         yield "transfer"
     if not config.dataset.is_absent and config.dataset.format != "memory":

@@ -34,7 +34,7 @@ def sentences(result: SweepResult) -> list[str]:
     else:
         found = [_tally(compared, result)]
     found[-1] += " The loaders do not all do the same work." * any(map(is_unfair, compared))
-    found[-1] += " (Emulated.)" * any(cell.spec.config.emulated for cell in measured)
+    found[-1] += " (Emulated.)" * any(cell.emulated for cell in measured)
     return found
 
 
@@ -111,6 +111,8 @@ def _of_emulation(result: SweepResult) -> Iterator[str]:
     configs = [cell.spec.config for cell in result.cells if cell.finished]
     if any(config.emulates_device for config in configs):
         yield "The device was emulated: each step was a sleep, and no model ran."
+    if any(trial.on_simulated_gpu for trial in result.trials):
+        yield "The GPU was simulated, so no figure here is that of a real card."
     if any(config.emulates_storage for config in configs):
         yield "The storage was emulated, by a set delay and rate."
 

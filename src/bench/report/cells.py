@@ -17,7 +17,7 @@ def beside_baselines(cells: list[CellResult]) -> list[CellResult]:
 
 
 def cell_name(cell: CellResult) -> str:
-    emulated = " (emulated)" if cell.spec.config.emulated and cell.finished else ""
+    emulated = " (emulated)" if cell.emulated and cell.finished else ""
     return plain(cell.spec.cell) + emulated
 
 

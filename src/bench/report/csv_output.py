@@ -26,7 +26,7 @@ def trial_rows(sweep: SweepFolder, result: SweepResult) -> list[dict[str, Any]]:
             "cell": trial.spec.cell,
             "round": trial.spec.round,
             "status": trial.status,
-            "emulated": trial.spec.config.emulated,
+            "emulated": trial.emulated,
             "samples_per_sec": None,
             **{f"cell_{key}": getattr(cell.comparison, key, None) for key in OF_COMPARISON},
             "same_work": same_work(cell),

@@ -78,6 +78,7 @@ def _words(sweep: SweepFolder, result: SweepResult) -> dict[str, Any]:
     runs, manifest = Runs.read(sweep), sweep.manifest
     tables = {
         "results": results.results_table(result),
+        "gpu": results.gpu_table(result),
         "details": results.details_table(result),
         "training": results.training_table(result),
         "meters": results.meters_table(result),

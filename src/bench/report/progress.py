@@ -103,5 +103,5 @@ def _outcome(trial: TrialResult) -> str:
         return f"{work.word}, since {work.reason}." if work.reason else f"{work.word} work"
     if trial.status != "finished":
         return f"{trial.status}. {trial.reason}"
-    emulated = ", emulated" if trial.spec.config.emulated else ""
+    emulated = ", emulated" if trial.emulated else ""
     return f"{significant(trial.metrics['samples_per_sec'])} samples/s{emulated}"

@@ -45,7 +45,7 @@ def place_of(trial: TrialResult) -> str:
     device = trial.params.get("device.gpu", "CPU")
     if trial.params["device.kind"] == "cpu" and "device.gpu" in trial.params:
         device = f"CPU, loading with {device},"
-    emulations = config.emulations
+    emulations = trial.emulations
     if config.emulates_device:
         device = emulations.pop(0)
     instance = f" ({config.sagemaker.instance_type})" if config.on_sagemaker else ""

@@ -14,7 +14,7 @@ from bench.store.sweep_folder import SweepFolder
 def print_trial(console: Console, sweep: SweepFolder, trial: TrialResult) -> None:
     runs, spec = Runs.read(sweep), trial.spec
     console.print(f"Trial {runs.trial_id(spec.index) or spec.index}", style="bold")
-    emulated = " (emulated)" if spec.config.emulated else ""
+    emulated = " (emulated)" if trial.emulated else ""
     sweep_id = runs.sweep_id(sweep)[:SHORT_ID]
     console.print(
         plain(f"{spec.cell}, round {spec.round} of sweep {sweep_id}: {trial.status}{emulated}")

@@ -72,13 +72,13 @@ def sweep_params(trials: Sequence[TrialResult]) -> dict[str, str]:
 def trial_tags(trial: TrialResult) -> dict[str, str]:
     environment, caveats = trial.environment, trial_warnings(trial)
     notes = [trial.reason, *(caveat.message for caveat in caveats)]
-    notes += trial.spec.config.emulations
+    notes += trial.emulations
     tags = {
         "bench.status": trial.status,
         "bench.reason": trial.reason,
         "bench.digest": trial.digest,
         "bench.same_work": (trial.check or trial.spec.check or {}).get("same_work"),
-        "bench.emulated": trial.spec.config.emulated or None,
+        "bench.emulated": trial.emulated or None,
         "bench.warnings": ",".join(caveat.code for caveat in caveats) or None,
         "mlflow.note.content": _as_plain_markdown("\n\n".join(filter(None, notes))) or None,
         "bench.job": trial.job.get("name"),

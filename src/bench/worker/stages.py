@@ -1,20 +1,23 @@
 """A trial's loader and stepper, cut down to the one part that its stage measures."""
 
+import dataclasses
 import itertools
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import SupportsFloat
 
 from bench.contract.errors import CannotRunError
 from bench.data.index import Split
 from bench.worker.timing.loop import next_batch
-from bench.workloads.batches import Batch, Batches, arrays_in, content_of
+from bench.workloads.batches import Batch, Batches, Unfinished, arrays_in, content_of
+from bench.workloads.clock import Clock
 from bench.workloads.job import Job, LoaderEntry
 from bench.workloads.stepper import Stepper
 
 _HANDOVERS, _LONGEST_PAUSE_SECONDS = 3, 3.0
+_LAUNCH_TRIES, _LEAST_DELAY_SECONDS = 3, 0.02
 
 
 def isolated(job: Job, loader: LoaderEntry, stepper: Stepper) -> tuple[LoaderEntry, Stepper]:
@@ -24,11 +27,11 @@ def isolated(job: Job, loader: LoaderEntry, stepper: Stepper) -> tuple[LoaderEnt
     if stage in ("loader", "preprocess"):
         return _timing_handover(loader), stepper
     if stage == "step":
-        return _holding(loader, stepper), stepper
+        return _holding(loader, stepper, copies=False), stepper
     if stage == "transfer":
         if not stepper.copies_apart:
             raise CannotRunError("The copy can be timed alone only for a model in PyTorch.")
-        return _holding(loader, None), _Copier(stepper)
+        return _holding(loader, stepper, copies=True), _Copier(stepper)
     return loader, stepper
 
 
@@ -48,8 +51,11 @@ def _excused(loader: LoaderEntry) -> LoaderEntry:
     return excused
 
 
-def _holding(loader: LoaderEntry, placer: Stepper | None) -> LoaderEntry:
-    """The loader's first batch, again and again, with the loader itself stopped."""
+def _holding(loader: LoaderEntry, stepper: Stepper, copies: bool) -> LoaderEntry:
+    """The loader's first batch, again and again, with the loader itself stopped.
+
+    It stays on the host if the stage times its `copies`, and else is on the device.
+    """
 
     @contextmanager
     def held(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
@@ -57,12 +63,63 @@ def _holding(loader: LoaderEntry, placer: Stepper | None) -> LoaderEntry:
             raise CannotRunError(f"stage={job.config.stage} has no epochs. Use measure.seconds.")
         with loader(job, split, None) as batches:
             batch = next_batch(batches)
-        arrays = arrays_in(content_of(batch))
-        if placer is None and all(getattr(array, "is_cuda", False) for array in list(arrays)[:1]):
+        if not copies:
+            batch = stepper.placed(batch)
+        elif _is_on_device(batch):
             raise CannotRunError("The loader delivers on the device, so there is no copy to time.")
-        yield itertools.repeat(placer.placed(batch) if placer else batch)
+        taken = itertools.count()
+        yield (_unused(batch) for _ in taken)
+        # A loader for the warm-up alone gives one batch.
+        if next(taken) > 1 and job.device.kind == "cuda":
+            work = stepper.placed if copies else stepper.step
+            job.report.metrics(**_time_launching(lambda: work(_unused(batch)), stepper.clock))
 
     return held
+
+
+def _is_on_device(batch: Batch) -> bool:
+    if isinstance(batch[0], Unfinished):
+        return False
+    return bool(getattr(next(arrays_in(content_of(batch)), None), "is_cuda", False))
+
+
+def _unused(batch: Batch) -> Batch:
+    """Unfinished inputs would be copied only once."""
+    if isinstance(batch[0], Unfinished):
+        return dataclasses.replace(batch[0]), batch[1]
+    return batch
+
+
+def _time_launching(work: Callable[[], object], clock: Clock) -> dict[str, float]:
+    """The host's and the GPU's time for the work, each without waiting for the other.
+
+    In a window they cannot be told apart: the faster of the two waits for the slower. Here the host
+    starts with an empty queue. Then the GPU is held back until all the work is queued, which fails
+    if the work synchronises, or has more kernels than the queue can hold.
+    """
+    launches, processor, kernels = [], [], []
+    for _ in range(_LAUNCH_TRIES):
+        clock.synchronize()
+        began, used = time.perf_counter(), time.process_time()
+        work()
+        launches.append(time.perf_counter() - began)
+        processor.append(time.process_time() - used)
+    launch_sec = statistics.median(launches)
+    for _ in range(_LAUNCH_TRIES):
+        clock.synchronize()
+        if not clock.delay(2 * launch_sec + _LEAST_DELAY_SECONDS):
+            break
+        start = clock.mark()
+        work()
+        end = clock.mark()
+        was_all_queued = not clock.ready(start)
+        clock.synchronize()
+        if was_all_queued:
+            kernels.append(clock.seconds(start, end))
+    values = {"launch_ms": 1000 * launch_sec, "launch_cpu_ms": 1000 * statistics.median(processor)}
+    if kernels:
+        values["kernel_ms"] = 1000 * statistics.median(kernels)
+    return values
 
 
 class _Copier(Stepper):

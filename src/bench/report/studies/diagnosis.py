@@ -66,7 +66,12 @@ def _sentence(found: Diagnosis) -> str:
     if found.max_speedup:
         text += f". A free input pipeline would make that at most {_rough(found.max_speedup)}×"
         text += " as fast"
-    return f"{text}.{' (Emulated.)' * found.whole.spec.config.emulated}"
+    if found.bottleneck == "launch":
+        text += (
+            f". Even with its batch at hand, the GPU runs kernels for only "
+            f"{found.kernel_share:.0%} of a step, and waits for the host to launch them"
+        )
+    return f"{text}.{' (Emulated.)' * found.whole.emulated}"
 
 
 def _limits(found: Diagnosis) -> Iterator[str]:
@@ -94,9 +99,23 @@ def _limits(found: Diagnosis) -> Iterator[str]:
         )
     if found.metric("read-warm") and (found.metric("read-cold", "resident_fraction") or 0) > _CLOSE:
         yield "The files could not be evicted from RAM, as on tmpfs, so the cold reads were warm."
-    on_gpu = found.whole.finished[0].params["device.kind"] == "cuda"
-    if on_gpu and found.whole.spec.config.framework.name != "pytorch" and found.metric("step"):
-        yield "Outside PyTorch, the copy to the device counts as compute."
+    if found.on_gpu and found.metric("step"):
+        yield from _gpu_limits(found)
+    if found.whole.spec.config.loader.impl.needs_gpu:
+        yield "The cores that a GPU loader needs are not given, since it spins while it waits."
+
+
+def _gpu_limits(found: Diagnosis) -> Iterator[str]:
+    in_pytorch = found.whole.spec.config.framework.name == "pytorch"
+    if not in_pytorch:
+        yield "Outside PyTorch, the copy to the device counts as part of the step."
+    if found.kernel_share is None:
+        yield "The GPU's load is not known, so compute includes any wait for kernel launches."
+    elif in_pytorch and not found.metric("step", "kernel_ms"):
+        yield (
+            "The step waits for the GPU, as with .item() or more kernels than CUDA can queue. So "
+            "the host's work could not be timed alone, and the GPU's is taken from its load."
+        )
 
 
 def _stages(found: Diagnosis) -> Table:
@@ -109,7 +128,13 @@ def _stages(found: Diagnosis) -> Table:
 
 
 def _trials(found: Diagnosis) -> Table:
-    right = ("samples/s", "cores busy", "MB/s", "data wait")
+    right = (
+        "samples/s",
+        "cores busy",
+        "MB/s",
+        "data wait",
+        *(["GPU busy"] if found.on_gpu else []),
+    )
     table = make_table("trial", *right, right=right)
     for stage, name in _TRIALS.items():
         if cell := found.cells.get(stage):
@@ -117,15 +142,22 @@ def _trials(found: Diagnosis) -> Table:
             if reads:
                 name += f", {cell.finished[0].params['loader.readers']} at a time"
             table.add_row(
-                name + " (emulated)" * cell.spec.config.emulated,
+                name + " (emulated)" * cell.emulated,
                 mean_and_spread(cell.points()) if cell.finished else cell.trials[0].status,
                 f"{means['trial_cores']:.1f}" if "trial_cores" in means and not reads else "",
                 _rough(means["bytes_read"] / means["window_sec"] / 1e6) if reads else "",
                 f"{means['data_wait_fraction']:.0%}"
                 if stage == "all" and "data_wait_fraction" in means
                 else "",
+                *([_busy(means, stage)] if found.on_gpu else []),
             )
     return table
+
+
+def _busy(means: dict[str, float], stage: str) -> str:
+    if "gpu_busy_fraction" not in means or stage.startswith("read-"):
+        return ""
+    return f"{means['gpu_busy_fraction']:.0%}"
 
 
 def _what_ifs(found: Diagnosis) -> Table:

@@ -19,9 +19,10 @@ def next_steps(found: Diagnosis) -> list[tuple[str, str]]:
         (why, _command(found, "-m", {key: f"{_typed(params[key])},{value}"}))
         for why, key, value in _REMEDIES[found.bottleneck](found)
     ]
-    if found.bottleneck != "compute" and not found.whole.spec.config.on_sagemaker:
+    is_step = found.bottleneck in ("launch", "compute")
+    if not is_step and not found.whole.spec.config.on_sagemaker:
         steps.append(("Search the loader's settings", _command(found, "tune", {})))
-    if found.whole.spec.config.builds_model and found.bottleneck == "compute":
+    if found.whole.spec.config.builds_model and is_step:
         steps.append(("See where a step's time goes", _command(found, "-m", {"profile": "true"})))
     return steps
 
@@ -82,13 +83,24 @@ def _of_compute(found: Diagnosis) -> Iterator[Remedy]:
     elif config.framework.name != "mxnet":
         if config.precision == "fp32":
             yield "Compute in 16 bits, which changes the training", "precision", "bf16"
-        if not config.compile:
+        if not config.compiles:
             yield "Compile the model", "compile", "true"
+
+
+def _of_launch(found: Diagnosis) -> Iterator[Remedy]:
+    config = found.whole.spec.config
+    why = "Give each kernel more to do with a larger batch, which changes the training"
+    yield why, "batch_size", 4 * config.batch_size
+    if not config.compiles:
+        yield "Compile the model into fewer kernels", "compile", "true"
+    if config.framework.name == "pytorch" and not config.cuda_graphs:
+        yield "Launch the model's kernels at once, as CUDA graphs", "cuda_graphs", "true"
 
 
 _REMEDIES = {
     "storage": _of_storage,
     "preprocessing": _of_preprocessing,
     "transfer": _on_gpu,
+    "launch": _of_launch,
     "compute": _of_compute,
 }

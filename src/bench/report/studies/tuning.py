@@ -31,7 +31,7 @@ def of_search(result: SweepResult) -> Findings:
     else:
         sentence = f"{_NOTHING}, among the {others} tried."
     limit = "The search's windows are short, and the best of many is flattered by chance."
-    emulated = " (Emulated.)" * start.spec.config.emulated
+    emulated = " (Emulated.)" * start.emulated
     content = {"winner": None, "gain": None}
     return Findings([sentence + emulated], [limit], {"The search": table}, content=content)
 
@@ -61,7 +61,7 @@ def of_confirmation(result: SweepResult) -> Findings:
     if found and is_confirmed(result):
         gain = {"ratio": found.ratio, "low": found.low, "high": found.high}
         content = {"winner": cell.spec.axes, "gain": gain}
-    return Findings([sentence + " (Emulated.)" * cell.spec.config.emulated], content=content)
+    return Findings([sentence + " (Emulated.)" * cell.emulated], content=content)
 
 
 def is_confirmed(result: SweepResult) -> bool:

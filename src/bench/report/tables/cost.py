@@ -1,5 +1,6 @@
 """Where a job's time went, what it cost, and what a longer one would."""
 
+import statistics
 from collections.abc import Iterator
 
 from rich.table import Table
@@ -8,7 +9,7 @@ from bench.analysis.cost import Cheapest, project_costs
 from bench.analysis.sweep import SweepResult
 from bench.report.cells import beside_baselines, cell_name, means_table
 from bench.report.console import make_table
-from bench.report.numbers import counted, dollars
+from bench.report.numbers import counted, dollars, significant
 from bench.store.jobs import JobRecords
 from bench.store.sweep_folder import SweepFolder
 
@@ -19,6 +20,10 @@ _COSTS = {
     "cost_usd": "trial",
     "cost_per_epoch_usd": "epoch",
     "cost_per_million_samples_usd": "1M samples",
+}
+_ENERGIES = {
+    "energy_joules": "GPU joules in the window",
+    "joules_per_sample": "GPU joules a sample",
 }
 
 
@@ -35,10 +40,14 @@ def cost_table(result: SweepResult) -> Table:
         points = {heading: cell.points(metric) for metric, heading in _COSTS.items()}
         if line := costs.lines.get(name):
             points[_epochs(costs.epochs)] = line.points(costs.epochs)
-        if row := {heading: dollars(values) for heading, values in points.items() if values}:
+        row = {heading: dollars(values) for heading, values in points.items() if values}
+        for metric, heading in _ENERGIES.items():
+            if joules := cell.points(metric):
+                row[heading] = significant(statistics.fmean(joules), 2)
+        if row:
             duel = costs.against_baseline.get(name)
             rows[cell_name(cell)] = row | ({_DUEL: _when_cheaper(name, duel)} if duel else {})
-    amounts = (*_COSTS.values(), _epochs(costs.epochs))
+    amounts = (*_COSTS.values(), _epochs(costs.epochs), *_ENERGIES.values())
     headings = [h for h in (*amounts, _DUEL) if any(h in row for row in rows.values())]
     table = make_table("cost of", *headings, right=amounts)
     for name, row in rows.items():

@@ -61,6 +61,15 @@ def details_table(result: SweepResult) -> Table:
     return means_table(result, columns)
 
 
+def gpu_table(result: SweepResult) -> Table:
+    columns = {
+        "gpu_busy_fraction": ("GPU busy", "{:.0%}".format),
+        "host_step_ms": ("host ms a step", _two_digits),
+        "window_peak_gpu_mb": ("GPU MB in the window", "{:.0f}".format),
+    }
+    return means_table(result, columns)
+
+
 def training_table(result: SweepResult) -> Table:
     """Where the time of an attended run went."""
     attended = [trial for trial in result.trials if trial.spec.config.is_attended]

@@ -13,6 +13,7 @@ from bench.report.tables.cost import cost_notes, cost_table, phase_table
 from bench.report.tables.repeats import repeat_table
 from bench.report.tables.results import (
     details_table,
+    gpu_table,
     meters_table,
     results_table,
     rounds_table,
@@ -23,7 +24,7 @@ from bench.store.runs import Runs
 from bench.store.sweep_folder import SweepFolder
 
 _OF_COMPARISON = (
-    *(results_table, details_table, training_table, meters_table),
+    *(results_table, gpu_table, details_table, training_table, meters_table),
     *(scaling_table, repeat_table, phase_table, cost_table),
 )
 

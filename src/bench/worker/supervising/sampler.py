@@ -26,8 +26,10 @@ class _CpuTotals:
 
 
 class Sampler:
-    def __init__(self, template: int | None = None) -> None:
+    def __init__(self, template: int | None, may_use_gpu: bool) -> None:
         self.gpus = GpuSampler()
+        if may_use_gpu:
+            self.gpus.look_before_trial()
         self._self = psutil.Process()
         self._family, self._allowed = Descendants(), allowed_cores()
         self._memory = TreeMemory(template)
@@ -58,6 +60,7 @@ class Sampler:
         self._summary["peak_rss_mb"] = max(megabytes, self._summary.get("peak_rss_mb", 0.0))
 
     def set_window(self, is_open: bool) -> None:
+        self.gpus.set_window(is_open)
         opened = self._window_opened
         if not is_open and opened is None:
             return

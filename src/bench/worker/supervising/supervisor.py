@@ -120,13 +120,20 @@ class _Watch:
         for number in _STOP_SIGNALS:
             signal.signal(number, self._on_signal)
         self._oom_kills = oom_kills()
-        self._sampler = Sampler(template=os.getppid() if terms.forked else None)
+        self._hosts = spec.config.parallel.hosts
+        template = os.getppid() if terms.forked else None
+        self._sampler = Sampler(template, spec.config.may_use_gpu)
         self._process, self._events = start(folder, spec, terms.forked)
         self._heard = time.monotonic()
 
     def run(self) -> Outcome:
         outcome = self._until_it_ends()
-        self._journal.write("metrics", values=self._summary or self._sampler.summary())
+        gpus, values = self._sampler.gpus, self._summary or self._sampler.summary()
+        if self._hosts == 1:  # else the samples are of all hosts, and the energy is of this one
+            values |= gpus.energy(self.metrics)
+        self._journal.write("metrics", values=values)
+        if outcome["status"] == "finished" and (message := gpus.why_missing()):
+            self._journal.write("warning", code="gpu_metrics_missing", message=message)
         return outcome
 
     def _until_it_ends(self) -> Outcome:
