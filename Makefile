@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 WHEELS := .venv/wheels/.complete
+SIMULATED := $(BIN)/python tests/simulated_gpu
+RESULTS ?= outputs/gpu-check.md
+GPU_PYTHON ?= 3.12
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: install tools demo test lint bench bench-speed bench-gpu constraints
+.PHONY: install tools demo test test-gpu lint bench bench-speed bench-gpu gpu-check gpu-wheels constraints
 
 install: $(INSTALLED)
 
@@ -28,8 +31,11 @@ demo: install
 	$(BIN)/python -m bench -m loader=pytorch-cpu,dali-cpu aug_load=0,12 \
 		device=emulated device.step_ms=20
 
-test: install tools
-	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+test: install tools test-gpu
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not simulated"
+
+test-gpu: install tools
+	$(SIMULATED) $(BIN)/python -m pytest -n 2 -m simulated
 
 lint: install
 	$(BIN)/ruff check .
@@ -39,6 +45,7 @@ lint: install
 
 bench: install tools
 	$(BIN)/python benchmarks/accuracy.py
+	$(SIMULATED) $(BIN)/python benchmarks/gpu_accuracy.py
 	$(BIN)/python benchmarks/false_verdicts.py
 	$(BIN)/python benchmarks/gate.py
 	$(BIN)/python benchmarks/runner_cost.py
@@ -53,7 +60,22 @@ bench-speed: install
 	$(BIN)/python benchmarks/loaders.py "$(PHOTOS)"
 
 bench-gpu: install
+	-$(BIN)/python benchmarks/gpu_accuracy.py
 	$(BIN)/python benchmarks/gpu.py
+
+# Installs nothing. Its Python is .venv's if there is one, unless PYTHON is given.
+gpu-check:
+	$(if $(filter file,$(origin PYTHON)),$(or $(wildcard $(BIN)/python),$(PYTHON)),$(PYTHON)) \
+		benchmarks/gpu_check.py --results "$(RESULTS)"
+
+# What gpu-check needs beyond a usual PyTorch image, for a machine that reaches no package index.
+gpu-wheels:
+	rm -rf .gpu-wheels
+	$(PYTHON) -m pip wheel --quiet --no-deps --constraint constraints.txt --wheel-dir .gpu-wheels \
+		hydra-core omegaconf antlr4-python3-runtime
+	$(PYTHON) -m pip download --quiet --no-deps --constraint constraints.txt --dest .gpu-wheels \
+		--only-binary=:all: --python-version $(GPU_PYTHON) --platform manylinux2014_x86_64 \
+		google-crc32c simplejpeg
 
 # Pins what is in .venv now.
 constraints:

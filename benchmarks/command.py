@@ -27,3 +27,16 @@ def bench(words, folder, codes=(0,), on_terminal=False):
     if done.returncode not in codes:
         sys.exit(done.stdout + (done.stderr or ""))
     return json.loads(done.stdout) | {"seconds": seconds}
+
+
+def require_gpu():
+    from bench.host.gpus import why_no_gpu
+
+    if why := why_no_gpu():
+        sys.exit(f"Nothing was measured, since {why}.")
+
+
+def describe_gpu(sweep):
+    trial = next(trial for trial in sweep["trials"] if trial["status"] == "finished")
+    cores, cpu = trial["environment"]["usable_cores"], trial["environment"]["cpu"]
+    return f"{trial['params']['device.gpu']}, with {cores:g} cores of {cpu}"

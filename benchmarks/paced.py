@@ -129,6 +129,41 @@ def model(context):
     return Paced(4, 2)
 
 
+def gpu_model(context):
+    """A step keeps the GPU busy for `kernel_ms`, after the host has slept for `host_ms`.
+
+    With `sync`, the host then waits for the GPU, as it would for `.item()`.
+    """
+    import torch
+
+    cycles = round(context.options.get("kernel_ms", 0) * _cycles_per_ms())
+
+    class Paced(torch.nn.Linear):
+        def forward(self, inputs):
+            _sleep(context, "host_ms")
+            torch.cuda._sleep(cycles)
+            if context.options.get("sync"):
+                torch.cuda.synchronize()
+            return super().forward(inputs.flatten(1)[:, :4])
+
+    return Paced(4, context.num_classes)
+
+
+def _cycles_per_ms():
+    """The first spin lets a real card's clock come up to speed. The second is queued behind it, so
+    that its launch is not timed."""
+    import torch
+
+    cycles = 200_000_000
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda._sleep(cycles)
+    start.record()
+    torch.cuda._sleep(cycles)
+    end.record()
+    end.synchronize()
+    return cycles / start.elapsed_time(end)
+
+
 def linear(context):
     import torch
 

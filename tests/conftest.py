@@ -1,19 +1,26 @@
 import gc
 import os
+import re
 import shutil
 import sys
 
 import pytest
-from hypothesis import settings
 
+import simulated_gpu
+from bench.contract.code import is_installed
 from forks import ForkServer
 from s3_server import seaweedfs
 from servers import mlflow_server
 from support import Project
 
 pytest.register_assert_rewrite("probes")
-settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
-settings.load_profile("quick")
+if is_installed("hypothesis"):
+    from hypothesis import settings
+
+    settings.register_profile(
+        "quick", derandomize=True, max_examples=60, deadline=None, database=None
+    )
+    settings.load_profile("quick")
 
 os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
@@ -35,6 +42,13 @@ os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_NUM_THREADS="1")
 # The frameworks bring millions of objects, which the collector would walk again and again.
 gc.set_threshold(50_000)
 
+if simulated_gpu.is_active():  # each of pytest's workers has cards of its own
+    os.environ.update(simulated_gpu.new_machine(f"{os.environ[simulated_gpu.STATE]}-{os.getpid()}"))
+
+# A machine with a GPU may lack these. Its GPU tests then run without them, or are skipped by name.
+OPTIONAL = {"boto3", "botocore", "cv2", "hypothesis", "keras", "mlflow", "nvidia", "simplejpeg"}
+OPTIONAL |= {"markdown_it", "nbclient", "playwright", "regex", "tensorflow", "webdataset"}
+
 # Files of quick tests, the longest first. Run last, they let the workers end together.
 FILLERS = ["loader_formats", "plan", "loaders", "shards", "datasets", "models", "published"]
 
@@ -48,12 +62,53 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def runs_only_gpu_tests(config):
+    return config.option.markexpr in ("gpu", "simulated")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    if report.failed and runs_only_gpu_tests(collector.config):
+        missing = re.search(r"No module named '((\w+)[\w.]*)'", str(report.longrepr))
+        if missing and missing[2] in OPTIONAL:
+            report.outcome = "skipped"
+            report.longrepr = str(collector.path), 0, f"Skipped: needs {missing[1]}"
+    return report
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
+    for_real, for_simulated = (item.get_closest_marker(name) for name in ("gpu", "simulated"))
+    if runs_only_gpu_tests(item.config):
+        for name in (name for marker in item.iter_markers("needs") for name in marker.args):
+            if not is_installed(name):
+                pytest.skip(f"needs {name}")
+    if simulated_gpu.is_active():
+        if for_real and not for_simulated:
+            pytest.skip("needs a real GPU")
+    elif for_real:
         import torch
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA GPU")
+    elif for_simulated:
+        pytest.skip("needs the simulated GPU, on which `make test-gpu` runs it")
+
+
+@pytest.fixture
+def machine():
+    """The controls of the simulated GPUs."""
+    yield simulated_gpu.controls()
+    simulated_gpu.controls().reset()
+
+
+@pytest.fixture
+def restore_torch():
+    """For tests that choose a determinism mode in this process."""
+    yield
+    import torch
+
+    torch.use_deterministic_algorithms(False)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -64,6 +119,9 @@ def cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def new_project(tmp_path_factory):
     """Makes project folders, each with a copy of one empty store: creating it takes seconds."""
+    if not is_installed("mlflow"):
+        yield lambda: Project(tmp_path_factory.mktemp("project"))
+        return
     from bench.tracking.client import connect
 
     empty = tmp_path_factory.mktemp("store") / "mlflow.db"

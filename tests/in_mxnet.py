@@ -64,6 +64,16 @@ def first_losses(job, path):
     return [stepper.step((images, labels)) for _ in range(2)]
 
 
+def digests_around_a_rehearsal(job):
+    from bench.workloads.mxnet.stepper import GluonStepper
+
+    stepper, images = GluonStepper(job), np.random.default_rng(0).normal(size=(6, 3, 32, 32))
+    stepper.step((images, np.arange(6) % 3))
+    before = stepper.digest()
+    stepper.rehearse((images[:2], np.arange(2)))
+    return [before, stepper.digest()]
+
+
 if __name__ == "__main__":
     from bench.contract.config import TrialConfig
     from bench.contract.settings import from_dict

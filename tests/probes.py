@@ -21,7 +21,7 @@ LOADERS = [
     *CPU_LOADERS,
     ON_CPU_TENSORS,
     pytest.param("pytorch-gpu", marks=pytest.mark.gpu),
-    pytest.param("dali-gpu", marks=pytest.mark.gpu),
+    pytest.param("dali-gpu", marks=[pytest.mark.gpu, pytest.mark.needs("nvidia.dali")]),
 ]
 
 

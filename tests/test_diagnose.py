@@ -83,6 +83,64 @@ def test_the_least_capacity_is_the_bottleneck_and_the_next_is_predicted(
     assert sweeps and all(plan.cells[0].config.device.name == "cuda" for plan in sweeps)
 
 
+def on_gpu(step, **more):
+    """A step of 16 ms alone, behind a loader that could do 4,000 samples/s."""
+    return diagnosed(rates(preprocess=4000), ("device=cuda",), "cuda", step=step, **more)
+
+
+@pytest.mark.parametrize(
+    "evidence", [{"launch_ms": 16, "kernel_ms": 0.32}, {"launch_ms": 16, "gpu_busy_fraction": 0.02}]
+)
+def test_a_gpu_that_waits_for_its_kernels_is_bound_by_launch(evidence):
+    found, result = on_gpu(evidence)
+    assert (found.bottleneck, found.capacities["launch"]) == ("launch", pytest.approx(2000))
+    assert found.capacities["compute"] == pytest.approx(100_000)
+    assert found.if_free["launch"] == pytest.approx(4000)
+    assert "kernels for only 2% of a step" in answer(result)
+    commands = [shlex.split(command)[4:] for _, command in next_steps(found)]
+    assert [words[-1] for words in commands[:3]] == [
+        "batch_size=32,128",
+        "compile=false,true",
+        "cuda_graphs=false,true",
+    ]
+    assert all(planned(*words).cells for words in commands)
+
+
+def test_without_compute_the_launching_would_remain():
+    found, _ = on_gpu({"launch_ms": 10, "kernel_ms": 15.9})
+    assert (found.bottleneck, found.capacities["launch"]) == ("compute", pytest.approx(3200))
+    assert found.if_free["compute"] == pytest.approx(3200)
+
+
+@pytest.mark.parametrize(
+    "step", [{"launch_ms": 4, "launch_cpu_ms": 0.8, "kernel_ms": 16}, {"gpu_busy_fraction": 1.0}]
+)
+def test_a_host_that_spins_while_it_waits_for_the_gpu_needs_no_core_for_that(step):
+    """The loader needs 3.9 of the 4 cores for the step's 2,000 samples/s."""
+    loading = {"trial_cores": 7.8}
+    found, _ = on_gpu(step | {"trial_cores": 1.0}, loader=loading, preprocess=loading)
+    assert found.modelled == pytest.approx(2000)
+
+
+def test_a_hand_over_is_hidden_only_while_the_host_has_time_to_spare():
+    serial = {"handover_sec": 0.008}
+    hidden, _ = on_gpu({"launch_ms": 4, "kernel_ms": 16}, loader=serial)
+    starved, _ = on_gpu({"launch_ms": 16, "kernel_ms": 4}, loader=serial)
+    synchronised, result = on_gpu({"launch_ms": 16, "gpu_busy_fraction": 0.99}, loader=serial)
+    assert hidden.modelled == pytest.approx(32 / 0.016)
+    assert starved.modelled == synchronised.modelled == pytest.approx(32 / 0.024)
+    assert synchronised.bottleneck == "compute" and "launch" not in synchronised.capacities
+    assert any("The step waits for the GPU" in line for line in limits(result))
+
+
+def test_the_cores_of_a_gpu_loader_are_not_predicted():
+    spinning = {"trial_cores": 1.0}
+    overrides = ("device=cuda", "loader=pytorch-gpu")
+    found, result = diagnosed(rates(), overrides, "cuda", loader=spinning, preprocess=spinning)
+    assert {step.needs_cores for step in found.what_if} == {None}
+    assert any("spins while it waits" in line for line in limits(result))
+
+
 def test_reads_from_ram_count_as_warm_and_the_cold_figure_is_pointed_out():
     found, result = diagnosed(rates(storage=200, loader=1000), all={"resident_fraction": 1.0})
     assert (found.bottleneck, found.capacities["storage"]) == ("preprocessing", pytest.approx(5e4))
@@ -177,12 +235,6 @@ def test_the_step_and_the_copy_run_on_one_batch_of_a_stopped_loader(tmp_path):
 def test_a_loader_without_a_queue_hands_over_no_faster_than_it_works(tmp_path):
     serial = ["loader=custom", f"loader.factory='{paced.__file__}:Serial'", "+loader.options.ms=20"]
     assert ran(tmp_path, *serial, "stage=loader", SHORT).metrics["handover_sec"] >= 0.02
-
-
-@pytest.mark.gpu
-def test_the_copy_to_a_gpu_is_timed(tmp_path):
-    found = ran(tmp_path, "device=cuda", "stage=transfer", "measure.seconds=1").metrics
-    assert found["samples"] == 32 * found["steps"] > 0
 
 
 def test_a_profile_leaves_the_result_as_it_was(tmp_path):

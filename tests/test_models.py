@@ -10,17 +10,13 @@ from bench.workloads.job import Device
 from bench.workloads.pytorch.stepper import TorchStepper
 from support import PARTS, make_job
 
+pytestmark = pytest.mark.usefixtures("restore_torch")
+
 DEVICES = [Device("cpu"), pytest.param(Device("cuda", "cuda:0"), marks=pytest.mark.gpu)]
 BATCH = (
     np.random.default_rng(0).standard_normal((6, 3, 32, 32)),
     np.arange(6, dtype=np.int32) % 3,
 )
-
-
-@pytest.fixture(autouse=True)
-def restore_torch():
-    yield
-    torch.use_deterministic_algorithms(False)
 
 
 def stepper(*overrides, device=None):

@@ -57,6 +57,12 @@ def test_from_the_same_weights_it_takes_pytorchs_steps(model, optimizer, tmp_pat
     assert losses == pytest.approx(expected, rel=0.005)
 
 
+def test_a_rehearsal_leaves_the_weights_and_the_running_means():
+    job = make_job(*MXNET, "model=resnet18", "image_size=32", "compile=true")
+    before, after = in_mxnet.call(job, in_mxnet.digests_around_a_rehearsal)
+    assert before == after
+
+
 def test_the_gluon_loader_follows_the_recipe(probes, tmp_path_factory):
     assert_whole_epochs(load("gluon", probes, "dataset.format=tfrecord", epochs=2), 2)
     recipe.test_an_endless_stream_has_full_batches_and_repeats_nothing_early("gluon", probes)

@@ -1,68 +1,12 @@
 import json
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 
-from bench.host import gpus
 from bench.host.cores import cgroup_quota
 from bench.host.environment import describe_machine
-from bench.worker.supervising.gpu_sampler import GpuSampler
-from support import QUICK, planned
-
-
-class NvmlError(Exception):
-    pass
-
-
-@pytest.fixture
-def cards(monkeypatch):
-    """Two absent GPUs. The second, like many, cannot report its power."""
-    cards = [SimpleNamespace(uuid=f"GPU-{n}", gpu=n * 40, used=500e6, total=16e9) for n in (0, 1)]
-
-    def power(card):
-        if card is cards[1]:
-            raise NvmlError
-        return 70_000
-
-    library = SimpleNamespace(
-        NVMLError=NvmlError,
-        nvmlInit=lambda: None,
-        nvmlDeviceGetCount=lambda: 2,
-        nvmlDeviceGetHandleByIndex=cards.__getitem__,
-        nvmlDeviceGetUUID=lambda card: card.uuid,
-        nvmlDeviceGetName=lambda card: "Card",
-        nvmlSystemGetDriverVersion=lambda: "580",
-        nvmlDeviceGetMemoryInfo=lambda card: card,
-        nvmlDeviceGetUtilizationRates=lambda card: card,
-        nvmlDeviceGetPowerUsage=power,
-    )
-    monkeypatch.setitem(sys.modules, "pynvml", library)
-    gpus.nvml.cache_clear()
-    yield cards
-    gpus.nvml.cache_clear()
-
-
-def test_only_the_trials_gpu_is_sampled(cards):
-    sampler = GpuSampler()
-    assert (sampler.sample(), sampler.summary()) == ({}, {})
-    sampler.watch(["GPU-1"])
-    cards[1].gpu, cards[1].used = 90, 2500e6
-    assert sampler.sample() == {"gpu_1_percent": 90, "gpu_1_memory_mb": 2500}
-    assert sampler.summary() == {"peak_gpu_mb": 2000, "other_gpu_percent": 40}
-    sampler.watch(["GPU-0"])
-    assert sampler.sample()["gpu_0_power_watts"] == 70
-
-
-def test_auto_does_not_fall_back_from_a_gpu_that_pytorch_cannot_use(cards, monkeypatch):
-    from bench.contract.errors import CannotRunError
-    from bench.workloads.devices import auto
-
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    with pytest.raises(CannotRunError, match="device=cpu"):
-        auto.open_device(planned().cells[0].config)
+from support import QUICK
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Keras models and steps, beside their PyTorch twins."""
 
 import re
+import shlex
 import threading
 
 import keras
@@ -9,11 +10,15 @@ import pytest
 import tensorflow as tf
 import torch
 
+import trainer_parts
 from bench.contract.code import load_function
+from bench.contract.errors import CannotRunError
+from bench.workloads.pytorch import handover
 from bench.workloads.pytorch import stepper as torch_stepper
+from bench.workloads.tensorflow import runtime
 from bench.workloads.tensorflow import stepper as keras_stepper
 from bench.workloads.tensorflow.watcher import WatcherClock
-from support import PARTS, SMALL_DATA, make_job
+from support import PARTS, SMALL_DATA, make_job, planned
 
 IMAGES = np.random.default_rng(0).standard_normal((6, 32, 32, 3)).astype(np.float32)
 LABELS = np.arange(6) % 3
@@ -123,7 +128,7 @@ def test_batches_pass_between_frameworks_without_a_copy():
     borrowed = keras_stepper._borrowed(lent)
     assert np.from_dlpack(borrowed).ctypes.data == lent.data_ptr()
     own = tf.ones((4, 8)) * 2
-    assert torch_stepper._borrowed(own).data_ptr() == np.from_dlpack(own).ctypes.data
+    assert handover.borrowed(own).data_ptr() == np.from_dlpack(own).ctypes.data
     misaligned = np.arange(9, dtype=np.float32)[1:]
     assert list(keras_stepper._borrowed(misaligned) + 1) == list(misaligned + 1)
 
@@ -136,6 +141,39 @@ def test_a_users_loader_may_give_either_order_of_axes():
     twin_of(again, *custom)
     losses = [made.step((IMAGES, LABELS)), again.step((turned, LABELS))]
     assert np.allclose(losses, float(twin.step((tf.constant(IMAGES), tf.constant(LABELS)))))
+
+
+def test_a_rehearsal_is_undone():
+    batch = np.random.default_rng(0).normal(size=(6, 8)).astype("f"), np.arange(6) % 3
+    model = ["model=custom", f"model.factory='{trainer_parts.__file__}:keras_net'"]
+    digests = set()
+    for rehearses in (False, True):
+        keras.utils.set_random_seed(0)
+        made = stepper("optimizer=adam", *model)
+        made.step(batch)
+        if rehearses:
+            made.rehearse((batch[0][:2], batch[1][:2]))
+        made.step(batch)
+        digests.add(made.digest())
+    assert len(digests) == 1
+
+
+def test_the_advice_for_a_gpu_is_an_environment_of_its_own(monkeypatch):
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [])
+    with pytest.raises(CannotRunError) as skip:
+        runtime.select_gpu(0)
+    words = shlex.split(re.search(r"add (.+)\. Or", str(skip.value))[1])
+    (cell,) = planned("framework=tensorflow", *words).cells
+    assert cell.config.requirements == [f"tensorflow[and-cuda]=={tf.__version__}"]
+
+
+def test_dalis_batches_reach_tensorflow_without_pytorch():
+    """On the CPU here. The pipeline is the one with which `dali-gpu` tries the GPU."""
+    from bench.workloads.loaders import dali
+
+    (output,) = dali.one_kernel(None).run()
+    borrowed = dali.as_tensorflow(output.as_tensor())
+    assert tf.is_tensor(borrowed) and np.array_equal(borrowed, output.as_array())
 
 
 def test_the_watcher_marks_when_work_ends_and_not_when_it_was_started():
@@ -174,7 +212,11 @@ def test_strict_rounds_are_bit_identical_and_unseeded_ones_are_not(project, devi
 @pytest.mark.gpu
 @pytest.mark.parametrize("framework", ["tensorflow", "pytorch"])
 @pytest.mark.parametrize(
-    "loader", ["loader=dali-gpu", "loader=tf-data loader.prefetch_to_gpu=true"]
+    "loader",
+    [
+        pytest.param("loader=dali-gpu", marks=pytest.mark.needs("nvidia.dali")),
+        "loader=tf-data loader.prefetch_to_gpu=true",
+    ],
 )
 def test_batches_that_are_on_the_gpu_already(project, framework, loader):
     settings = [f"framework={framework}", "dataset.count=100", "measure.epochs=3", "sweep.rounds=1"]

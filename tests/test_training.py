@@ -17,14 +17,16 @@ def by_cell(sweep, value):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_seeded_rounds_are_bit_identical_and_unseeded_ones_are_not(project, device):
-    cells = "[{determinism:strict},{determinism:unseeded},{determinism:strict,loader:dali-cpu}]"
+    # A machine with a GPU may lack DALI.
+    other = "pytorch-gpu" if device == "cuda" else "dali-cpu"
+    cells = f"['determinism=strict','determinism=unseeded','determinism=strict loader={other}']"
     settings = [f"device={device}", "aug_load=1", "measure.steps=3", "sweep.rounds=2"]
     sweep = project.json(*SMALL, *settings, f"sweep.cells={cells}")
     distinct = {cell: len(set(d)) for cell, d in by_cell(sweep, lambda t: t["digest"]).items()}
     assert distinct == {
         "determinism=strict loader=pytorch-cpu": 1,
         "determinism=unseeded loader=pytorch-cpu": 2,
-        "determinism=strict loader=dali-cpu": 1,
+        f"determinism=strict loader={other}": 1,
     }
     found = [
         (cell["repeatability"]["identical"], cell["repeatability"]["cause"])

@@ -49,6 +49,57 @@ def net(context):
     return nn.Sequential(nn.Linear(8, 16), middle, nn.Tanh(), dropout, nn.Linear(16, outputs))
 
 
+def restless(context):
+    """Its forward pass changes a number, a parameter and a buffer, on which the next depends."""
+    import torch
+
+    class Restless(torch.nn.Linear):
+        def __init__(self):
+            super().__init__(8, 6)
+            self.calls = 0
+            self.register_buffer("mean", torch.zeros(8), persistent=False)
+
+        def forward(self, inputs):
+            self.calls += 1
+            self.mean = 0.9 * self.mean + 0.1 * inputs.mean(0)
+            self.bias.data.mul_(0.9)
+            return super().forward(inputs - self.mean) / self.calls
+
+    return Restless()
+
+
+def pictures(context):
+    import torch
+    from torch.utils.data import DataLoader, TensorDataset
+
+    count, side = context.options["count"], context.image_size
+    samples = TensorDataset(torch.zeros(count, 3, side, side), torch.zeros(count, dtype=torch.long))
+    return DataLoader(samples, context.batch_size, pin_memory=context.device != "cpu")
+
+
+def ragged(context):
+    sizes = [context.batch_size] * 10 + [21, 22]
+    return [(np.zeros((size, 3, 32, 32), "f"), np.zeros(size, int)) for size in sizes]
+
+
+class Graphs:
+    """Notes how many CUDA graphs PyTorch has recorded, before the run and after it."""
+
+    def __init__(self, context):
+        self.path = context.folder / "graphs.txt"
+
+    def before_run(self, run):
+        from torch._inductor.cudagraph_trees import get_manager
+
+        def count(nodes):
+            return sum(1 + count(c for cs in node.children.values() for c in cs) for node in nodes)
+
+        with self.path.open("a") as file:
+            print(count(get_manager(0).get_roots()), file=file)
+
+    after_run = before_run
+
+
 def keras_net(context):
     import keras
 
