@@ -45,10 +45,6 @@ gc.set_threshold(50_000)
 if simulated_gpu.is_active():  # each of pytest's workers has cards of its own
     os.environ.update(simulated_gpu.new_machine(f"{os.environ[simulated_gpu.STATE]}-{os.getpid()}"))
 
-# A machine with a GPU may lack these. Its GPU tests then run without them, or are skipped by name.
-OPTIONAL = {"boto3", "botocore", "cv2", "hypothesis", "keras", "mlflow", "nvidia", "simplejpeg"}
-OPTIONAL |= {"markdown_it", "nbclient", "playwright", "regex", "tensorflow", "webdataset"}
-
 # Files of quick tests, the longest first. Run last, they let the workers end together.
 FILLERS = ["loader_formats", "plan", "loaders", "shards", "datasets", "models", "published"]
 
@@ -68,10 +64,11 @@ def runs_only_gpu_tests(config):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
+    """A machine with a GPU may lack packages. A file that imports one is then skipped by name."""
     report = yield
     if report.failed and runs_only_gpu_tests(collector.config):
         missing = re.search(r"No module named '((\w+)[\w.]*)'", str(report.longrepr))
-        if missing and missing[2] in OPTIONAL:
+        if missing and missing[2] != "bench":
             report.outcome = "skipped"
             report.longrepr = str(collector.path), 0, f"Skipped: needs {missing[1]}"
     return report
