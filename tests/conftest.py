@@ -13,7 +13,7 @@ from s3_server import seaweedfs
 from servers import mlflow_server
 from support import Project
 
-pytest.register_assert_rewrite("probes")
+pytest.register_assert_rewrite("probes", "recipe_checks")
 if is_installed("hypothesis"):
     from hypothesis import settings
 

@@ -13,11 +13,14 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 from bench.contract.config import TrialConfig
 from bench.contract.spec import Design, TrialSpec
 
 PARTS = Path(__file__).with_name("user_parts.py")
+PLAIN = Path(__file__).with_name("plain_loader.py")
+STORED = Path(__file__).with_name("stored")
 TIMEOUT = 400
 SMALL_DATA = ["dataset.count=24", "dataset.classes=3"]
 # A trial that imports no framework, and so takes a fraction of a second.
@@ -116,6 +119,15 @@ def statuses(sweep):
 
 def codes(trial):
     return {warning["code"] for warning in trial["warnings"]}
+
+
+def is_within(old, new):
+    """Keys may have been added since."""
+    if isinstance(old, dict):
+        return all(key in new and is_within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(is_within, old, new))
+    return new == (pytest.approx(old) if isinstance(old, float) else old)
 
 
 def wait_for(condition, seconds=120):

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import nbformat
 import pytest
@@ -11,9 +10,10 @@ from nbclient import NotebookClient
 
 import bench
 from made_up import sweep_in
+from manual import ROOT
 from support import QUICK, SMALL_DATA
 
-NOTEBOOK = Path(__file__).parents[1] / "examples/augmentation.ipynb"
+NOTEBOOK = ROOT / "examples/augmentation.ipynb"
 
 
 def test_sweeps_run_one_after_another_and_load_again(project, monkeypatch):

@@ -11,9 +11,8 @@ from bench.contract.errors import CannotRunError, InputError
 from bench.workloads.determinism import seed_generators
 from bench.workloads.probing.check import check_loader
 from probes import LOADERS, entry_of
-from support import QUICK, SMALL_DATA, opened_job, planned
+from support import PLAIN, QUICK, SMALL_DATA, opened_job, planned
 
-PLAIN = Path(__file__).with_name("plain_loader.py")
 CIFAR = [
     "dataset=synthetic",
     "dataset.count=10",

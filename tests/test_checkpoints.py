@@ -10,9 +10,8 @@ import torchvision
 
 import trainer_parts
 from bench.contract.errors import WorkloadError
-from support import wait_for
-from test_stored import STORED
-from trainer import PARTS, POINTS, hooks, ran
+from support import STORED, wait_for
+from trainer import PARTS, POINTS, hooks, net, ran
 
 # Every source of state: dropout, shuffling, Adam's moments and a schedule.
 RUN = ["optimizer=adam", "measure.epochs=4", "checkpoint.enabled=true", "eval.every_epochs=1"]
@@ -142,10 +141,6 @@ def test_a_keras_models_own_losses_count(tmp_path):
         for l2 in ("0", "1")
     )
     assert decayed.metrics["loss"] > plain.metrics["loss"] + 1
-
-
-def net(**options):
-    return trainer_parts.net(type("Context", (), {"options": options}))
 
 
 def started_from(path, *settings):

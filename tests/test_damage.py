@@ -25,8 +25,7 @@ from bench.plan.input.user_files import UserFolder
 from bench.store.sweep_folder import SweepFolder
 from bencher_files import write_bencher
 from odd_images import saved
-from support import make_spec
-from test_stored import STORED
+from support import STORED, make_spec
 
 PIECES = [
     b"\n",

@@ -18,8 +18,7 @@ from bench.plan.studies import diagnosis_plan
 from bench.report.answer import answer, limits
 from bench.report.studies.remedies import next_steps
 from bench.store.create import specs_of
-from support import SMALL_DATA, make_job, planned
-from test_check import PLAIN
+from support import PLAIN, SMALL_DATA, make_job, planned
 from trainer import POINTS, ran
 
 SHORT = "measure.seconds=0.1"

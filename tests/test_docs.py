@@ -1,8 +1,6 @@
 """The manual names what the product has, and its links and examples work."""
 
 import re
-import shlex
-from pathlib import Path
 
 import pytest
 import yaml
@@ -10,33 +8,10 @@ import yaml
 from bench.cli.help import COMMANDS
 from bench.plan.folders import builtin_folder, builtin_options
 from bench.plan.schema import GROUPS, SETTINGS
+from manual import PAGES, ROOT, names_under, quoted_in, rows_under, sweeps_in
 from support import SMALL_DATA, planned
 
-ROOT = Path(__file__).parents[1]
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 MANUAL = "\n".join(PAGES.values())
-REFERENCE = PAGES[ROOT / "docs/reference.md"]
-
-
-def sweeps_in(text):
-    found = re.findall(r"^ +python -m bench (.+)", text.replace("\\\n", ""), re.MULTILINE)
-    commands = [[word for word in shlex.split(line) if word != "-m"] for line in found]
-    return [words for words in commands if "=" in words[0]]
-
-
-def rows_under(heading):
-    """The cells of its tables' rows, less their headers."""
-    section = REFERENCE.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
-    rows = re.findall(r"^\|(.*)\|\n(?!\|-)", section + "\n", re.MULTILINE)
-    return [re.split(r"(?<!\\)\|", row) for row in rows if not row.startswith("-")]
-
-
-def quoted_in(text):
-    return re.findall(r"`([^`]+)`", text)
-
-
-def names_under(heading):
-    return [name for row in rows_under(heading) for name in quoted_in(row[0])]
 
 
 def defaults_of(key):

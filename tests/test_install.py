@@ -14,9 +14,9 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from manual import ROOT
 from readme import HEADLINE
 from support import SMALL_DATA, TIMEOUT
-from test_docs import ROOT
 
 
 def call(*command, cwd, **variables):

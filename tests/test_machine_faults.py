@@ -13,8 +13,7 @@ import pytest
 from bench.contract.spec import LONG_LOG_BYTES
 from faults import mounted
 from s3_server import BUCKET, proxy
-from support import QUICK, SMALL_DATA, codes, statuses, wait_for
-from test_stored import STORED
+from support import QUICK, SMALL_DATA, STORED, codes, statuses, wait_for
 from trainer import POINTS, hooks, ran
 
 ONCE = ["sweep.rounds=1", "sweep.order=interleave"]

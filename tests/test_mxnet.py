@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import in_mxnet
-import test_loaders as recipe
+import recipe_checks
 from bench.contract.errors import InputError
 from bench.control.environments import python_for
 from bench.workloads.pytorch.stepper import TorchStepper
@@ -65,12 +65,12 @@ def test_a_rehearsal_leaves_the_weights_and_the_running_means():
 
 def test_the_gluon_loader_follows_the_recipe(probes, tmp_path_factory):
     assert_whole_epochs(load("gluon", probes, "dataset.format=tfrecord", epochs=2), 2)
-    recipe.test_an_endless_stream_has_full_batches_and_repeats_nothing_early("gluon", probes)
-    recipe.test_crops_flips_and_angles_follow_the_recipe("gluon", probes)
-    recipe.test_the_seed_decides_the_batches("gluon", probes)
+    recipe_checks.assert_endless_stream("gluon", probes)
+    recipe_checks.assert_crops_flips_and_angles("gluon", probes)
+    recipe_checks.assert_seed_decides("gluon", probes)
     for test in (
-        recipe.test_evaluation_matches_an_antialiased_reference,
-        recipe.test_cifars_recipe_shifts_by_up_to_four_pixels_and_mirrors,
+        recipe_checks.assert_evaluation_matches,
+        recipe_checks.assert_cifar_recipe,
     ):
         test("gluon", tmp_path_factory.mktemp("images"))
 

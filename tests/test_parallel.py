@@ -15,8 +15,7 @@ from bench.contract.groups import DeviceConfig
 from probes import COUNT, LOADERS, load
 from standin import ON_STANDIN
 from support import SMALL_DATA, make_spec
-from test_checkpoints import net
-from trainer import PARTS, POINTS, hooks
+from trainer import PARTS, POINTS, hooks, net
 
 ONCE = ["sweep.rounds=1", "sweep.order=interleave"]
 

@@ -6,9 +6,9 @@ The headline runs in test_install, `ui` in test_ui, and `doctor` in test_command
 import json
 import shutil
 
+from manual import names_under
 from readme import CHECK, COMPARE, DIAGNOSE, FORMATS, JOBS, REPORT, TUNE, WORKERS
 from support import SMALL_DATA, prepared, statuses
-from test_docs import names_under
 
 SMALL = ["image_size=32", "batch_size=2", "sweep.rounds=1"]
 BRIEF = [*SMALL_DATA, *SMALL, "measure.seconds=0.1", "loader.workers=0"]

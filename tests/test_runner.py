@@ -11,8 +11,8 @@ from PIL import Image
 import trainer_parts
 from bench.contract.errors import InputError, WorkloadError
 from bench.report.plots import draw_plots
+from manual import PAGES, ROOT, sweeps_in
 from support import SMALL_DATA, planned
-from test_docs import PAGES, ROOT, sweeps_in
 from trainer import PARTS, POINTS, hooks, ran
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

@@ -12,8 +12,7 @@ from bench.contract.errors import InputError
 from bench.contract.secrets import Hider, secrets_in
 from bench.control.bundles import import_sweep
 from servers import Front
-from support import QUICK, wait_for
-from test_stored import STORED
+from support import QUICK, STORED, wait_for
 
 LOADER = """
 import os

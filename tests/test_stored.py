@@ -2,25 +2,12 @@
 
 import json
 import shutil
-from pathlib import Path
-
-import pytest
 
 from bench.data.index import DatasetIndex
 from bench.report.json_output import sweep_json
 from bench.store.sweep_folder import SweepFolder
 from probes import load
-
-STORED = Path(__file__).with_name("stored")
-
-
-def is_within(old, new):
-    """Keys may have been added since."""
-    if isinstance(old, dict):
-        return all(key in new and is_within(value, new[key]) for key, value in old.items())
-    if isinstance(old, list):
-        return len(old) == len(new) and all(map(is_within, old, new))
-    return new == (pytest.approx(old) if isinstance(old, float) else old)
+from support import STORED, is_within
 
 
 def test_a_sweep_of_format_1_shows_the_same_and_can_be_uploaded(project):

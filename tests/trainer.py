@@ -6,6 +6,7 @@ import os
 import sys
 from pathlib import Path
 
+import trainer_parts
 from bench.analysis.series import curve, rows_of
 from bench.analysis.trial import reduce_trial
 from bench.contract.journal import JOURNAL_FORMAT
@@ -64,3 +65,7 @@ def ran(path, *overrides):
         clear_scratch(scratch_folder(spec))
         os.chdir(here)
         sys.path[:] = paths
+
+
+def net(**options):
+    return trainer_parts.net(type("Context", (), {"options": options}))
