@@ -16,7 +16,7 @@ def timed(batches, step, seconds):
 
 
 def sleep():
-    from bench.workloads.devices.emulated import EmulatedStepper
+    from bench.workload.devices import EmulatedStepper
     from paced import Serial
 
     batches, step = Serial(SimpleNamespace(batch_size=32, options={})), EmulatedStepper(2).step

@@ -10,10 +10,10 @@ import sys
 
 from bench.analysis.sweep import reduce_sweep
 from bench.analysis.trial import TrialResult
-from bench.contract.config import TrialConfig
-from bench.contract.spec import Design, TrialSpec
-from bench.plan.order import schedule
-from bench.plan.schema import SweepConfig
+from bench.core.config import TrialConfig
+from bench.core.spec import Design, TrialSpec
+from bench.sweep.plan.order import schedule
+from bench.sweep.plan.schema import SweepConfig
 
 NOISE, DRIFT = 0.02, 0.01
 SWEEPS = 4000

@@ -9,10 +9,10 @@ import random
 import sys
 from pathlib import Path
 
-from bench.contract.journal import JournalWriter
-from bench.control.start import start
-from bench.store.create import create_sweep
-from bench.store.datasets import Datasets
+from bench.core.journal import JournalWriter
+from bench.sweep.control.start import start
+from bench.sweep.store.create import create_sweep
+from bench.sweep.store.datasets import Datasets
 
 if __name__ == "__main__":
     os.environ["BENCH_OUTPUTS"], journal, *words = sys.argv[1:]

@@ -28,7 +28,7 @@ OPTIONAL = ["pytest", "xdist", "pynvml", "mlflow", "nvidia.dali", "tensorflow", 
 
 FIND_MISSING = """
 import sys
-from bench.contract.code import is_installed
+from bench.core.code import is_installed
 print(*(name for name in sys.argv[1:] if not is_installed(name)))
 """
 DESCRIBE = """

@@ -22,12 +22,12 @@ from PIL import Image
 import by_hand
 from accuracy import PACED
 from bench.analysis.statistics import interval, paired
-from bench.contract.code import is_installed, load_function
-from bench.control.start import start
+from bench.core.code import is_installed, load_function
 from bench.data.sources.source import Source
 from bench.host.cores import default_workers
-from bench.store.datasets import Datasets
-from bench.workloads.job import Device, Job
+from bench.sweep.control.start import start
+from bench.sweep.store.datasets import Datasets
+from bench.workload.job import Device, Job
 from command import bench
 
 IMAGES, TURNS, WORKERS = 992, 16, default_workers()

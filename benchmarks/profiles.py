@@ -14,14 +14,14 @@ import cv2
 import numpy as np
 
 import bare_loop
-from bench.contract.config import MeasureConfig, TrialConfig
-from bench.worker.reporter import Reporter
-from bench.worker.timing.loop import Start, measure
-from bench.workloads.devices.emulated import EmulatedStepper
-from bench.workloads.loaders import custom
-from bench.workloads.loaders.fast.decoding import Picture
-from bench.workloads.loaders.fast.warp import transform
-from bench.workloads.recipe import Recipe
+from bench.core.config import MeasureConfig, TrialConfig
+from bench.measure.meter import Start, measure
+from bench.measure.reporter import Reporter
+from bench.vision.loaders.fast.decoding import Picture
+from bench.vision.loaders.fast.warp import transform
+from bench.vision.recipe import Recipe
+from bench.workload import custom_loader as custom
+from bench.workload.devices import EmulatedStepper
 from loaders import Unheard, write_images
 from paced import Serial
 

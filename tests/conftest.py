@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import simulated_gpu
-from bench.contract.code import is_installed
+from bench.core.code import is_installed
 from forks import ForkServer
 from s3_server import seaweedfs
 from servers import mlflow_server

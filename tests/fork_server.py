@@ -18,10 +18,17 @@ from pathlib import Path
 
 import faults
 import nursery
-from bench.workloads.imports import importing
+from bench.workload.preloading import importing
 
 LOADED = [
-    *("hydra", "jinja2", "rich.console", "scipy.special", "boto3", "bench.control.templates"),
+    *(
+        "hydra",
+        "jinja2",
+        "rich.console",
+        "scipy.special",
+        "boto3",
+        "bench.executors.local.fork_servers",
+    ),
     *("matplotlib.backends.backend_svg", "bench.report.charts.panels", "bench.report.html"),
 ]
 # By what they have imported.
@@ -34,7 +41,7 @@ def load():
         importlib.import_module(name)
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-    from bench.plan.hydra_app import composed
+    from bench.sweep.plan.hydra_app import composed
 
     store = SqlAlchemyStore(f"sqlite:///{sys.argv[1]}", str(Path.cwd()))
     store.search_experiments()
@@ -43,7 +50,7 @@ def load():
 
 
 def share_templates():
-    from bench.control import templates
+    from bench.executors.local import fork_servers as templates
 
     start = templates.start_template
 

@@ -3,7 +3,7 @@
 import pytest
 
 import accuracy
-from bench.worker.reporter import Reporter
+from bench.measure.reporter import Reporter
 
 SMALL_MODEL = ["device=cuda", "model=small-cnn", "image_size=32", "batch_size=8"]
 COUNTERS = ("launches", "synchronizations", "pageable_copies", "tunings")

@@ -14,7 +14,7 @@ import numpy as np
 
 def call(job, function, *arguments):
     """The function returns a list of arrays."""
-    from bench.control.environments import python_for, worker_path
+    from bench.executors.local.environments import python_for, worker_path
 
     job.dataset.write(job.scratch / "index.json")
     order = [function.__name__, arguments, dataclasses.asdict(job.config), job.workers]
@@ -28,7 +28,7 @@ def call(job, function, *arguments):
 
 
 def loaded(job, epochs, count):
-    from bench.workloads.loaders.gluon import batches
+    from bench.vision.loaders.gluon import batches
 
     with batches(job, job.timed_split, epochs) as stream:
         held = list(itertools.islice(stream, count))
@@ -38,7 +38,7 @@ def loaded(job, epochs, count):
 def sizes(job, names):
     import mxnet as mx
 
-    from bench.workloads.mxnet import models
+    from bench.vision.models import gluon as models
 
     counts = []
     for model in (getattr(models, name)(job) for name in names):
@@ -53,7 +53,7 @@ def first_losses(job, path):
     """Of two steps, from the weights and on the batch in the file."""
     import mxnet as mx
 
-    from bench.workloads.mxnet.stepper import GluonStepper
+    from bench.frameworks.mxnet.stepper import GluonStepper
 
     stepper = GluonStepper(job)
     with np.load(path) as given:
@@ -65,7 +65,7 @@ def first_losses(job, path):
 
 
 def digests_around_a_rehearsal(job):
-    from bench.workloads.mxnet.stepper import GluonStepper
+    from bench.frameworks.mxnet.stepper import GluonStepper
 
     stepper, images = GluonStepper(job), np.random.default_rng(0).normal(size=(6, 3, 32, 32))
     stepper.step((images, np.arange(6) % 3))
@@ -75,11 +75,11 @@ def digests_around_a_rehearsal(job):
 
 
 if __name__ == "__main__":
-    from bench.contract.config import TrialConfig
-    from bench.contract.settings import from_dict
+    from bench.core.config import TrialConfig
+    from bench.core.settings import from_dict
     from bench.data.index import DatasetIndex
     from bench.data.sources.source import Source
-    from bench.workloads.job import Device, Job
+    from bench.workload.job import Device, Job
 
     scratch, (name, given, settings, workers) = Path(sys.argv[1]), json.loads(sys.argv[2])
     config, index = from_dict(TrialConfig, settings), DatasetIndex.read(scratch / "index.json")

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from bench.analysis.sweep import reduce_sweep
 from bench.analysis.trial import TrialResult
-from bench.contract.config import TrialConfig
-from bench.contract.journal import JournalWriter
+from bench.core.config import TrialConfig
+from bench.core.journal import JournalWriter
 from bench.host.environment import describe_machine
-from bench.store.create import write_trials
-from bench.store.runs import Runs
-from bench.store.sweep_folder import Manifest, SweepFolder
+from bench.sweep.store.create import write_trials
+from bench.sweep.store.runs import Runs
+from bench.sweep.store.sweep_folder import Manifest, SweepFolder
 from support import make_spec, trial_config
 
 WINDOW = {"longest_wait_sec": 0, "closing_wait_sec": 0}

@@ -41,7 +41,7 @@ def order(nursery, modules, environment, folder):
 
 
 def become_template(requests, modules, environment, folder):
-    from bench.worker.template import serve
+    from bench.worker.fork_server import serve
 
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.setsid()
@@ -57,14 +57,14 @@ def become_template(requests, modules, environment, folder):
 
 
 def main():
-    from bench.workloads.imports import importing
+    from bench.workload.preloading import importing
 
     orders = socket.socket(fileno=os.dup(0))
     while (received := socket.recv_fds(orders, 1 << 18, 1))[1]:
         (requests,), (modules, environment, folder) = received[1], json.loads(received[0])
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         with importing(), contextlib.suppress(ImportError):
-            for name in ("bench.worker.template", "bench.worker.process", *modules):
+            for name in ("bench.worker.fork_server", "bench.worker.process", *modules):
                 importlib.import_module(name)
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         if not os.fork():

@@ -5,8 +5,8 @@ import random
 import numpy as np
 from PIL import Image
 
-from bench.workloads.loaders.pillow_recipe import transform
-from bench.workloads.recipe import Recipe
+from bench.vision.loaders.pillow_recipe import transform
+from bench.vision.recipe import Recipe
 
 CHANNELS = [0, 1, 2]
 

@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 
 import in_mxnet
-from bench.contract.code import load_function
-from bench.data.dealing import hand_of
-from bench.workloads.loaders import pytorch_gpu
+from bench.core.code import load_function
+from bench.data.sharding import share_for_rank
+from bench.vision.loaders import pytorch_gpu
 from support import folder, opened_job
 
 COUNT, WIDTH, HEIGHT, SIZE = 50, 240, 180, 56
@@ -88,7 +88,9 @@ def load(name, root, *overrides, epochs=1, batches=None, workers=2, rank=None):
     settings = [*folder(root), f"loader={option}", "batch_size=16", f"image_size={SIZE}"]
     with opened_job(*settings, *overrides, workers=workers) as job:
         if rank is not None:
-            job.dataset.splits["train"] = hand_of(job.timed_split, job.dataset.layout, rank, 3)
+            job.dataset.splits["train"] = share_for_rank(
+                job.timed_split, job.dataset.layout, rank, 3
+            )
         if name == "gluon":
             arrays = in_mxnet.call(job, in_mxnet.loaded, epochs, batches)
             pairs = list(zip(arrays[::2], arrays[1::2], strict=True))

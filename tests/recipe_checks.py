@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 from torchvision.transforms import v2
 
-from bench.workloads.recipe import Recipe
+from bench.vision.recipe import Recipe
 from probes import COUNT, HEIGHT, SIZE, WIDTH, load, save
 
 RECIPE = Recipe(training=True, size=SIZE, repeats=0)

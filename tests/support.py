@@ -15,8 +15,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from bench.contract.config import TrialConfig
-from bench.contract.spec import Design, TrialSpec
+from bench.core.config import TrialConfig
+from bench.core.spec import Design, TrialSpec
 
 PARTS = Path(__file__).with_name("user_parts.py")
 PLAIN = Path(__file__).with_name("plain_loader.py")
@@ -161,7 +161,7 @@ def make_spec(axes=None, cell_index=0, round_=0, config=None, compare=None, orde
 
 
 def planned(*overrides, config_dirs=()):
-    from bench.control.start import start
+    from bench.sweep.control.start import start
 
     return start([*overrides, "dry_run=true"], config_dirs).plan
 
@@ -174,7 +174,7 @@ def folder(path):
 def _composed(options):
     from hydra.types import RunMode
 
-    from bench.plan.hydra_app import CONFIG_NAME, create_hydra
+    from bench.sweep.plan.hydra_app import CONFIG_NAME, create_hydra
 
     return create_hydra().compose_config(CONFIG_NAME, list(options), RunMode.RUN)
 
@@ -185,8 +185,8 @@ def trial_config(*overrides):
     from hydra.core.override_parser.overrides_parser import OverridesParser
     from omegaconf import OmegaConf
 
-    from bench.plan import cell
-    from bench.plan.folders import builtin_folder
+    from bench.sweep.plan import cell
+    from bench.sweep.plan.folders import builtin_folder
 
     small = [] if any(word.startswith("dataset=") for word in overrides) else SMALL_DATA
     options, values = {}, []
@@ -204,7 +204,7 @@ def trial_config(*overrides):
 
 
 def prepared(*overrides, say=print):
-    from bench.store.datasets import Datasets
+    from bench.sweep.store.datasets import Datasets
 
     return Datasets(say).index_of(trial_config(*overrides))
 
@@ -229,9 +229,9 @@ class Report:
 @contextlib.contextmanager
 def opened_job(*overrides, workers=0, device=None):
     """As a trial would have it, with its data source open."""
-    from bench.contract.code import load_function
+    from bench.core.code import load_function
     from bench.data.sources.source import Request
-    from bench.workloads.job import Device, Job
+    from bench.workload.job import Device, Job
 
     config, dataset, report = trial_config(*overrides), prepared(*overrides), Report()
     scratch = Path(tempfile.mkdtemp(dir=os.environ["BENCH_CACHE"]))

@@ -9,11 +9,11 @@ from pathlib import Path
 import trainer_parts
 from bench.analysis.series import curve, rows_of
 from bench.analysis.trial import reduce_trial
-from bench.contract.journal import JOURNAL_FORMAT
-from bench.contract.spec import TrialFolder
+from bench.core.journal import JOURNAL_FORMAT
+from bench.core.spec import TrialFolder
 from bench.host.folders import clear_scratch, scratch_folder
-from bench.worker.reporter import Reporter
-from bench.worker.trial import run_trial
+from bench.measure.reporter import Reporter
+from bench.scenarios.trial import run_trial
 from support import make_spec, prepared, trial_config
 
 PARTS = Path(__file__).with_name("trainer_parts.py")

@@ -2,6 +2,6 @@
 shape: [3, 32, 32]
 recipe: cifar10
 impl:
-  entry: bench.data.datasets.published:cifar10
-  check: bench.data.datasets.published:check
+  entry: bench.vision.datasets.published:cifar10
+  check: bench.vision.datasets.published:check
   reads: [archive, url, shape]

@@ -2,6 +2,6 @@
 shape: [1, 28, 28]
 recipe: fashion-mnist
 impl:
-  entry: bench.data.datasets.published:fashion_mnist
-  check: bench.data.datasets.published:check
+  entry: bench.vision.datasets.published:fashion_mnist
+  check: bench.vision.datasets.published:check
   reads: [archive, url, shape]

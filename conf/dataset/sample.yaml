@@ -2,6 +2,6 @@
 count: 1024
 classes: 10
 impl:
-  entry: bench.data.datasets.sample:generate
-  check: bench.data.datasets.sample:check
+  entry: bench.vision.datasets.sample:generate
+  check: bench.vision.datasets.sample:check
   reads: [count, classes]

@@ -1,2 +1,2 @@
 impl:
-  entry: bench.workloads.devices.cpu:open_device
+  entry: bench.workload.devices:open_cpu

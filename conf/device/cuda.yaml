@@ -1,6 +1,6 @@
 index: 0
 impl:
-  entry: bench.workloads.devices.cuda:open_device
+  entry: bench.workload.devices:open_cuda
   reads: [index]
   needs_gpu: true
   without_gpu: device=cpu or device=emulated

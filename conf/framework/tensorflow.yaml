@@ -1,6 +1,6 @@
 impl:
-  entry: bench.workloads.tensorflow.stepper:KerasStepper
-  select_gpu: bench.workloads.tensorflow.runtime:select_gpu
+  entry: bench.frameworks.tensorflow.stepper:KerasStepper
+  select_gpu: bench.frameworks.tensorflow.runtime:select_gpu
   axes: NHWC
   environment:
     KERAS_BACKEND: tensorflow

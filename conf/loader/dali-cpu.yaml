@@ -1,5 +1,5 @@
 impl:
-  entry: bench.workloads.loaders.dali:on_cpu
+  entry: bench.vision.loaders.dali:on_cpu
   reads: []
   evaluates: true
   tunable: true

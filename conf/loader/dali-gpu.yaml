@@ -3,7 +3,7 @@ defaults:
   - _self_
 
 impl:
-  entry: bench.workloads.loaders.dali:on_gpu
+  entry: bench.vision.loaders.dali:on_gpu
   needs_gpu: true
-  check_gpu: bench.workloads.loaders.dali:check_gpu
+  check_gpu: bench.vision.loaders.dali:check_gpu
   without_gpu: loader=dali-cpu

@@ -1,6 +1,6 @@
 # bench's own: libjpeg-turbo and OpenCV in threads, with all the geometry composed into one warp.
 impl:
-  entry: bench.workloads.loaders.fast.loader:batches
+  entry: bench.vision.loaders.fast.loader:batches
   reads: []
   evaluates: true
   tunable: true

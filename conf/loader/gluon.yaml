@@ -1,6 +1,6 @@
 # Gluon's DataLoader, in MXNet's own environment.
 impl:
-  entry: bench.workloads.loaders.gluon:batches
+  entry: bench.vision.loaders.gluon:batches
   reads: []
   evaluates: true
   packages: [mxnet]

@@ -1,5 +1,5 @@
 impl:
-  entry: bench.workloads.loaders.pytorch_cpu:batches
+  entry: bench.vision.loaders.pytorch_cpu:batches
   reads: []
   evaluates: true
   tunable: true

@@ -2,7 +2,7 @@ prefetch_first: false
 prefetch_to_gpu: false
 cache: none
 impl:
-  entry: bench.workloads.loaders.tf_data:batches
+  entry: bench.vision.loaders.tf_data:batches
   reads:
     - prefetch_size
     - prefetch_first

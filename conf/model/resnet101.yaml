@@ -1,6 +1,6 @@
 impl:
   entries:
-    pytorch: bench.workloads.models.torchvision:resnet101
-    tensorflow: bench.workloads.tensorflow.models:resnet101
-    mxnet: bench.workloads.mxnet.models:resnet101
+    pytorch: bench.vision.models.torchvision:resnet101
+    tensorflow: bench.vision.models.keras:resnet101
+    mxnet: bench.vision.models.gluon:resnet101
   reads: []

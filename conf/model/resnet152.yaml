@@ -1,6 +1,6 @@
 impl:
   entries:
-    pytorch: bench.workloads.models.torchvision:resnet152
-    tensorflow: bench.workloads.tensorflow.models:resnet152
-    mxnet: bench.workloads.mxnet.models:resnet152
+    pytorch: bench.vision.models.torchvision:resnet152
+    tensorflow: bench.vision.models.keras:resnet152
+    mxnet: bench.vision.models.gluon:resnet152
   reads: []

@@ -1,6 +1,6 @@
 impl:
   entries:
-    pytorch: bench.workloads.models.torchvision:resnet18
-    tensorflow: bench.workloads.tensorflow.models:resnet18
-    mxnet: bench.workloads.mxnet.models:resnet18
+    pytorch: bench.vision.models.torchvision:resnet18
+    tensorflow: bench.vision.models.keras:resnet18
+    mxnet: bench.vision.models.gluon:resnet18
   reads: []

@@ -1,6 +1,6 @@
 impl:
   entries:
-    pytorch: bench.workloads.models.torchvision:resnet34
-    tensorflow: bench.workloads.tensorflow.models:resnet34
-    mxnet: bench.workloads.mxnet.models:resnet34
+    pytorch: bench.vision.models.torchvision:resnet34
+    tensorflow: bench.vision.models.keras:resnet34
+    mxnet: bench.vision.models.gluon:resnet34
   reads: []

@@ -1,6 +1,6 @@
 impl:
   entries:
-    pytorch: bench.workloads.models.torchvision:resnet50
-    tensorflow: bench.workloads.tensorflow.models:resnet50
-    mxnet: bench.workloads.mxnet.models:resnet50
+    pytorch: bench.vision.models.torchvision:resnet50
+    tensorflow: bench.vision.models.keras:resnet50
+    mxnet: bench.vision.models.gluon:resnet50
   reads: []

@@ -1,7 +1,7 @@
 impl:
   entries:
-    pytorch: bench.workloads.models.small_cnn:build
-    tensorflow: bench.workloads.tensorflow.models:small_cnn
-    mxnet: bench.workloads.mxnet.models:small_cnn
-  check: bench.workloads.models.small_cnn:check
+    pytorch: bench.vision.models.small_cnn:build
+    tensorflow: bench.vision.models.keras:small_cnn
+    mxnet: bench.vision.models.gluon:small_cnn
+  check: bench.vision.models.small_cnn:check
   reads: [init]

@@ -1,7 +1,7 @@
 lr: 0.001
 impl:
   entries:
-    pytorch: bench.workloads.pytorch.optimizers:adam
-    mxnet: bench.workloads.mxnet.stepper:adam
-    tensorflow: bench.workloads.tensorflow.optimizers:adam
+    pytorch: bench.frameworks.pytorch.optimizers:adam
+    mxnet: bench.frameworks.mxnet.stepper:adam
+    tensorflow: bench.frameworks.tensorflow.optimizers:adam
   reads: []

@@ -1,6 +1,6 @@
 lr: 0.001
 impl:
   entries:
-    pytorch: bench.workloads.pytorch.optimizers:adamw
-    tensorflow: bench.workloads.tensorflow.optimizers:adamw
+    pytorch: bench.frameworks.pytorch.optimizers:adamw
+    tensorflow: bench.frameworks.tensorflow.optimizers:adamw
   reads: []

@@ -2,7 +2,7 @@ lr: 0.01
 momentum: 0.9
 impl:
   entries:
-    pytorch: bench.workloads.pytorch.optimizers:sgd
-    mxnet: bench.workloads.mxnet.stepper:sgd
-    tensorflow: bench.workloads.tensorflow.optimizers:sgd
+    pytorch: bench.frameworks.pytorch.optimizers:sgd
+    mxnet: bench.frameworks.mxnet.stepper:sgd
+    tensorflow: bench.frameworks.tensorflow.optimizers:sgd
   reads: [momentum]

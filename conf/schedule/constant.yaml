@@ -1,3 +1,3 @@
 impl:
-  entry: bench.workloads.parts.schedules:constant
+  entry: bench.workload.schedules:constant
   reads: [interval, warmup]

@@ -1,4 +1,4 @@
 # From optimizer.lr down to 0 over the window.
 impl:
-  entry: bench.workloads.parts.schedules:cosine
+  entry: bench.workload.schedules:cosine
   reads: [interval, warmup]

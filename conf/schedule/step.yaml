@@ -2,5 +2,5 @@
 period: 30
 gamma: 0.1
 impl:
-  entry: bench.workloads.parts.schedules:stepwise
+  entry: bench.workload.schedules:stepwise
   reads: [interval, warmup, period, gamma]

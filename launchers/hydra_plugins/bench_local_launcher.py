@@ -9,8 +9,8 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
 if TYPE_CHECKING:
-    from bench.contract.config import TrialConfig
-    from bench.control.watch import Watch
+    from bench.core.config import TrialConfig
+    from bench.sweep.control.watch import Watch
 
 
 class LocalLauncher(Launcher):
@@ -23,16 +23,16 @@ class LocalLauncher(Launcher):
     ) -> None:
         """A trial's folder holds all that it needs, so nothing is composed again."""
 
-    def obstacle(self, config: "TrialConfig") -> str | None:
-        from bench.workloads.needs import obstacle
+    def skip_reason(self, config: "TrialConfig") -> str | None:
+        from bench.workload.availability import skip_reason
 
-        return obstacle(config, in_its_python=not config.has_own_python)
+        return skip_reason(config, in_its_python=not config.has_own_python)
 
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
     ) -> Sequence[JobReturn]:
-        from bench.control.jobs import completed, trials_of
-        from bench.control.machine import run_here
+        from bench.executors.jobs import completed, trials_of
+        from bench.executors.local.machine import run_here
 
         assert self.watch is not None
         run_here(trials_of(job_overrides), self.watch)

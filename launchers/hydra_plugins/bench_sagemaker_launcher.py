@@ -9,8 +9,8 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
 if TYPE_CHECKING:
-    from bench.contract.config import TrialConfig
-    from bench.control.watch import Watch
+    from bench.core.config import TrialConfig
+    from bench.sweep.control.watch import Watch
 
 
 class SageMakerLauncher(Launcher):
@@ -25,20 +25,20 @@ class SageMakerLauncher(Launcher):
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
     ) -> None:
-        from bench.aws.waiting import Timing
+        from bench.executors.sagemaker.waiting import Timing
 
         self._timing = Timing(*self._times)
 
-    def obstacle(self, config: "TrialConfig") -> str | None:
-        from bench.aws.needs import obstacle
+    def skip_reason(self, config: "TrialConfig") -> str | None:
+        from bench.executors.sagemaker.needs import skip_reason
 
-        return obstacle(config)
+        return skip_reason(config)
 
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
     ) -> Sequence[JobReturn]:
-        from bench.aws.fleet import Fleet
-        from bench.control.jobs import completed, trials_of
+        from bench.executors.jobs import completed, trials_of
+        from bench.executors.sagemaker.fleet import Fleet
 
         assert self.watch is not None
         Fleet(self.watch, self._timing).run([trial.index for trial in trials_of(job_overrides)])

@@ -23,8 +23,8 @@ class BenchSweeper(Sweeper):
         )
 
     def sweep(self, arguments: list[str]) -> Any:
-        from bench.control.setup import Setup
-        from bench.control.start import run_plan
+        from bench.sweep.control.setup import Setup
+        from bench.sweep.control.start import run_plan
 
         assert self.config is not None and self.hydra_context and self.launcher
         setup = Setup(self.config, self.hydra_context, self.launcher)

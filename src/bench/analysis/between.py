@@ -18,7 +18,7 @@ from bench.analysis.statistics import (
 )
 from bench.analysis.sweep import CellResult, SweepResult
 from bench.analysis.warnings import trial_warnings
-from bench.contract.errors import InputError, choices_hint
+from bench.core.errors import InputError, choices_hint
 
 Gate = Literal["passed", "failed", "unsure"]
 _DISTURBANCES = ("busy_machine", "busy_gpu", "short_window", "stopped_early", "read_from_ram")

@@ -5,7 +5,7 @@ from typing import Any
 
 from bench.analysis.sweep import CellResult
 from bench.analysis.trial import TrialResult
-from bench.contract.settings import from_dict
+from bench.core.settings import from_dict
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from bench.contract.journal import Event
+from bench.core.journal import Event
 
 Row = dict[str, float]
 

@@ -18,9 +18,9 @@ from bench.analysis.statistics import (
 )
 from bench.analysis.trial import Caveat, TrialResult
 from bench.analysis.warnings import sweep_warnings
-from bench.contract.errors import InputError, choices_hint
-from bench.contract.journal import UNFINISHED, Status
-from bench.contract.spec import TrialSpec
+from bench.core.errors import InputError, choices_hint
+from bench.core.journal import UNFINISHED, Status
+from bench.core.spec import TrialSpec
 
 
 @dataclass(frozen=True)

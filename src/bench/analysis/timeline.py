@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from bench.analysis.series import Row, rows_of
 from bench.analysis.sweep import CellResult
-from bench.contract.journal import Event
+from bench.core.journal import Event
 
 # In the order in which a trial goes through them.
 STAGES = {

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from bench.contract.journal import DamagedJournalError, Event, Status
-from bench.contract.spec import TrialSpec
+from bench.core.journal import DamagedJournalError, Event, Status
+from bench.core.spec import TrialSpec
 
 # How the cards of the stand-in in tests/simulated_gpu name themselves.
 _SIMULATED_GPU = "Simulated GPU"

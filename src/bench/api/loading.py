@@ -9,15 +9,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from bench.contract.code import is_installed
-from bench.contract.config import TrialConfig
-from bench.contract.errors import InputError, WorkloadError, choices_hint
-from bench.data.dealing import hand_of
+from bench.core.code import is_installed
+from bench.core.config import TrialConfig
+from bench.core.errors import InputError, WorkloadError, choices_hint
 from bench.data.prepare import Preparer
+from bench.data.sharding import share_for_rank
 from bench.data.sources.source import Source
 from bench.host.cores import cores_each
-from bench.workloads.job import Device, Job
-from bench.workloads.peers import Peers
+from bench.workload.job import Device, Job, Peers
 
 
 class FastLoader:
@@ -66,7 +65,7 @@ class FastLoader:
         self.classes: list[str] = list(index.classes or ())
         self._split = index.splits[split]
         if world_size > 1:
-            self._split = hand_of(self._split, index.layout, rank, world_size)
+            self._split = share_for_rank(self._split, index.layout, rank, world_size)
         self._device = None if device is None else _usable(device)
         # Ranks are dealt their samples without it, so theirs may differ.
         drawn = secrets.randbits(31) if seed is None else seed
@@ -89,7 +88,7 @@ class FastLoader:
         return self._epoch(job)
 
     def _epoch(self, job: Job) -> Iterator[tuple[Any, Any]]:
-        from bench.workloads.loaders.fast.loader import as_tensors, stream
+        from bench.vision.loaders.fast.loader import as_tensors, stream
 
         if not len(self._split):
             return
@@ -104,7 +103,7 @@ class FastLoader:
 
 def _usable(device: object) -> str:
     try:
-        from bench.workloads.pytorch.gpu import usable_name
+        from bench.frameworks.pytorch.gpu import usable_name
 
         return usable_name(device)
     except (ImportError, RuntimeError, TypeError, AssertionError) as error:

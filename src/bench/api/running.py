@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from bench.api.sweep import Sweep
-from bench.contract.errors import InputError
-from bench.control.obtain import obtain
+from bench.core.errors import InputError
 from bench.host.processes import WITH_CALLER
-from bench.plan.input.overrides import literal
-from bench.plan.schema import SETTINGS, is_free_key
-from bench.store.sweep_folder import SweepFolder
+from bench.sweep.control.obtain import obtain
+from bench.sweep.plan.input.overrides import literal
+from bench.sweep.plan.schema import SETTINGS, is_free_key
+from bench.sweep.store.sweep_folder import SweepFolder
 
 _USAGE_ERROR, _PREFIX = 2, "bench: "
 

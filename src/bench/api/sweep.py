@@ -10,14 +10,14 @@ from bench.analysis.sweep import Comparison
 from bench.analysis.timeline import Timeline, timeline_of
 from bench.analysis.trial import TrialResult
 from bench.analysis.warnings import trial_warnings
-from bench.contract.errors import InputError, choices_hint
-from bench.contract.journal import JournalReader, Status
+from bench.core.errors import InputError, choices_hint
+from bench.core.journal import JournalReader, Status
 from bench.report.answer import answer, limits
 from bench.report.cells import beside_baselines
 from bench.report.csv_output import OF_COMPARISON, trial_rows
 from bench.report.html import as_html
-from bench.store.runs import Runs
-from bench.store.sweep_folder import SweepFolder
+from bench.sweep.store.runs import Runs
+from bench.sweep.store.sweep_folder import SweepFolder
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -3,7 +3,7 @@
 from typing import Any
 
 from bench.bencher.reading import Section
-from bench.plan.input.spelling import number
+from bench.sweep.plan.input.spelling import number
 
 # Where Bencher keeps what names no bucket, and so what its FSx set-up is linked to.
 DEFAULT_BUCKET = "sagemaker-benchmark-{region}-{account}"

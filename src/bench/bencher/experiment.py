@@ -14,11 +14,11 @@ from bench.bencher.trials import (
     source_settings,
     workload_settings,
 )
-from bench.contract.errors import InputError, choices_hint
-from bench.contract.files import user_path
-from bench.plan.experiment_file import as_experiment
-from bench.plan.input.yaml_file import read_yaml
-from bench.plan.schema import SETTINGS
+from bench.core.errors import InputError, choices_hint
+from bench.core.files import user_path
+from bench.sweep.plan.experiment_file import as_experiment
+from bench.sweep.plan.input.yaml_file import read_yaml
+from bench.sweep.plan.schema import SETTINGS
 
 _ORDERS = {"default": "sequential", "interleave": "interleave", "random": "random"}
 _STAND_IN = (

@@ -4,9 +4,9 @@ import difflib
 from collections.abc import Iterator
 from typing import Any
 
-from bench.contract.errors import InputError, choices_hint
-from bench.plan.input.spelling import flag, number
-from bench.plan.input.yaml_file import is_null
+from bench.core.errors import InputError, choices_hint
+from bench.sweep.plan.input.spelling import flag, number
+from bench.sweep.plan.input.yaml_file import is_null
 
 _REQUIRED: Any = object()
 

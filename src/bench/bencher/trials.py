@@ -2,11 +2,11 @@
 
 from pathlib import PurePath
 
-from bench.aws.images import OLDEST, OLDEST_PYTHON, version_of
 from bench.bencher.datasets import Settings
 from bench.bencher.reading import Section
-from bench.plan.folders import builtin_options
-from bench.plan.input.spelling import flag
+from bench.executors.sagemaker.images import OLDEST, OLDEST_PYTHON, version_of
+from bench.sweep.plan.folders import builtin_options
+from bench.sweep.plan.input.spelling import flag
 
 # None for what Bencher has and bench has not.
 _FRAMEWORKS = {"tf": "tensorflow", "pt": "pytorch", "mx": None}

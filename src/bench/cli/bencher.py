@@ -7,11 +7,11 @@ from bench.bencher.experiment import Target, convert
 from bench.cli.output import how_to_run, print_file, print_json, refuse_existing, write_text
 from bench.cli.parsing import add_overrides, parser_with_examples
 from bench.cli.run import run
-from bench.contract.errors import InputError
-from bench.contract.files import user_path
-from bench.plan.input.overrides import values_of
+from bench.core.errors import InputError
+from bench.core.files import user_path
 from bench.report.json_output import JSON_FORMAT
-from bench.store.lookup import outputs_folder
+from bench.sweep.plan.input.overrides import values_of
+from bench.sweep.store.lookup import outputs_folder
 
 _EXAMPLES = """\
 examples:

@@ -10,6 +10,6 @@ examples:
 
 def main(arguments: list[str]) -> int:
     options = study_parser("check", _EXAMPLES).parse_intermixed_args(arguments)
-    from bench.plan.studies import check_plan
+    from bench.sweep.plan.studies import check_plan
 
     return run(options.overrides, options.config_dir, options.json, check_plan)

@@ -5,10 +5,10 @@ from bench.analysis.between import check_metric, contrast
 from bench.analysis.metrics import ALIASES, THROUGHPUT
 from bench.cli.output import print_json
 from bench.cli.parsing import ID_HELP, add_store, command_parser
-from bench.contract.errors import InputError
-from bench.control.obtain import obtain
+from bench.core.errors import InputError
 from bench.report.console import make_console
 from bench.report.tables.contrast import contrast_json, print_contrast
+from bench.sweep.control.obtain import obtain
 
 _EXIT_CODES = {None: 0, "passed": 0, "failed": 1, "unsure": 3}
 

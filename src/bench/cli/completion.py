@@ -8,10 +8,10 @@ import sys
 from collections.abc import Sequence
 
 from bench.cli.help import COMMANDS
-from bench.contract.errors import InputError, choices_hint
-from bench.plan.hydra_app import CONFIG_NAME, create_hydra
-from bench.plan.input.explain import explained
-from bench.plan.schema import SETTINGS
+from bench.core.errors import InputError, choices_hint
+from bench.sweep.plan.hydra_app import CONFIG_NAME, create_hydra
+from bench.sweep.plan.input.explain import explained
+from bench.sweep.plan.schema import SETTINGS
 
 _REQUESTS = [
     f"{do}={shell}" for do in ("install", "uninstall") for shell in ("bash", "zsh", "fish")

@@ -4,9 +4,9 @@ import argparse
 import sys
 import textwrap
 
-from bench.contract.errors import InputError
-from bench.control.stored_code import Risks
+from bench.core.errors import InputError
 from bench.report.console import say
+from bench.sweep.control.stored_code import Risks
 
 _MOST_LINES = 200
 

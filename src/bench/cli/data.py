@@ -5,10 +5,9 @@ from pathlib import Path
 
 from bench.cli.output import print_json
 from bench.cli.parsing import parser_with_examples
-from bench.contract.errors import InputError
-from bench.contract.files import user_path
-from bench.contract.groups import DatasetConfig
-from bench.contract.s3 import S3
+from bench.core.errors import InputError
+from bench.core.files import S3, user_path
+from bench.core.groups import DatasetConfig
 from bench.data import staging
 from bench.data.index import DatasetIndex
 from bench.data.prepare import Preparer
@@ -81,9 +80,9 @@ def _take_target(words: list[str]) -> str:
 
 def _datasets(words: list[str], config_dirs: list[str]) -> tuple[list[DatasetConfig], str | None]:
     """The distinct datasets of the sweep that these words would start, and its S3 endpoint."""
-    from bench.control.start import start
-    from bench.plan.input.overrides import quoted
-    from bench.plan.planner import DryRun
+    from bench.sweep.control.start import start
+    from bench.sweep.plan.input.overrides import quoted
+    from bench.sweep.plan.planner import DryRun
 
     overrides = [word for word in words if _OVERRIDE.match(word) and not Path(word).exists()]
     paths = [word for word in words if word not in overrides]

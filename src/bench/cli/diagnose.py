@@ -2,9 +2,9 @@ from bench.cli.parsing import add_store, study_parser
 from bench.cli.run import run
 from bench.cli.what_if import add_what_if, steps_asked
 from bench.host.gpus import why_no_gpu
-from bench.plan.launchers import is_local
-from bench.plan.planner import Plan
-from bench.plan.studies import diagnosis_plan
+from bench.sweep.plan.launchers import is_local
+from bench.sweep.plan.planner import Plan
+from bench.sweep.plan.studies import diagnosis_plan
 
 _EXAMPLES = """\
 examples:

@@ -5,21 +5,21 @@ from typing import Any
 from bench.analysis.environments import describe_gpus
 from bench.cli.output import print_json
 from bench.cli.parsing import command_parser
-from bench.contract.code import is_installed
-from bench.contract.errors import InputError
-from bench.contract.secrets import redact
+from bench.core.code import is_installed
+from bench.core.errors import InputError
+from bench.core.secrets import redact
 from bench.host.environment import describe_machine
 from bench.host.folders import cache_root, check_writable
 from bench.host.memory import shared_memory_mb
 from bench.host.system import what_is_lost
-from bench.plan.launchers import LAUNCHERS
 from bench.report.console import make_console, make_table, plain, print_table, print_text
 from bench.report.json_output import JSON_FORMAT
 from bench.report.sweep_notes import describe_cores
-from bench.store.lookup import outputs_folder
-from bench.store.uris import chosen_uri, default_uri
+from bench.sweep.plan.launchers import LAUNCHERS
+from bench.sweep.store.lookup import outputs_folder
+from bench.sweep.store.uris import chosen_uri, default_uri
 from bench.tracking.client import check_store
-from bench.workloads.needs import deep_obstacle
+from bench.workload.availability import try_option
 
 # Two batches a worker of 32 float images at 224 pixels, for 8 workers.
 _AMPLE_SHARED_MB = 500
@@ -41,13 +41,13 @@ def main(arguments: list[str]) -> int:
 
 
 def _options() -> list[dict[str, Any]]:
-    from bench.plan.options import builtin_groups
+    from bench.sweep.plan.options import builtin_groups
 
     keys = ("framework", "device", "loader", "model", "data_source")
     groups = [(key, group) for key in keys for group in builtin_groups(key)]
     rows = []
     for key, group in groups:
-        reason = deep_obstacle(key, group)
+        reason = try_option(key, group)
         rows.append({"option": f"{key}={group.name}", "available": not reason, "reason": reason})
     for name, (module, install) in LAUNCHERS.items():
         option = f"hydra/launcher={name}"

@@ -2,14 +2,14 @@ from pathlib import Path
 
 from bench.cli.output import print_json
 from bench.cli.parsing import command_parser
-from bench.contract.errors import InputError
-from bench.contract.files import user_path
-from bench.control.bundles import export_sweep
-from bench.control.obtain import obtain, with_artifacts
+from bench.core.errors import InputError
+from bench.core.files import user_path
 from bench.host.memory import MB
 from bench.report.console import plain
 from bench.report.json_output import JSON_FORMAT
-from bench.store.runs import SHORT_ID, id_of
+from bench.sweep.control.bundles import export_sweep
+from bench.sweep.control.obtain import obtain, with_artifacts
+from bench.sweep.store.runs import SHORT_ID, id_of
 
 
 def main(arguments: list[str]) -> int:

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from bench.plan.folders import builtin_options
+from bench.sweep.plan.folders import builtin_options
 
 COMMANDS = {
     "check": "tell whether loaders do the same work",

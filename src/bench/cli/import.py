@@ -3,12 +3,12 @@ import sys
 
 from bench.cli.output import print_json
 from bench.cli.parsing import command_parser
-from bench.contract.files import user_path
-from bench.control.bundles import import_sweep
-from bench.control.upload import close_quietly
+from bench.core.files import user_path
 from bench.report.console import say
 from bench.report.json_output import JSON_FORMAT
-from bench.store.runs import SHORT_ID, id_of
+from bench.sweep.control.bundles import import_sweep
+from bench.sweep.control.upload import close_quietly
+from bench.sweep.store.runs import SHORT_ID, id_of
 
 _SAID = {"added": "Imported", "updated": "Added the later trials of", "unchanged": "Already had"}
 

@@ -5,12 +5,12 @@ from typing import Any
 from bench.analysis.sweep import sweep_status
 from bench.cli.output import print_json
 from bench.cli.parsing import command_parser
-from bench.contract.errors import InputError
+from bench.core.errors import InputError
 from bench.report.console import make_console, make_table, plain, print_table, say
 from bench.report.json_output import JSON_FORMAT
-from bench.store.lookup import all_sweeps, outputs_folder
-from bench.store.runs import SHORT_ID, Runs
-from bench.store.sweep_folder import SweepFolder
+from bench.sweep.store.lookup import all_sweeps, outputs_folder
+from bench.sweep.store.runs import SHORT_ID, Runs
+from bench.sweep.store.sweep_folder import SweepFolder
 
 
 def main(arguments: list[str]) -> int:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 
 from bench.cli.help import COMMANDS
-from bench.contract.errors import InputError, describe_os_error
+from bench.core.errors import InputError, describe_os_error
 from bench.host.processes import WITH_CALLER, die_with_parent
 
 FAILED, USAGE_ERROR, INTERRUPTED = 1, 2, 130

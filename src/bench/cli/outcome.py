@@ -4,12 +4,12 @@ from typing import Any
 
 from bench.analysis.checks import is_unfair
 from bench.cli.output import print_json
-from bench.plan.planner import DryRun
 from bench.report.console import make_console, say
 from bench.report.json_output import sweep_json
 from bench.report.tables.plan import plan_json, print_plan
 from bench.report.tables.sweep import print_sweep
-from bench.store.sweep_folder import SweepFolder
+from bench.sweep.plan.planner import DryRun
+from bench.sweep.store.sweep_folder import SweepFolder
 
 _EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 130}
 

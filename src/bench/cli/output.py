@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bench.contract.errors import InputError
-from bench.contract.files import replacing
-from bench.plan.folders import YAML_ENDINGS
+from bench.core.errors import InputError
+from bench.core.files import replacing
+from bench.sweep.plan.folders import YAML_ENDINGS
 
 
 def print_json(content: dict[str, Any]) -> None:

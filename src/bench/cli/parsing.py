@@ -5,7 +5,7 @@ import re
 from typing import NoReturn
 
 from bench.cli.help import COMMANDS
-from bench.contract.errors import InputError, choices_hint, nearest_hint
+from bench.core.errors import InputError, choices_hint, nearest_hint
 
 ID_HELP = "a run ID, the start of one, or `latest`"
 
@@ -21,7 +21,7 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{message[0].upper()}{message[1:]}. {hint}See `{self.prog} --help`.")
 
     def _nearest_option(self, given: str) -> str:
-        from bench.plan.schema import known_keys
+        from bench.sweep.plan.schema import known_keys
 
         if (key := given.lstrip("-").replace("-", "_")) in known_keys():
             return f"Did you mean {key}={'true' if key == 'dry_run' else 'VALUE'}? "

@@ -5,16 +5,16 @@ from pathlib import Path
 from bench.analysis.sweep import SweepResult
 from bench.cli.output import print_file, print_json, write_text
 from bench.cli.parsing import command_parser
-from bench.contract.files import user_path
-from bench.control.obtain import obtain
+from bench.core.files import user_path
 from bench.report.answer import answer, limits
 from bench.report.console import plain
 from bench.report.csv_output import as_csv
 from bench.report.html import as_html
 from bench.report.json_output import JSON_FORMAT, sweep_json
 from bench.report.markdown import as_markdown
-from bench.store.runs import SHORT_ID, id_of
-from bench.store.sweep_folder import SweepFolder
+from bench.sweep.control.obtain import obtain
+from bench.sweep.store.runs import SHORT_ID, id_of
+from bench.sweep.store.sweep_folder import SweepFolder
 
 
 def _as_json(sweep: SweepFolder, result: SweepResult) -> str:

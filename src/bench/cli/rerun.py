@@ -6,13 +6,13 @@ from bench.analysis.between import contrast
 from bench.cli.consent import add_consent, ask
 from bench.cli.outcome import print_dry_run, print_outcome
 from bench.cli.parsing import ID_HELP, add_overrides, add_store, parser_with_examples
-from bench.control.obtain import obtain
-from bench.control.rerun import rerun
-from bench.plan.input.overrides import values_of
-from bench.plan.planner import DryRun
 from bench.report.console import make_console
 from bench.report.tables.contrast import contrast_json, print_contrast
-from bench.store.lookup import Found
+from bench.sweep.control.obtain import obtain
+from bench.sweep.control.rerun import rerun
+from bench.sweep.plan.input.overrides import values_of
+from bench.sweep.plan.planner import DryRun
+from bench.sweep.store.lookup import Found
 
 _EXAMPLES = """\
 examples:

@@ -5,14 +5,14 @@ from functools import partial
 from bench.cli.consent import add_consent, ask
 from bench.cli.outcome import print_outcome
 from bench.cli.parsing import command_parser
-from bench.contract.errors import InputError
-from bench.contract.secrets import HIDDEN
-from bench.control.obtain import obtain, runs_elsewhere
-from bench.control.rerun import take_over
-from bench.control.resume import resume
-from bench.plan.input.overrides import values_of
-from bench.store.runs import SHORT_ID, Runs
-from bench.store.sweep_folder import SweepFolder
+from bench.core.errors import InputError
+from bench.core.secrets import HIDDEN
+from bench.sweep.control.obtain import obtain, runs_elsewhere
+from bench.sweep.control.rerun import take_over
+from bench.sweep.control.resume import resume
+from bench.sweep.plan.input.overrides import values_of
+from bench.sweep.store.runs import SHORT_ID, Runs
+from bench.sweep.store.sweep_folder import SweepFolder
 
 _ROUNDS = "sweep.rounds"
 _PLACES = ("dataset.path", "dataset.archive", "data_source.path", "data_source.scratch")

@@ -10,7 +10,7 @@ from bench.cli.help import help_text
 from bench.cli.parsing import Parser, add_overrides
 
 if TYPE_CHECKING:
-    from bench.plan.planner import Plan
+    from bench.sweep.plan.planner import Plan
 
 
 def main(arguments: list[str]) -> int:
@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> int:
 
         complete(options.shell_completion)
     elif options.cfg:
-        from bench.plan.hydra_app import config_text
+        from bench.sweep.plan.hydra_app import config_text
 
         print(config_text(options.cfg, options.overrides, options.config_dir), end="")
     else:
@@ -46,8 +46,8 @@ def run(
 ) -> int:
     """`study` makes its own plan out of that of the overrides."""
     from bench.cli.outcome import print_dry_run, print_outcome
-    from bench.control.start import start
-    from bench.plan.planner import DryRun
+    from bench.sweep.control.start import start
+    from bench.sweep.plan.planner import DryRun
 
     with contextlib.redirect_stdout(sys.stderr):
         outcome = start(overrides, config_dirs, study)

@@ -3,12 +3,12 @@ import dataclasses
 from bench.cli.output import print_json
 from bench.cli.parsing import command_parser
 from bench.cli.what_if import add_what_if, steps_asked
-from bench.contract.errors import InputError
-from bench.control.obtain import obtain
+from bench.core.errors import InputError
 from bench.report.console import make_console
 from bench.report.json_output import sweep_json
 from bench.report.tables.sweep import print_sweep
 from bench.report.trial_details import print_trial
+from bench.sweep.control.obtain import obtain
 
 
 def main(arguments: list[str]) -> int:

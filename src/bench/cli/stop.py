@@ -1,10 +1,10 @@
 from bench.cli.output import print_json
 from bench.cli.parsing import command_parser
-from bench.contract.errors import InputError
-from bench.control.obtain import obtain
+from bench.core.errors import InputError
 from bench.report.console import say
 from bench.report.json_output import JSON_FORMAT
-from bench.store.runs import SHORT_ID, id_of
+from bench.sweep.control.obtain import obtain
+from bench.sweep.store.runs import SHORT_ID, id_of
 from bench.tracking.fetch import is_fetched
 
 
@@ -16,8 +16,8 @@ def main(arguments: list[str]) -> int:
     if index is not None:
         raise InputError(f"{options.id} is one trial. To stop its whole sweep: bench stop {short}")
 
-    from bench.control.stop import stop_from_afar, stop_sweep
-    from bench.control.upload import close_quietly
+    from bench.sweep.control.stop import stop_from_afar, stop_sweep
+    from bench.sweep.control.upload import close_quietly
 
     stopped, problems = (stop_from_afar if is_fetched(sweep) else stop_sweep)(sweep, say)
     for problem in problems:

@@ -4,15 +4,15 @@ from typing import Any
 
 from bench.cli.output import print_json
 from bench.cli.parsing import command_parser
-from bench.contract.secrets import redact
-from bench.control.obtain import adopted, obtain
-from bench.control.upload import upload_sweep
+from bench.core.secrets import redact
 from bench.report.console import plain, say
 from bench.report.json_output import JSON_FORMAT
-from bench.store.lookup import all_sweeps
-from bench.store.runs import Runs
-from bench.store.sweep_folder import SweepFolder
-from bench.store.uris import chosen_uri
+from bench.sweep.control.obtain import adopted, obtain
+from bench.sweep.control.upload import upload_sweep
+from bench.sweep.store.lookup import all_sweeps
+from bench.sweep.store.runs import Runs
+from bench.sweep.store.sweep_folder import SweepFolder
+from bench.sweep.store.uris import chosen_uri
 from bench.tracking.client import describe_failure
 from bench.tracking.fetch import is_fetched
 

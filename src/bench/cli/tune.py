@@ -10,18 +10,18 @@ import psutil
 from bench.cli.outcome import print_dry_run, print_outcome
 from bench.cli.output import how_to_run, is_experiment, refuse_existing, write_text
 from bench.cli.parsing import study_parser
-from bench.contract.errors import InputError
-from bench.contract.files import user_path
-from bench.control.setup import Setup
-from bench.control.tuning import tune
-from bench.plan.experiment_file import experiment_text
-from bench.plan.input.explain import explained
-from bench.plan.planner import DryRun
-from bench.plan.space import KEYS
+from bench.core.errors import InputError
+from bench.core.files import user_path
 from bench.report.answer import answer
 from bench.report.console import plain
 from bench.report.studies.tuning import is_confirmed
-from bench.store.runs import SHORT_ID, id_of
+from bench.sweep.control.setup import Setup
+from bench.sweep.control.tuning import tune
+from bench.sweep.plan.experiment_file import experiment_text
+from bench.sweep.plan.input.explain import explained
+from bench.sweep.plan.planner import DryRun
+from bench.sweep.plan.space import KEYS
+from bench.sweep.store.runs import SHORT_ID, id_of
 
 _EXAMPLES = """\
 examples:

@@ -5,14 +5,14 @@ from urllib.parse import urlsplit
 
 from bench.cli.output import print_json
 from bench.cli.parsing import ID_HELP, add_store, command_parser
-from bench.contract.errors import InputError
-from bench.control.obtain import obtain
+from bench.core.errors import InputError
 from bench.report.console import say
 from bench.report.json_output import JSON_FORMAT
 from bench.report.links import links
-from bench.store.lookup import Found
-from bench.store.runs import SHORT_ID, Runs
-from bench.store.uris import ARN
+from bench.sweep.control.obtain import obtain
+from bench.sweep.store.lookup import Found
+from bench.sweep.store.runs import SHORT_ID, Runs
+from bench.sweep.store.uris import ARN
 from bench.tracking.moved import ARTIFACTS
 from bench.tracking.server import serving
 
@@ -36,7 +36,7 @@ def main(arguments: list[str]) -> int:
             say("No browser could be opened. Use the link.")
 
     if runs.uri and runs.uri.startswith(ARN):
-        from bench.aws.managed_mlflow import sign_in_link
+        from bench.executors.sagemaker.managed_mlflow import sign_in_link
 
         link = sign_in_link(runs.uri)
         say("Open the first link within five minutes: it signs you in.")

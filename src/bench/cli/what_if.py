@@ -5,9 +5,9 @@ import math
 from typing import Any
 
 from bench.analysis.diagnosis import PUBLISHED, step_of
-from bench.contract.errors import InputError
-from bench.control.obtain import obtain
-from bench.store.runs import SHORT_ID
+from bench.core.errors import InputError
+from bench.sweep.control.obtain import obtain
+from bench.sweep.store.runs import SHORT_ID
 
 
 def add_what_if(parser: argparse.ArgumentParser) -> None:

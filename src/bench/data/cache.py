@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from bench.contract.errors import InputError
+from bench.core.errors import InputError
 from bench.host.folders import cache_root
 from bench.host.memory import MB
 

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.contract.errors import InputError, WorkloadError
-from bench.contract.groups import PIXEL_FORMATS, DatasetConfig
+from bench.core.errors import InputError, WorkloadError
+from bench.core.groups import PIXEL_FORMATS, DatasetConfig
 from bench.data.cache import built_once, hash_of, need_room
 from bench.data.formats.record import Sample
-from bench.data.images import pixels_of
 from bench.data.index import DatasetIndex, Layout, Split
 from bench.data.reading import Reader
 from bench.data.storage import Storage
@@ -23,6 +22,7 @@ from bench.data.writing import (
     write_file,
 )
 from bench.host.cores import whole_cores
+from bench.vision.images import pixels_of
 
 # Part of the cache's names: raise it whenever what is written changes.
 _VERSION = 1

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from bench.contract.errors import InputError
-from bench.contract.files import check_format
+from bench.core.errors import InputError
+from bench.core.files import check_format
 from bench.data.storage import Storage
 
 DESCRIPTION_FORMAT = 1

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.contract.errors import InputError, WorkloadError
-from bench.contract.files import read_json, replacing, write_json
-from bench.contract.groups import SHARD_FORMATS
+from bench.core.errors import InputError, WorkloadError
+from bench.core.files import read_json, replacing, write_json
+from bench.core.groups import SHARD_FORMATS
 from bench.data.names import Names
 
 INDEX_FORMAT = 1

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bench.contract.errors import InputError
+from bench.core.errors import InputError
 from bench.data.description import DESCRIPTION, UPLOADING
-from bench.data.images import IMAGE_SUFFIXES
 from bench.data.index import Integers
 from bench.data.names import Names
 from bench.data.storage import Storage
 from bench.data.work import Say, Tally
+from bench.vision.images import IMAGE_SUFFIXES
 
 MOST_NAMED = 5
 ARRAYS = ("images.npy", "labels.npy")

@@ -5,16 +5,16 @@ import dataclasses
 
 import numpy as np
 
-from bench.contract.code import load_function
-from bench.contract.errors import InputError
-from bench.contract.groups import DatasetConfig
+from bench.core.code import load_function
+from bench.core.errors import InputError
+from bench.core.groups import DatasetConfig
 from bench.data.cache import hash_of, locked
 from bench.data.convert import convert, unpack
 from bench.data.index import INDEX_FORMAT, DatasetIndex, Layout
 from bench.data.listing import list_files
 from bench.data.recognise import recognise
+from bench.data.scan import survey
 from bench.data.storage import Storage, open_storage
-from bench.data.survey import survey
 from bench.data.work import Say
 from bench.host.folders import cache_root
 

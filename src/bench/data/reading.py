@@ -6,13 +6,13 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from bench.contract.errors import InputError
+from bench.core.errors import InputError
 from bench.data.formats import shards
 from bench.data.formats.record import Sample
-from bench.data.images import Pixels, UnreadableError
 from bench.data.index import Damage, DatasetIndex, Integers, Split
 from bench.data.listing import ARRAYS
 from bench.data.storage import Storage
+from bench.vision.images import Pixels, UnreadableError
 
 
 class Reader:

@@ -7,13 +7,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from bench.contract.errors import InputError
+from bench.core.errors import InputError
 from bench.data.description import read_classes
 from bench.data.formats import shards
-from bench.data.images import IMAGE_SUFFIXES
 from bench.data.index import DatasetIndex, Layout, Split
 from bench.data.listing import Files, Listing
 from bench.data.storage import Storage
+from bench.vision.images import IMAGE_SUFFIXES
 
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")

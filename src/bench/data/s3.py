@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
-from bench.contract.errors import InputError
-from bench.contract.s3 import split_s3
+from bench.core.errors import InputError
+from bench.core.files import split_s3
 from bench.data.storage import Entry, Storage, is_litter
 
 _ATTEMPTS = 4

@@ -3,10 +3,10 @@
 import dataclasses
 from pathlib import Path
 
-from bench.contract.config import TrialConfig
-from bench.contract.errors import InputError, WorkloadError
-from bench.contract.groups import DataSourceConfig
-from bench.contract.s3 import S3, split_s3
+from bench.core.config import TrialConfig
+from bench.core.errors import InputError, WorkloadError
+from bench.core.files import S3, split_s3
+from bench.core.groups import DataSourceConfig
 from bench.data.cache import built_once, need_room
 from bench.data.description import DESCRIPTION, UPLOADING, description
 from bench.data.index import DatasetIndex

@@ -5,8 +5,8 @@ import stat
 from collections.abc import Generator, Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
-from bench.contract.errors import InputError
-from bench.contract.s3 import S3
+from bench.core.errors import InputError
+from bench.core.files import S3
 
 Streams = Generator[BinaryIO, None, None]
 

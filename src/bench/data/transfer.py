@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from bench.contract.errors import InputError, WorkloadError
+from bench.core.errors import InputError, WorkloadError
 from bench.data.index import Split
 from bench.data.storage import Storage
 from bench.data.work import ahead

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.contract.errors import InputError
+from bench.core.errors import InputError
 from bench.data.description import DESCRIPTION, description
 from bench.data.formats import shards
 from bench.data.formats.record import Sample
-from bench.data.images import as_file, pixels_of
 from bench.data.index import Layout
 from bench.data.listing import ARRAYS
 from bench.data.work import Say, Tally, ahead, spans
 from bench.host.cores import whole_cores
+from bench.vision.images import as_file, pixels_of
 
 DEFAULT_SHARD_SIZE = 1000
 _SAMPLES_A_TASK = 256

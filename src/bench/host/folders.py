@@ -1,13 +1,15 @@
-"""The user's cache, and each trial's scratch folder."""
+"""The user's cache: each trial's scratch folder, and the other sweeps that are running."""
 
+import contextlib
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
-from bench.contract.spec import TrialSpec
-from bench.host.mounts import mounts, unmount
-from bench.host.temporary import temporary_root
+from bench.core.spec import TrialSpec
+from bench.host.disks import mounts, unmount
+from bench.host.temporary import held_folder, host_mark, living, temporary_root
 
 _LEAST_ROOM = 1 << 17
 
@@ -49,3 +51,32 @@ def clear_scratch(folder: Path) -> None:
         unmount(point)
     if not mounted():
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def present(sweep_key: str) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            stack.enter_context(held_folder(_register(), sweep_key))
+        yield
+
+
+class Neighbours:
+    def __init__(self, sweep_key: str) -> None:
+        self.at_first = len(set(living(_register())) - {sweep_key})
+        self._changed = _last_change()
+
+    def were_there(self) -> bool:
+        """At any time since this was made. One that came and went has changed the register."""
+        return bool(self.at_first) or _last_change() != self._changed
+
+
+def _register() -> Path:
+    return cache_root() / "running" / host_mark()
+
+
+def _last_change() -> int | None:
+    try:
+        return _register().stat().st_mtime_ns
+    except OSError:
+        return None

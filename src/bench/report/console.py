@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from bench.contract.secrets import redact
+from bench.core.secrets import redact
 
 
 class _Aside(Console):

@@ -9,8 +9,8 @@ from bench.analysis.checks import same_work
 from bench.analysis.sweep import SweepResult
 from bench.analysis.warnings import trial_warnings
 from bench.report.console import plain
-from bench.store.runs import Runs
-from bench.store.sweep_folder import SweepFolder
+from bench.sweep.store.runs import Runs
+from bench.sweep.store.sweep_folder import SweepFolder
 
 OF_COMPARISON = ("baseline", "ratio", "low", "high", "verdict")
 # A spreadsheet takes text that starts so for a formula.

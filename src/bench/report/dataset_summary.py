@@ -9,7 +9,7 @@ from bench.data.index import DatasetIndex
 from bench.host.memory import MB
 from bench.report.console import make_table, plain, print_table, print_text
 from bench.report.numbers import counted
-from bench.store.datasets import describe_ignored
+from bench.sweep.store.datasets import describe_ignored
 
 _MOST_CLASSES, _MOST_DAMAGED = 6, 20
 

@@ -23,8 +23,8 @@ from bench.report.studies import findings_of
 from bench.report.tables import cost, results
 from bench.report.tables.repeats import determinism_costs, repeat_table
 from bench.report.tables.scaling import scaling_notes, scaling_table
-from bench.store.runs import SHORT_ID, Runs
-from bench.store.sweep_folder import SweepFolder
+from bench.sweep.store.runs import SHORT_ID, Runs
+from bench.sweep.store.sweep_folder import SweepFolder
 
 if TYPE_CHECKING:
     from jinja2 import Environment

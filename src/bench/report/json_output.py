@@ -11,11 +11,11 @@ from bench.analysis.scaling import Scaling, scalings
 from bench.analysis.sweep import CellResult, SweepResult
 from bench.analysis.trial import TrialResult
 from bench.analysis.warnings import trial_warnings
-from bench.contract.secrets import redact
+from bench.core.secrets import redact
 from bench.report.answer import answer, limits
 from bench.report.studies import findings_of
-from bench.store.runs import Runs
-from bench.store.sweep_folder import SweepFolder
+from bench.sweep.store.runs import Runs
+from bench.sweep.store.sweep_folder import SweepFolder
 
 JSON_FORMAT = 1
 

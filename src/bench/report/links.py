@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from urllib.parse import quote
 
-from bench.store.lookup import Found
-from bench.store.runs import Runs
+from bench.sweep.store.lookup import Found
+from bench.sweep.store.runs import Runs
 
 # As many as MLflow's page can show side by side.
 _MOST_RUNS = 24

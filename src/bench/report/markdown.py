@@ -13,8 +13,8 @@ from bench.report.studies import findings_of
 from bench.report.sweep_notes import conditions, software_changes, unmeasured, warned
 from bench.report.tables.cost import cost_notes
 from bench.report.tables.sweep import tables_of
-from bench.store.runs import Runs
-from bench.store.sweep_folder import SweepFolder
+from bench.sweep.store.runs import Runs
+from bench.sweep.store.sweep_folder import SweepFolder
 
 # Only what could be markup where it stands, so that the text reads well unrendered too.
 _MARKUP = re.compile(

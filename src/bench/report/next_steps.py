@@ -4,15 +4,15 @@ import shlex
 from collections.abc import Iterator
 
 from bench.analysis.sweep import SweepResult
-from bench.contract.journal import UNFINISHED
+from bench.core.journal import UNFINISHED
 from bench.report.answer import rounds_to_settle
 from bench.report.links import links
 from bench.report.numbers import counted
 from bench.report.studies.tuning import is_confirmed
-from bench.store.jobs import JobRecords
-from bench.store.lookup import Found
-from bench.store.runs import SHORT_ID, Runs
-from bench.store.sweep_folder import SweepFolder
+from bench.sweep.store.jobs import JobRecords
+from bench.sweep.store.lookup import Found
+from bench.sweep.store.runs import SHORT_ID, Runs
+from bench.sweep.store.sweep_folder import SweepFolder
 
 
 def next_steps(sweep: SweepFolder, runs: Runs, result: SweepResult) -> Iterator[str]:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from bench.analysis.series import Row, curve, rows_of
-from bench.contract.errors import choices_hint
-from bench.contract.journal import JournalReader
-from bench.contract.spec import TrialFolder
+from bench.core.errors import choices_hint
+from bench.core.journal import JournalReader
+from bench.core.spec import TrialFolder
 
 _MOST_MARKED = 40
 

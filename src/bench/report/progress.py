@@ -9,11 +9,11 @@ from rich.text import Text
 
 from bench.analysis.checks import checked_by
 from bench.analysis.trial import TrialResult
-from bench.contract.secrets import redact
-from bench.contract.spec import TrialSpec
+from bench.core.secrets import redact
+from bench.core.spec import TrialSpec
 from bench.report.console import make_console, plain
 from bench.report.numbers import duration, significant
-from bench.store.sweep_folder import SweepFolder
+from bench.sweep.store.sweep_folder import SweepFolder
 
 
 class Progress:

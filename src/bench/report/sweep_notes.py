@@ -15,7 +15,7 @@ from bench.analysis.warnings import trial_warnings
 from bench.report.numbers import counted, some
 from bench.report.tables.repeats import determinism_costs
 from bench.report.tables.scaling import scaling_notes
-from bench.store.sweep_folder import SweepFolder
+from bench.sweep.store.sweep_folder import SweepFolder
 
 _MOST_NAMED, _MOST_CHANGES = 4, 8
 

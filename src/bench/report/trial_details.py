@@ -7,8 +7,8 @@ from bench.analysis.warnings import trial_warnings
 from bench.report.console import make_table, plain, print_table, print_text
 from bench.report.numbers import significant
 from bench.report.sweep_notes import log_excerpt
-from bench.store.runs import SHORT_ID, Runs
-from bench.store.sweep_folder import SweepFolder
+from bench.sweep.store.runs import SHORT_ID, Runs
+from bench.sweep.store.sweep_folder import SweepFolder
 
 
 def print_trial(console: Console, sweep: SweepFolder, trial: TrialResult) -> None:

@@ -11,10 +11,10 @@ from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock
 
-from bench.contract.code import is_installed
-from bench.contract.errors import InputError
-from bench.contract.secrets import redact
-from bench.store.uris import ARN, FILES, SQLITE
+from bench.core.code import is_installed
+from bench.core.errors import InputError
+from bench.core.secrets import redact
+from bench.sweep.store.uris import ARN, FILES, SQLITE
 from bench.tracking.moved import ARTIFACTS, follow_move
 
 if TYPE_CHECKING:

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from bench.analysis.sweep import SweepResult
 from bench.analysis.trial import TrialResult
-from bench.contract.errors import InputError
-from bench.contract.journal import UNFINISHED, DamagedJournalError, JournalReader
-from bench.contract.secrets import Hider
-from bench.contract.spec import LONG_LOG_BYTES
-from bench.store.runs import SHORT_ID, Runs
-from bench.store.sweep_folder import SweepFolder
+from bench.core.errors import InputError
+from bench.core.journal import UNFINISHED, DamagedJournalError, JournalReader
+from bench.core.secrets import Hider
+from bench.core.spec import LONG_LOG_BYTES
+from bench.sweep.store.runs import SHORT_ID, Runs
+from bench.sweep.store.sweep_folder import SweepFolder
 from bench.tracking import records
 from bench.tracking.client import (
     connect,

@@ -7,15 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from bench.contract.errors import InputError
-from bench.contract.spec import TrialFolder
+from bench.core.errors import InputError
+from bench.core.spec import TrialFolder
 from bench.data.cache import hash_of, locked
 from bench.host.folders import cache_root
 from bench.host.temporary import held_folder
-from bench.store.lookup import check_unique
-from bench.store.runs import Runs
-from bench.store.sweep_folder import SweepFolder
-from bench.store.unpacking import unpack
+from bench.sweep.store.lookup import check_unique
+from bench.sweep.store.runs import Runs
+from bench.sweep.store.sweep_folder import SweepFolder
+from bench.sweep.store.unpacking import unpack
 from bench.tracking.client import connect, search_runs
 from bench.tracking.parent import PLAN, SEEN, STOP
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bench.analysis.sweep import SweepResult
-from bench.store.packing import pack
-from bench.store.sweep_folder import SweepFolder
+from bench.sweep.store.packing import pack
+from bench.sweep.store.sweep_folder import SweepFolder
 from bench.tracking import records
 from bench.tracking.client import log_params
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from bench.analysis.trial import TrialResult
 from bench.analysis.warnings import trial_warnings
-from bench.contract.journal import Event
-from bench.contract.secrets import redact
-from bench.contract.settings import as_text
-from bench.store.sweep_folder import Manifest
+from bench.core.journal import Event
+from bench.core.secrets import redact
+from bench.core.settings import as_text
+from bench.sweep.store.sweep_folder import Manifest
 
 # MLflow has no word for a skip, and FINISHED would claim a result. `bench.status` has the truth.
 RUN_STATUS = {

@@ -11,8 +11,8 @@ import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench.contract.errors import InputError
-from bench.contract.secrets import redact
+from bench.core.errors import InputError
+from bench.core.secrets import redact
 from bench.host.processes import adopt_orphans, kill_descendants
 from bench.tracking.client import connect, describe_failure
 

@@ -3,9 +3,8 @@ import errno
 import os
 from pathlib import Path
 
-from bench.contract.spec import TrialFolder
-from bench.worker.supervising.child import ForkedChild
-from bench.worker.supervising.supervisor import Terms, supervise
+from bench.core.spec import TrialFolder
+from bench.worker.supervisor import ForkedChild, Terms, supervise
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m bench.worker")

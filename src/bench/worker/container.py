@@ -15,11 +15,11 @@ import time
 import traceback
 from pathlib import Path
 
-from bench.contract.errors import WorkloadError
-from bench.contract.job_order import ARTIFACTS, DATASET, ORDER, TRIAL, USER, Order
-from bench.contract.journal import JournalWriter, read_end
-from bench.contract.s3 import split_s3
-from bench.contract.spec import TrialFolder
+from bench.core.errors import WorkloadError
+from bench.core.files import split_s3
+from bench.core.job_order import ARTIFACTS, DATASET, ORDER, TRIAL, USER, Order
+from bench.core.journal import JournalWriter, read_end
+from bench.core.spec import TrialFolder
 from bench.worker.install import build_environment, install, python_in
 
 _PORT = 29500

@@ -2,9 +2,9 @@
 
 import re
 
-from bench.contract.errors import InputError, WorkloadError
+from bench.core.errors import InputError, WorkloadError
 from bench.host.memory import lacks_shared_memory
-from bench.workloads.batches import lost_worker
+from bench.workload.batches import lost_worker
 
 # PyTorch's words, and TensorFlow's.
 _NOT_DETERMINISTIC = re.compile(

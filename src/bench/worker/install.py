@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from bench.contract.code import is_installed
-from bench.contract.errors import WorkloadError
-from bench.contract.job_order import RECORD_MODULES, WORKER_MODULES
+from bench.core.code import is_installed
+from bench.core.errors import WorkloadError
+from bench.core.job_order import RECORD_MODULES, WORKER_MODULES
 from bench.host.gpus import driver_cuda_version
 
 # Where a module's name is not its package's.

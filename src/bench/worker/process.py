@@ -12,19 +12,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from bench.contract.errors import CannotRunError
-from bench.contract.spec import TrialFolder
+from bench.core.errors import CannotRunError
+from bench.core.spec import TrialFolder
 from bench.host.folders import socket_folder
 from bench.host.memory import own_peak_mb, volunteer_for_oom_kill
 from bench.host.processes import die_with_parent
-from bench.worker.conductor import Conductor, enlist
+from bench.measure.reporter import Reporter
+from bench.scenarios.trial import run_trial
 from bench.worker.failures import describe
-from bench.worker.reporter import Reporter
-from bench.worker.trial import run_trial
+from bench.worker.rank_launcher import RankLauncher, enlist
 
 
 def main(folder: TrialFolder, events: str, import_sec: float = 0.0) -> NoReturn:
-    """`events` is a descriptor, or for a rank the folder of the pipes to its host's conductor."""
+    """`events` is a descriptor, or for a rank the folder of the pipes to its host's rank launcher."""
     die_with_parent()
     volunteer_for_oom_kill()
     # Idle threads' stacks would push the trial's last words out of the log's tail.
@@ -41,7 +41,7 @@ def main(folder: TrialFolder, events: str, import_sec: float = 0.0) -> NoReturn:
     faulthandler.register(signal.SIGUSR1)
     reporter = Reporter(int(events))
     if spec.config.world_size > 1:
-        _finish(reporter, Conductor(folder, spec, reporter).run)
+        _finish(reporter, RankLauncher(folder, spec, reporter).run)
     _finish(reporter, lambda: run_trial(folder, reporter, import_sec=import_sec))
 
 

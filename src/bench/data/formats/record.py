@@ -1,6 +1,6 @@
 from typing import NamedTuple
 
-from bench.data.images import Stored
+from bench.vision.images import Stored
 
 # Refuses a length that is damage, before it is allocated.
 LARGEST_RECORD = 1 << 30

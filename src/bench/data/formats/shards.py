@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from bench.data.formats.record import Record, Sample
-from bench.data.images import UnreadableError
 from bench.data.index import Layout
+from bench.vision.images import UnreadableError
 
 
 def detect(stream: BinaryIO, wanted: Layout) -> Layout | None:

@@ -9,10 +9,10 @@ from typing import Any, BinaryIO
 import google_crc32c
 import numpy as np
 
-from bench.contract.errors import InputError, choices_hint
+from bench.core.errors import InputError, choices_hint
 from bench.data.formats.record import LARGEST_RECORD, Record, Sample, label_problem
-from bench.data.images import UnreadableError, as_file, pixels_of
 from bench.data.index import Layout
+from bench.vision.images import UnreadableError, as_file, pixels_of
 
 # SageMaker Bencher's names come first, and are the ones written; then ImageNet's.
 _IMAGE_KEYS, _LABEL_KEYS = ("image", "image/encoded"), ("label", "image/class/label")

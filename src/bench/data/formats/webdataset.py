@@ -6,11 +6,11 @@ import tarfile
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
-from bench.contract.errors import InputError, choices_hint
+from bench.core.errors import InputError, choices_hint
 from bench.data.formats.record import LARGEST_RECORD, Record, Sample, label_problem
-from bench.data.images import IMAGE_SUFFIXES, UnreadableError, as_file
 from bench.data.index import Layout
 from bench.data.storage import is_litter
+from bench.vision.images import IMAGE_SUFFIXES, UnreadableError, as_file
 
 _IMAGE_ENDINGS = [suffix[1:] for suffix in IMAGE_SUFFIXES]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bench.contract.errors import WorkloadError
+from bench.core.errors import WorkloadError
 from bench.data.sources.local import note_file_system
 from bench.data.sources.pipe import Pipes
 from bench.data.sources.source import Request, Source

@@ -7,11 +7,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench.contract.errors import CannotRunError, WorkloadError
+from bench.core.errors import CannotRunError, WorkloadError
 from bench.data.s3 import S3Storage
 from bench.data.sources.source import Request, Source, needs_storage_reads
 from bench.data.work import ahead
-from bench.host.mounts import mounts, unmount
+from bench.host.disks import mounts, unmount
 
 _MOUNT_SECONDS = 60
 _OPTIONS = [

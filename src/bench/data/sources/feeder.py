@@ -11,7 +11,7 @@ import threading
 from pathlib import Path
 from typing import BinaryIO
 
-from bench.contract.errors import InputError
+from bench.core.errors import InputError
 from bench.data.s3 import S3Storage
 from bench.data.work import ahead
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from time import perf_counter
 
-from bench.contract.errors import WorkloadError
+from bench.core.errors import WorkloadError
 from bench.data.s3 import S3Storage
 from bench.data.sources.local import note_file_system
 from bench.data.sources.source import Request, Source, warn_of_drops

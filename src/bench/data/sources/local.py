@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bench.contract.reporting import Reporting
+from bench.core.reporting import Reporting
 from bench.data.sources.source import Request, Source
-from bench.host.mounts import mount_of
+from bench.host.disks import mount_of
 
 _ON_ONE_MACHINE = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "vfat", "exfat", "ntfs3"}
 _ON_ONE_MACHINE |= {"overlay", "tmpfs", "ramfs"}

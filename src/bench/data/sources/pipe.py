@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from bench.contract.errors import CannotRunError, WorkloadError
-from bench.contract.groups import SHARD_FORMATS
+from bench.core.errors import CannotRunError, WorkloadError
+from bench.core.groups import SHARD_FORMATS
 from bench.data.sources.source import Request, Source, warn_of_drops
 from bench.data.storage import Streams
 

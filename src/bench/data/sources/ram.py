@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from bench.contract.errors import CannotRunError
-from bench.data.dealing import with_shards
+from bench.core.errors import CannotRunError
 from bench.data.index import DatasetIndex, Split
+from bench.data.sharding import with_shards
 from bench.data.sources.source import Request, Source
 from bench.data.storage import open_storage
 from bench.data.transfer import fetch, files_of

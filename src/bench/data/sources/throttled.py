@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from bench.contract.errors import WorkloadError
+from bench.core.errors import WorkloadError
 from bench.data.sources.source import Request, Source, needs_storage_reads
 from bench.data.storage import Storage
 from bench.host.memory import MB

@@ -13,10 +13,10 @@ from matplotlib.ticker import MaxNLocator
 from bench.analysis.series import curve
 from bench.analysis.sweep import CellResult, SweepResult
 from bench.analysis.timeline import Timeline, timeline_of
-from bench.contract.journal import JournalReader
+from bench.core.journal import JournalReader
 from bench.report.cells import beside_baselines, cell_name
 from bench.report.charts.style import BLUE, GREEN, HEAT, ORANGE, RED, Chart, shortened
-from bench.store.sweep_folder import SweepFolder
+from bench.sweep.store.sweep_folder import SweepFolder
 
 MOST_CELLS, _ACROSS = 12, 3
 _MOST_SAMPLES, _COLUMNS, _MOST_NAMED_ROWS = 2000, 400, 4

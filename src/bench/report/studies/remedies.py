@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Iterator
 
 from bench.analysis.diagnosis import Diagnosis
-from bench.plan.input.overrides import key_of
-from bench.plan.schema import is_free_key
+from bench.sweep.plan.input.overrides import key_of
+from bench.sweep.plan.schema import is_free_key
 
 # A reason, a key, and the value to try.
 Remedy = tuple[str, str, object]

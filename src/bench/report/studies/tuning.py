@@ -4,11 +4,11 @@ import statistics
 
 from bench.analysis.checks import is_unfair
 from bench.analysis.sweep import CellResult, SweepResult
-from bench.plan.search import SLIGHT_WAIT
 from bench.report.cells import cell_name
 from bench.report.console import make_table
 from bench.report.numbers import counted, mean_and_spread, ratio_and_interval
 from bench.report.studies.findings import Findings
+from bench.sweep.plan.search import SLIGHT_WAIT
 
 _NOTHING = "Nothing beats what you have"
 

@@ -14,8 +14,8 @@ from bench.report.console import make_table, plain, print_table, print_text
 from bench.report.json_output import JSON_FORMAT
 from bench.report.numbers import bounded_ratio, counted, mean_and_spread, some
 from bench.report.tables.results import STYLES
-from bench.store.lookup import Found
-from bench.store.runs import SHORT_ID
+from bench.sweep.store.lookup import Found
+from bench.sweep.store.runs import SHORT_ID
 
 
 def contrast_json(first: Found, second: Found, found: Contrast) -> dict[str, Any]:

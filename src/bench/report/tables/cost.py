@@ -10,8 +10,8 @@ from bench.analysis.sweep import SweepResult
 from bench.report.cells import beside_baselines, cell_name, means_table
 from bench.report.console import make_table
 from bench.report.numbers import counted, dollars, significant
-from bench.store.jobs import JobRecords
-from bench.store.sweep_folder import SweepFolder
+from bench.sweep.store.jobs import JobRecords
+from bench.sweep.store.sweep_folder import SweepFolder
 
 _PHASES = ("starting", "downloading", "training", "uploading")
 _DUEL = "cheaper than baseline"

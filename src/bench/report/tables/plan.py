@@ -4,14 +4,14 @@ from typing import Any
 
 from rich.console import Console
 
-from bench.plan.planner import DryRun
 from bench.report.console import make_table, plain, print_table, print_text
 from bench.report.json_output import JSON_FORMAT
 from bench.report.numbers import counted
+from bench.sweep.plan.planner import DryRun
 
 
 def plan_json(dry_run: DryRun) -> dict[str, Any]:
-    plan, obstacles, requests = dry_run.plan, dry_run.obstacles, dry_run.requests
+    plan, skip_reasons, requests = dry_run.plan, dry_run.skip_reasons, dry_run.requests
     return {
         "format": JSON_FORMAT,
         "dry_run": True,
@@ -23,8 +23,8 @@ def plan_json(dry_run: DryRun) -> dict[str, Any]:
                 "index": index,
                 "cell": plan.cells[cell].label,
                 "round": round_,
-                "status": "skipped" if obstacles[cell] else "pending",
-                "reason": obstacles[cell],
+                "status": "skipped" if skip_reasons[cell] else "pending",
+                "reason": skip_reasons[cell],
                 "params": plan.cells[cell].config.params(),
                 "request": str(requests[index]) if index in requests else None,
             }
@@ -35,7 +35,7 @@ def plan_json(dry_run: DryRun) -> dict[str, Any]:
 
 
 def print_plan(console: Console, dry_run: DryRun) -> None:
-    plan, obstacles, sweep = dry_run.plan, dry_run.obstacles, dry_run.plan.settings.sweep
+    plan, skip_reasons, sweep = dry_run.plan, dry_run.skip_reasons, dry_run.plan.settings.sweep
     compared = f", compared along {plan.design.compare}" if plan.design.compare else ""
     console.print(
         plain(
@@ -45,9 +45,9 @@ def print_plan(console: Console, dry_run: DryRun) -> None:
         )
     )
     table = make_table("cell", "on SageMaker" if plan.cells[0].config.on_sagemaker else "here")
-    for cell, obstacle in zip(plan.cells, obstacles, strict=True):
+    for cell, skip_reason in zip(plan.cells, skip_reasons, strict=True):
         runs = "runs (emulated)" if cell.config.emulated else "runs"
-        table.add_row(plain(cell.label), plain(f"skipped: {obstacle}") if obstacle else runs)
+        table.add_row(plain(cell.label), plain(f"skipped: {skip_reason}") if skip_reason else runs)
     print_table(console, table)
     first, *others = (cell.config.params() for cell in plan.cells)
     shared = [f"{k}={v}" for k, v in first.items() if all(other.get(k) == v for other in others)]

@@ -14,7 +14,7 @@ from bench.report.cells import beside_baselines, cell_name, means_table
 from bench.report.console import make_table
 from bench.report.numbers import mean_and_spread, ratio_and_interval, significant
 from bench.report.studies.check import STYLES as WORK_STYLES
-from bench.store.runs import SHORT_ID, Runs
+from bench.sweep.store.runs import SHORT_ID, Runs
 
 STYLES = {"faster": "green", "slower": "red", "failed": "red", "skipped": "dim"}
 
@@ -72,7 +72,7 @@ def gpu_table(result: SweepResult) -> Table:
 
 def training_table(result: SweepResult) -> Table:
     """Where the time of an attended run went."""
-    attended = [trial for trial in result.trials if trial.spec.config.is_attended]
+    attended = [trial for trial in result.trials if trial.spec.config.has_callbacks]
     seconds = ("train", "time_to_target", "eval", "infer", "checkpoint", "hook")
     columns = {
         f"{name}_sec": (f"{name.removeprefix('time_').replace('_', ' ')} s", significant)

@@ -20,8 +20,8 @@ from bench.report.tables.results import (
     training_table,
 )
 from bench.report.tables.scaling import scaling_table
-from bench.store.runs import Runs
-from bench.store.sweep_folder import SweepFolder
+from bench.sweep.store.runs import Runs
+from bench.sweep.store.sweep_folder import SweepFolder
 
 _OF_COMPARISON = (
     *(results_table, gpu_table, details_table, training_table, meters_table),

@@ -1,0 +1,256 @@
+"""The typed settings of one trial. The planner composes them and the worker obeys them."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from bench.core.groups import (
+    DatasetConfig,
+    DataSourceConfig,
+    DeterminismConfig,
+    DeviceConfig,
+    Group,
+    LoaderConfig,
+    ModelConfig,
+    OptimizerConfig,
+    ScheduleConfig,
+)
+from bench.core.secrets import Hider, secrets_in
+from bench.core.sections import (
+    BUILT_IN_METERS,
+    CheckpointConfig,
+    CostConfig,
+    EvalConfig,
+    HooksConfig,
+    MetersConfig,
+    ParallelConfig,
+    Part,
+    SageMakerConfig,
+    WeightsConfig,
+)
+from bench.core.settings import setting
+
+# What a trial runs: everything, one part of it alone, or its loader on probe images.
+STAGES = ("all", "step", "transfer", "loader", "preprocess", "read-cold", "read-warm", "check")
+
+
+@dataclass
+class EnvConfig:
+    python: str | None = setting(None, path=True)
+    requirements: list[str] = setting([])
+    # Folders that the user's modules are imported from.
+    paths: list[str] = setting([])
+
+
+@dataclass
+class MeasureConfig:
+    seconds: float = setting(5.0, above=0)
+    steps: int | None = setting(None, at_least=1)
+    epochs: int | None = setting(None, at_least=1)
+    warmup_steps: int | None = setting(None, at_least=1)
+
+    @property
+    def fixed_work(self) -> bool:
+        return self.steps is not None or self.epochs is not None
+
+
+@dataclass
+class TrialConfig:
+    framework: Group = field(default_factory=Group)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    schedule: ScheduleConfig = field(default_factory=ScheduleConfig)
+    loader: LoaderConfig = field(default_factory=LoaderConfig)
+    device: DeviceConfig = field(default_factory=DeviceConfig)
+    data_source: DataSourceConfig = field(default_factory=DataSourceConfig)
+    dataset: DatasetConfig = field(default_factory=DatasetConfig)
+    determinism: DeterminismConfig = field(default_factory=DeterminismConfig)
+    task: str = setting("train", choices=("train", "infer", "load"))
+    stage: str = setting("all", choices=STAGES)
+    batch_size: int = setting(32, at_least=1, at_most=10_000_000)
+    image_size: int = setting(224, at_least=1, at_most=16_384)
+    seed: int = setting(1, at_least=0, at_most=2**32 - 1)
+    aug_load: int = setting(0, at_least=0, at_most=1000)
+    precision: str = setting("fp32", choices=("fp32", "bf16", "fp16"))
+    channels_last: bool = True
+    compile: bool = False
+    cuda_graphs: bool = False
+    measure: MeasureConfig = field(default_factory=MeasureConfig)
+    timeout: float = setting(300.0, above=0)
+    process: str = setting("auto", choices=("auto", "fresh"))
+    profile: bool = False
+    forward: Part = field(default_factory=Part)
+    loss: Part = field(default_factory=Part)
+    hooks: HooksConfig = field(default_factory=HooksConfig)
+    meters: MetersConfig = field(default_factory=MetersConfig)
+    output: Part = field(default_factory=Part)
+    # By name: `x`, `y`, and any of `title`, `xlabel` and `ylabel`.
+    plots: dict[str, Any] = setting({})
+    eval: EvalConfig = field(default_factory=EvalConfig)
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+    weights: WeightsConfig = field(default_factory=WeightsConfig)
+    parallel: ParallelConfig = field(default_factory=ParallelConfig)
+    env: EnvConfig = field(default_factory=EnvConfig)
+    sagemaker: SageMakerConfig = field(default_factory=SageMakerConfig)
+    cost: CostConfig = field(default_factory=CostConfig)
+    # Free text with no effect. Sweeping it compares a cell with itself.
+    label: str | None = None
+
+    @property
+    def on_sagemaker(self) -> bool:
+        return self.sagemaker.instance_type is not None
+
+    @property
+    def takes_steps(self) -> bool:
+        return self.task != "load" and self.stage in ("all", "step", "transfer")
+
+    @property
+    def may_use_gpu(self) -> bool:
+        return (
+            "index" in self.device.impl.reads
+            or self.device.impl.needs_gpu
+            or self.loader.impl.needs_gpu
+        )
+
+    @property
+    def compiles(self) -> bool:
+        return self.compile or self.cuda_graphs
+
+    @property
+    def emulates_device(self) -> bool:
+        return self.takes_steps and self.device.step_ms is not None
+
+    @property
+    def emulates_storage(self) -> bool:
+        reads_it = self.stage not in ("step", "transfer", "preprocess", "check")
+        return reads_it and self.data_source.latency_ms is not None
+
+    @property
+    def emulations(self) -> list[str]:
+        """What is not real in this trial, in words."""
+        found, source = [], self.data_source
+        if self.emulates_device:
+            found.append(f"Emulated device (a {self.device.step_ms:g} ms sleep a step, no model)")
+        if self.emulates_storage:
+            limit = f", {source.mb_per_sec:g} MB/s" if source.mb_per_sec else ""
+            found.append(f"Emulated storage ({source.latency_ms:g} ms for each open{limit})")
+        return found
+
+    @property
+    def emulated(self) -> bool:
+        return bool(self.emulations)
+
+    @property
+    def has_model(self) -> bool:
+        """Whether the loader's batches are meant for one, though this stage may not build it."""
+        return self.task != "load" and self.device.step_ms is None
+
+    @property
+    def builds_model(self) -> bool:
+        return self.has_model and self.takes_steps
+
+    @property
+    def trains(self) -> bool:
+        return self.builds_model and self.task == "train" and self.stage != "transfer"
+
+    @property
+    def must_evaluate(self) -> bool:
+        return bool(self.builds_model and self.eval.final) or (
+            self.trains and self.eval.is_periodic
+        )
+
+    @property
+    def world_size(self) -> int:
+        return self.device.count * self.parallel.hosts
+
+    @property
+    def has_callbacks(self) -> bool:
+        """Whether anything is done between the steps, or between the epochs."""
+        in_training = (
+            self.eval.is_periodic,
+            self.checkpoint.enabled,
+            self.schedule.varies,
+            self.meters.train,
+            not self.weights.reset_epoch,
+        )
+        watched = self.hooks.factories or self.output.factory or self.plots
+        return bool(watched) or (self.trains and any(in_training))
+
+    def entry(self, group: Group) -> str | None:
+        """The code behind an option, for this trial's framework."""
+        impl = group.impl
+        return impl.entries.get(self.framework.name) if impl.entries else impl.entry
+
+    def groups(self) -> dict[str, Group]:
+        return {key: value for key, value in vars(self).items() if isinstance(value, Group)}
+
+    def groups_in_use(self) -> dict[str, Group]:
+        idle = [] if self.builds_model else ["model", "optimizer", "schedule"]
+        idle += [] if self.has_model else ["framework"]
+        return {key: group for key, group in self.groups().items() if key not in idle}
+
+    @property
+    def requirements(self) -> list[str]:
+        """What the trial's environment is built from. Empty if it needs none built."""
+        if self.env.requirements or self.env.python:
+            return self.env.requirements
+        groups = self.groups_in_use().values()
+        return list(dict.fromkeys(line for group in groups for line in group.impl.requirements))
+
+    @property
+    def has_own_python(self) -> bool:
+        return bool(self.env.python or self.requirements)
+
+    def factories(self) -> dict[str, str]:
+        """The user's own functions that the trial calls, by config key."""
+        found: dict[str, str] = {}
+        self.relocate_factories(found.setdefault)
+        return found
+
+    def relocate_factories(self, move: Callable[[str, str], str]) -> None:
+        """Replace each by what `move` makes of its key and itself."""
+        parts: dict[str, Any] = {**self.groups_in_use(), "output": self.output}
+        lists: dict[str, list[str] | None] = {"hooks.factories": self.hooks.factories}
+        if self.builds_model:
+            parts |= {"forward": self.forward, "loss": self.loss}
+            lists |= {"meters.train": self.meters.train, "meters.eval": self.meters.eval}
+        for key, part in parts.items():
+            if getattr(part, "factory", None):
+                part.factory = move(f"{key}.factory", part.factory)
+        for key, entries in lists.items():
+            for number, entry in enumerate(entries or ()):
+                if entries and entry not in BUILT_IN_METERS:
+                    entries[number] = move(f"{key}[{number}]", entry)
+
+    def secrets(self) -> list[str]:
+        return secrets_in(dataclasses.asdict(self))
+
+    def params(self) -> dict[str, Any]:
+        """The settings under the keys that users type. What is unset is absent."""
+        content = dataclasses.asdict(self)
+        if not self.checkpoint.enabled:
+            content["checkpoint"] = {"enabled": False}
+        in_use = {
+            "sagemaker": self.on_sagemaker,
+            "weights": self.weights.source,
+            "parallel": self.world_size > 1,
+            "plots": False,
+            "stage": self.stage != "all",
+            "profile": self.profile,
+        }
+        content = {key: value for key, value in content.items() if in_use.get(key, True)}
+        del content["cost"]["prices"]  # the one that applies is in usd_per_hour
+        return dict(Hider().content(dict(_flatten(content, "", set(self.groups())))))
+
+
+def _flatten(node: dict[str, Any], prefix: str, groups: set[str]) -> Iterator[tuple[str, Any]]:
+    for key, value in node.items():
+        path = f"{prefix}{key}"
+        if path in groups:
+            yield path, value["name"]
+            value = {name: item for name, item in value.items() if name not in ("name", "impl")}
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{path}.", groups)
+        elif value not in (None, []):
+            yield path, value

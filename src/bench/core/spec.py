@@ -1,0 +1,111 @@
+"""The one JSON file that tells a worker what to run, and the folder that holds it."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bench.core.config import TrialConfig
+from bench.core.files import read_as, write_json
+from bench.core.secrets import Hider, redact
+from bench.core.settings import from_dict
+
+SPEC_FORMAT = 1
+# Printing this much takes time, and MLflow gets no more of a log.
+LONG_LOG_BYTES = 10**7
+
+
+@dataclass(frozen=True)
+class Design:
+    """How a sweep's cells are compared. Every spec repeats it, so journals alone give verdicts."""
+
+    compare: str | None
+    margin: float
+    order: str
+    # Which look at the result this trial was run for: the first, or one after rounds were added.
+    look: int = 1
+    # None for a plain sweep. Else check, diagnose, or the two halves of tune: search and confirm.
+    study: str | None = None
+    # Of a diagnosis: the overrides that its next steps build on, and the steps to predict for.
+    overrides: list[str] = field(default_factory=list)
+    what_if: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class TrialSpec:
+    sweep_key: str
+    # The place in the running order.
+    index: int
+    round: int
+    cell: str
+    cell_index: int
+    # The swept keys, with this cell's values as they were typed.
+    axes: dict[str, str]
+    design: Design
+    config: TrialConfig
+    # Where the sweep was started: user code runs there.
+    workdir: str
+    # The list of the dataset's files, relative to the trial's folder.
+    dataset_index: str
+    # The credentials in the config, which only the trial's own spec.json may hold.
+    secrets: list[str] = field(default_factory=list)
+    # In a sweep across loaders: what the check before it found, as in a journal's `check` event.
+    check: dict[str, Any] | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        """Without credentials."""
+        content: dict[str, Any] = dataclasses.asdict(self) | {"secrets": []}
+        return dict(Hider(self.secrets).content(content)) if self.secrets else content
+
+    def public(self) -> "TrialSpec":
+        return from_dict(TrialSpec, self.as_dict()) if self.secrets else self
+
+
+@dataclass(frozen=True)
+class TrialFolder:
+    path: Path
+
+    @property
+    def spec(self) -> Path:
+        return self.path / "spec.json"
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def journal(self) -> Path:
+        return self.path / "journal.jsonl"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "log.txt"
+
+    @property
+    def artifacts(self) -> Path:
+        """Plots, and whatever the user's parts write. It is logged with the run."""
+        return self.path / "artifacts"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def index(self) -> int:
+        return int(self.path.name)
+
+    def write_spec(self, spec: TrialSpec) -> None:
+        mode = 0o600 if spec.secrets else 0o666
+        write_json(self.spec, dataclasses.asdict(spec), SPEC_FORMAT, mode)
+
+    def read_spec(self) -> TrialSpec:
+        return read_as(TrialSpec, self.spec, SPEC_FORMAT)
+
+    def log_tail(self, lines: int = 40) -> str:
+        try:
+            with self.log.open("rb") as file:
+                file.seek(max(0, self.log.stat().st_size - 16384))
+                text = file.read(16384).decode("utf-8", "replace")
+        except OSError:
+            return ""
+        return "\n".join(line[:240] for line in redact(text).strip().splitlines()[-lines:])

@@ -1,0 +1,1 @@
+"""PyTorch, TensorFlow and MXNet. Each owns its seeding, imports, devices and ranks."""

@@ -1,0 +1,1 @@
+"""The meter, its window and clocks, and the samplers of the system."""

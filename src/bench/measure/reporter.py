@@ -1,0 +1,78 @@
+"""The trial's line to its supervisor, and the thread that keeps writes off the timed path."""
+
+import os
+import sys
+import threading
+from typing import Any, NoReturn
+
+from bench.core.journal import encode
+from bench.host.memory import own_peak_mb
+from bench.measure.recorder import Recorder
+
+_REPORT_SECONDS = 0.5
+
+
+class Reporter:
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self._pipe = os.fdopen(descriptor, "wb")
+        self._lock = threading.RLock()
+        self._stopped = threading.Event()
+        self._warned: set[tuple[str, str]] = set()
+        self.reported: dict[str, float] = {}
+        # Counts what is done outside the window; a plain number, so that raising it costs nothing.
+        self._progress = 0
+        self.recorder: Recorder | None = None
+        threading.Thread(target=self._run, name="bench-reporter", daemon=True).start()
+
+    def send(self, kind: str, **fields: Any) -> None:
+        with self._lock:
+            self._pipe.write(encode(kind, **fields))
+            self._pipe.flush()
+
+    def phase(self, name: str) -> None:
+        self.send("phase", name=name)
+
+    def close_books(self) -> None:
+        """What the trial uses from now on is not part of its result."""
+        self.send("books", peak_mb=own_peak_mb())
+
+    def metrics(self, **values: float) -> None:
+        self.reported |= values
+        self.send("metrics", values=values)
+
+    def params(self, values: dict[str, Any]) -> None:
+        self.send("resolved", params=values)
+
+    def warn(self, code: str, message: str) -> None:
+        """Once, though a loader may be built several times."""
+        if (code, message) not in self._warned:
+            self._warned.add((code, message))
+            self.send("warning", code=code, message=message)
+
+    def tick(self) -> None:
+        self._progress += 1
+
+    def fail(self, reason: str) -> NoReturn:
+        self.send("outcome", outcome={"status": "failed", "reason": reason}, peak_mb=own_peak_mb())
+        os._exit(0)
+
+    def send_steps(self, final: bool = False) -> None:
+        with self._lock:
+            if self.recorder and (points := self.recorder.take_points(final)):
+                self.send("steps", points=points)
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self.recorder = None
+
+    def _run(self) -> None:
+        last = None
+        while not self._stopped.wait(_REPORT_SECONDS):
+            self.send_steps()
+            # Importing a framework takes seconds, and is progress too.
+            recorder = self.recorder
+            state = (self._progress, recorder.steps if recorder else 0, len(sys.modules))
+            if state != last:
+                self.send("alive")
+                last = state

@@ -1,0 +1,284 @@
+"""A trial's run: timed stretches of the loop, and all that is done between them.
+
+A plain trial is one stretch. An attended one starts a new loader for each epoch, so that nothing
+is prefetched while it evaluates or saves, and so that an epoch's data depends on none before it.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from time import perf_counter
+
+from bench.core.config import MeasureConfig
+from bench.core.errors import WorkloadError
+from bench.data.index import Split
+from bench.host.disks import bytes_read
+from bench.measure.meter import Start, measure
+from bench.measure.recorder import Recorder
+from bench.measure.reporter import Reporter
+from bench.measure.trace import Tracing
+from bench.scenarios.lockstep import Lockstep
+from bench.scenarios.shapes import ShapeWatcher, tunes_for_each_shape
+from bench.scenarios.training.checkpoints import Saver
+from bench.scenarios.training.evaluation import Evaluator, Pass
+from bench.scenarios.training.pretrained import load_pretrained
+from bench.scenarios.training.progress import Progress, Records, WithCallbacks
+from bench.scenarios.training.results import Pace, report_results
+from bench.scenarios.warmup import lead_in, warm_up_apart
+from bench.workload.batches import Batches
+from bench.workload.hooks import Hooks, Run, stop_reason
+from bench.workload.job import Job, LoaderEntry
+from bench.workload.meters import Meters
+from bench.workload.schedules import Schedule
+from bench.workload.seeding import seed_opaque_generators
+from bench.workload.splits import evaluates_at_end, makes_labels_up
+from bench.workload.stepper import ModelStepper, Stepper
+
+_TO_THE_END = MeasureConfig(epochs=1)
+
+
+class TrainingRun:
+    def __init__(
+        self, job: Job, loader: LoaderEntry, stepper: Stepper, reporter: Reporter, saves: Path
+    ) -> None:
+        config = job.config
+        self._job, self._loader, self._stepper, self._reporter = job, loader, stepper, reporter
+        model = self._model = stepper if isinstance(stepper, ModelStepper) else None
+        self._given = None
+        if model and config.weights.source:
+            self._given = load_pretrained(job, model.checkpoint_io())
+        run = self._run = Run(stepper.model, stepper.optimizer, job.peers.rank)
+        run.epoch = (self._given and self._given.epoch) or 0
+        self._evaluator = Evaluator(job, loader, model) if model else None
+        self._evaluated: tuple[int, Pass] | None = None
+        self._meters = schedule = None
+        if model and config.trains and config.has_callbacks:
+            own = [] if makes_labels_up(config, job.dataset) else ["loss"]
+            self._meters = Meters(job, [*own, *(config.meters.train or ())], model.model)
+            schedule = Schedule(job, model, run.epoch) if config.schedule.varies else None
+        self._now = now = Progress(
+            run,
+            Hooks(job, run),
+            Records(job, run, reporter),
+            Recorder(stepper.clock, latencies=config.task == "infer" and bool(model)),
+            schedule,
+            self._evaluator,
+            last_epoch=run.epoch + (config.measure.epochs or 0),
+        )
+        self._timed, self._shapes = stepper, None
+        if tunes_for_each_shape(job):
+            self._timed = self._shapes = ShapeWatcher(stepper)
+        if config.measure.fixed_work and config.trains:
+            self._timed = Tracing(self._timed, shares_stream=stepper.clock.marks_torch_stream)
+            now.first_digest = stepper.digest()
+        if config.has_callbacks:
+            self._timed = WithCallbacks(
+                stepper, self._timed, run, now.hooks, self._meters, schedule
+            )
+        self._saver = Saver(job, model, now, saves) if model and config.trains else None
+        self._lockstep = Lockstep(job, lambda: bool(stop_reason(run)))
+        self._alone_before = self._seconds_here = 0.0
+
+    def run(self) -> None:
+        config, now = self._job.config, self._now
+        self._find_splits()
+        if config.has_callbacks and config.measure.epochs:
+            self._epoch_by_epoch()
+        else:
+            self._in_one_go()
+        if not now.tally.steps:
+            raise WorkloadError(f"The run was stopped before a step: {stop_reason(self._run)}.")
+        self._note_training()
+        final = self._final_passes()
+        self._reporter.phase("finish")
+        now.hooks.fire("after_run")
+        now.records.send(now.train_sec, ends_epoch=now.is_between_epochs)
+        if self._saver:
+            self._saver.save("final")
+        now.records.close()
+        self._is_stopping()  # so that every rank knows why
+        alone = self._stepper.seconds_alone()
+        worked = None if alone is None else alone - self._alone_before
+        pace = Pace(self._seconds_here, self._lockstep.waited, worked)
+        report_results(self._job, now, final, pace, self._reporter)
+        if self._shapes:
+            self._shapes.warn_of_slow_ones(self._reporter, self._seconds_here)
+
+    def _in_one_go(self) -> None:
+        job = self._job
+        with lead_in(job, self._loader, self._stepper, self._reporter, self._begin) as start:
+            self._now.tally.spent = start.spent
+            self._go_through(start, job.config.measure)
+        if (
+            (every := job.config.eval.every_steps)
+            and job.config.trains
+            and not self._run.step % every
+        ):
+            self._evaluate_on_the_way()
+        if job.config.measure.epochs:
+            self._run.epoch, self._now.is_between_epochs = self._now.last_epoch, True
+            self._now.tally.end_epochs(job.config.measure.epochs)
+
+    def _epoch_by_epoch(self) -> None:
+        job, run, now = self._job, self._run, self._now
+        if job.config.loader.cache not in (None, "none"):
+            message = (
+                "Each epoch starts a new loader here, so loader.cache is filled and never read."
+            )
+            job.report.warn("cache_unused", f"{message} Leave it out, or time plain epochs.")
+        warm_up_apart(job, self._loader, self._stepper, self._reporter)
+        if self._saver:
+            self._saver.restore(self._given)
+        self._begin()
+        while run.epoch < self._now.last_epoch and not self._is_stopping():
+            with self._paused():
+                now.hooks.fire("before_epoch")
+            if self._is_stopping():
+                return
+            of_epoch = dataclasses.replace(job, epoch=run.epoch)
+            seed_opaque_generators(of_epoch.data_seed)
+            with ExitStack() as loader:
+                with self._paused():
+                    batches = loader.enter_context(self._loader(of_epoch, job.timed_split, 1))
+                    job.peers.wait()
+                now.is_between_epochs = self._go_through(Start(batches), _TO_THE_END)
+                with self._paused():
+                    loader.close()
+            if now.is_between_epochs:
+                with self._paused():
+                    self._end_epoch()
+                if self._saver:
+                    self._saver.save_if_due(is_last=self._is_stopping())
+
+    def _begin(self) -> None:
+        self._given = None
+        self._alone_before = self._stepper.seconds_alone() or 0.0
+        self._now.hooks.fire("before_run")
+
+    def _go_through(self, start: Start, length: MeasureConfig) -> bool:
+        """Time a loader, with breaks to evaluate. Return whether it came to its end."""
+        job, run, now = self._job, self._run, self._now
+        every = job.config.eval.every_steps if job.config.trains else None
+        left = None if length.epochs else length.steps
+        ended: list[bool] = []
+        start = dataclasses.replace(start, batches=self._watched(start, ended))
+        if job.peers.size > 1 and not length.fixed_work:
+            length = _TO_THE_END  # the ranks agree on when that is
+        while True:
+            if every:
+                length = MeasureConfig(steps=min(every - run.step % every, left or every))
+            before = bytes_read(job.source.helpers)
+            window = measure(start, self._timed, length, self._reporter, now.recorder)
+            after = bytes_read(job.source.helpers)
+            self._reporter.phase("pause")
+            now.tally.add(window)
+            now.train_sec += window.seconds
+            self._seconds_here += window.seconds
+            if before and after:
+                now.tally.bytes_read = (now.tally.bytes_read or 0) + max(0, after - before)
+            run.step += 0 if job.config.has_callbacks else window.steps
+            left = left and left - window.steps
+            if not every or window.left is None or left == 0:
+                return job.peers.add_up(not ended) == [0]
+            now.tally.breaks += 1
+            with self._paused():
+                self._note_training()
+                self._evaluate_on_the_way()
+                now.records.send(now.train_sec, ends_epoch=False)
+            if self._is_stopping():
+                return False
+            start = Start(start.batches, window.left)
+
+    def _watched(self, start: Start, ended: list[bool]) -> Batches:
+        """The loader's batches until the run is stopped. `ended` is filled if they ran out."""
+        job, run = self._job, self._run
+        if not job.config.has_callbacks and job.peers.size == 1:
+            return start.batches
+
+        def own() -> Batches:
+            yield from start.batches
+            ended.append(True)
+
+        if job.peers.size > 1:
+            return self._lockstep.batches(own(), start.batch)
+        return itertools.takewhile(lambda _: not stop_reason(run), own())
+
+    def _end_epoch(self) -> None:
+        run, now, settings = self._run, self._now, self._job.config.eval
+        run.epoch += 1
+        now.tally.end_epochs(1)
+        self._note_training()
+        by_epoch = settings.every_epochs and not run.epoch % settings.every_epochs
+        by_step = settings.every_steps and not run.step % settings.every_steps
+        if self._evaluator and self._job.config.trains and (by_epoch or by_step):
+            self._evaluate_on_the_way()
+        now.hooks.fire("after_epoch")
+        if now.schedule and not now.schedule.by_step:
+            now.schedule.advance(run.epoch)
+        now.records.send(now.train_sec, ends_epoch=True)
+
+    def _note_training(self) -> None:
+        meters = self._meters
+        if self._model and meters and self._job.peers.add_up(meters.samples) != [0]:
+            self._now.records.note_training(meters)
+            self._now.records.note({"lr": self._model.learning_rate()})
+
+    def _find_splits(self) -> None:
+        if evaluator := self._evaluator:
+            evaluator.splits = list(filter(evaluator.has, evaluator.splits))
+            if self._job.config.must_evaluate and not evaluator.splits:
+                raise WorkloadError(
+                    "loader.factory returned None for every held-out split, so there is nothing to "
+                    "evaluate. Have it load val or test, or leave out eval.*."
+                )
+
+    def _evaluate_on_the_way(self) -> Pass:
+        assert self._evaluator
+        run = self._run
+        if self._evaluated is None or self._evaluated[0] != run.step:
+            self._evaluated = run.step, self._evaluate(self._evaluator.splits[0], is_judged=True)
+            if self._now.schedule and self._evaluator.latest is not None:
+                self._now.schedule.hear(self._evaluator.latest)
+            is_best = self._evaluator.standing.best_step == run.step
+            if self._saver and is_best and self._job.config.eval.is_periodic:
+                self._saver.save("best")
+            if self._evaluator.standing.target and self._job.config.eval.stop_at_target:
+                run.stop("it reached eval.target")
+        return self._evaluated[1]
+
+    def _evaluate(self, split: Split, is_judged: bool) -> Pass:
+        assert self._evaluator
+        run, now = self._run, self._now
+        self._reporter.phase("eval")
+        run.split = split.name
+        now.hooks.fire("before_eval")
+        began = perf_counter()
+        done = self._evaluator.go_through(split)
+        now.tally.count(eval_sec=perf_counter() - began)
+        now.records.note(done.series, all_of=split.name)
+        if is_judged:
+            self._evaluator.judge(done, run.step, now.train_sec)
+        now.hooks.fire("after_eval")
+        run.split = None
+        return done
+
+    def _final_passes(self) -> list[Pass]:
+        job, evaluator = self._job, self._evaluator
+        if not evaluator or not evaluator.splits or not evaluates_at_end(job.config, job.dataset):
+            return []
+        first = self._evaluate_on_the_way()
+        return [first, *(self._evaluate(split, is_judged=False) for split in evaluator.splits[1:])]
+
+    def _is_stopping(self) -> bool:
+        reasons = filter(None, self._job.peers.gather(stop_reason(self._run)))
+        if reason := next(reasons, None):
+            self._run.stop(reason)
+        return bool(reason)
+
+    @contextmanager
+    def _paused(self) -> Iterator[None]:
+        began = perf_counter()
+        yield
+        self._now.tally.count(pause_sec=perf_counter() - began)

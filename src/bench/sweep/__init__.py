@@ -1,0 +1,1 @@
+"""A sweep: its plan, its folder, and running it."""

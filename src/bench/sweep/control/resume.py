@@ -1,0 +1,69 @@
+"""Goes on with a sweep from its folder, whatever has since become of the config files."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from bench.core.errors import InputError
+from bench.core.files import S3, read_json
+from bench.data.index import INDEX_FORMAT
+from bench.executors.local.environments import python_for
+from bench.executors.local.fork_servers import Templates
+from bench.executors.local.worker import await_worker
+from bench.report.console import say
+from bench.sweep.control.controller import Ran, run_sweep
+from bench.sweep.control.setup import Setup
+from bench.sweep.plan.input.explain import explained
+from bench.sweep.plan.launchers import is_local
+from bench.sweep.store.datasets import Datasets
+from bench.sweep.store.rounds import add_rounds
+from bench.sweep.store.sweep_folder import SweepFolder
+
+
+def resume(folder: SweepFolder, rounds: int | None = None) -> Ran:
+    if folder.trial(0).read_spec().design.study == "search":
+        raise InputError(
+            "A search cannot go on. Run `tune` again, with a larger --budget if need be."
+        )
+    with folder.locked(), explained(), closing(Templates()) as templates:
+        folder = SweepFolder(folder.path)  # another `resume` may have added rounds meanwhile
+        for index in folder.unfinished() if is_local(folder.manifest.launcher) else ():
+            await_worker(folder.trial(index))
+        folder.remove_partials()
+        again = folder.worth_repeating()
+        _check_inputs(folder, [*folder.unfinished(), *again] if rounds is None else folder.indices)
+        if rounds is not None:
+            folder = add_rounds(folder, rounds)
+        for index in again:
+            folder.set_aside(index)
+        return run_sweep(folder, Setup.of(), templates)
+
+
+def _check_inputs(folder: SweepFolder, indices: Sequence[int]) -> None:
+    checked, datasets = set(), Datasets(say)
+    for trial in map(folder.trial, indices):
+        if folder.status(trial.index) == "skipped" and (
+            trial.read_spec().config.data_source.impl.stage
+        ):
+            continue  # its data was never put in place
+        spec = trial.read_spec()
+        path = trial.path / spec.dataset_index
+        has_lists = path.with_suffix(".npz").exists()  # a bundle has none
+        if not spec.config.on_sagemaker:
+            python_for(spec.config, say)
+        # A job reads the upload, whatever has become of the files that it was made from.
+        uploaded = spec.config.on_sagemaker and not str(spec.config.dataset.path).startswith(S3)
+        if spec.dataset_index in checked or (uploaded and has_lists):
+            continue
+        checked.add(spec.dataset_index)
+        if not Path(spec.workdir).is_dir():
+            raise InputError(f"The sweep ran in {spec.workdir}, which is gone. Make it again.")
+        before, now = read_json(path, INDEX_FORMAT), datasets.index_of(spec.config)
+        if now.fingerprint != before["fingerprint"]:
+            raise InputError(
+                f"The files in {spec.config.dataset.path or now.root} have changed since the sweep "
+                "began, so new trials would not compare with the old. Restore them, or start a new "
+                "sweep."
+            )
+        if now.root != before["root"] or not has_lists:  # the same files, in another place
+            now.write(path)

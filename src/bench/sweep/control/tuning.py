@@ -1,0 +1,201 @@
+"""`tune`: a search in short trials, and then a sweep of its own that confirms the winner."""
+
+import dataclasses
+import statistics
+import time
+from collections.abc import Collection
+from contextlib import closing
+from typing import NamedTuple
+
+from bench.analysis.trial import TrialResult
+from bench.core.config import TrialConfig
+from bench.core.errors import InputError
+from bench.executors.local.fork_servers import Templates
+from bench.report.console import say
+from bench.sweep.control.controller import Ran
+from bench.sweep.control.precheck import Checker
+from bench.sweep.control.setup import Setup
+from bench.sweep.control.start import run_plan
+from bench.sweep.plan.launchers import is_local
+from bench.sweep.plan.planner import Cell, DryRun, Plan
+from bench.sweep.plan.search import Point, Search
+from bench.sweep.plan.space import Space
+from bench.sweep.plan.studies import refuse_stage, replanned, steady, steady_notes, window_seconds
+from bench.sweep.store.datasets import Datasets
+from bench.sweep.store.rounds import add_trial
+from bench.sweep.store.runs import id_of
+from bench.sweep.store.sweep_folder import SweepFolder
+
+_SEARCH_SECONDS, _CONFIRM_SECONDS = 2.0, 3.0
+_FEWEST_ROUNDS, _MOST_ROUNDS = 4, 10
+# So large a gain shows in three rounds.
+_LARGE_GAIN = 2.0
+# Of the budget: the search gets this much, though the confirmation may then overrun it.
+_LEAST_SEARCHING = 0.5
+# Of the search's time. The rest is kept for telling the best few apart.
+_EXPLORING = 0.8
+
+
+class Tuned(NamedTuple):
+    ran: Ran
+    # The config that the confirming sweep tried against the start, if there was one.
+    challenger: TrialConfig | None = None
+    # Whether the search was, which its trials may not show.
+    was_stopped: bool = False
+
+
+def tune(setup: Setup, deadline: float, kept: Collection[str]) -> Tuned | DryRun:
+    """`deadline` is on the monotonic clock."""
+    plan = dataclasses.replace(setup.plan(), verb="tune")
+    refuse_stage(plan, "tune")
+    if not is_local(plan.launcher) or plan.settings.sweep.parallelism > 1:
+        raise InputError(
+            "`tune` runs many short trials in turn on this machine. Run it where you train, "
+            "without hydra/launcher and sweep.parallelism."
+        )
+    if plan.settings.sweep.rounds < 2 and "sweep.rounds" in plan.typed_keys:
+        raise InputError("One round cannot confirm a gain. Leave out sweep.rounds, or give more.")
+    skip_reason, datasets = setup.skip_reason, Datasets(say)
+    if reason := skip_reason(plan.cells[0].config):
+        raise InputError(f"The starting point cannot run here. {reason}")
+    if plan.settings.dry_run:
+        return DryRun(plan, [skip_reason(cell.config) for cell in plan.cells])
+    notes = _why_loader_stays(plan, datasets) if "loader" not in kept else []
+    space = Space(
+        plan,
+        datasets.index_of(plan.cells[0].config),
+        {*kept, *["loader"] * len(notes)},
+        skip_reason,
+    )
+    plan = dataclasses.replace(plan, notes=[*steady_notes(plan), *notes, *space.notes])
+    tuner = _Tuner(plan, space, datasets, deadline)
+    searched = run_plan(tuner.first_plan(), setup, datasets, tuner.more)
+    assert isinstance(searched, Ran)
+    best = tuner.search.challenger(plan.design.margin)
+    if not tuner.is_over or best is None:
+        return Tuned(searched, was_stopped=not tuner.is_over)
+    search_id = id_of(searched.sweep)
+    confirmed = run_plan(tuner.confirmation(best, search_id), setup, datasets)
+    assert isinstance(confirmed, Ran)
+    return Tuned(confirmed, tuner.cell(best).config)
+
+
+def _why_loader_stays(plan: Plan, datasets: Datasets) -> list[str]:
+    """Another loader may only replace one whose work it is known to do."""
+    config = plan.cells[0].config
+    if config.loader.impl.tunable or "loader" in plan.cells[0].axes or config.dataset.is_absent:
+        return []
+    with closing(Templates()) as templates:
+        work = Checker(datasets, templates).work_of(config)
+    if work.same_work:
+        return []
+    why = f"was not checked, since {work.reason}" if work.reason else "does other work than they do"
+    return [f"Other loaders were not tried: loader={config.loader.name} {why}. See `bench check`."]
+
+
+class _Tuner:
+    def __init__(self, plan: Plan, space: Space, datasets: Datasets, deadline: float) -> None:
+        self._plan, self._space, self._datasets = plan, space, datasets
+        self._began, self._deadline = time.monotonic(), deadline
+        self.search = Search(space.axes, space.start, space.is_possible)
+        self._window = min(window_seconds(plan, _SEARCH_SECONDS), _SEARCH_SECONDS)
+        self._confirm_window = window_seconds(plan, _CONFIRM_SECONDS)
+        self._running = space.start
+        self._numbers = {space.start: 0}
+        self._trials: dict[Point, list[TrialResult]] = {}
+        self.is_over = False
+
+    def cell(self, point: Point, seconds: float | None = None) -> Cell:
+        cell = self._space.cell(point)
+        if seconds is None:
+            return cell
+        config = dataclasses.replace(steady(cell.config, seconds), profile=False)
+        return Cell.along(cell.axes, config)
+
+    def _tried(self, point: Point) -> Cell:
+        """It is named by what sets it apart from the start."""
+        cell, start = self.cell(point, self._window), self.cell(self._space.start)
+        changes = [f"{k}={v}" for k, v in cell.axes.items() if start.axes.get(k) != v]
+        return dataclasses.replace(cell, label=" ".join(changes) or "the start")
+
+    def first_plan(self) -> Plan:
+        plan = dataclasses.replace(self._plan, typed_keys=())
+        cells = [self._tried(self._space.start)]
+        return replanned(plan, cells, 1, compare=None, study="search")
+
+    def more(self, sweep: SweepFolder) -> int | None:
+        trial = sweep.read_trial(sweep.manifest.trials - 1)
+        if trial.status == "interrupted":
+            return None
+        self._trials.setdefault(self._running, []).append(trial)
+        metrics = trial.metrics | {"workers": trial.params.get("loader.workers", 0)}
+        if trial.spec.config.builds_model and trial.params.get("device.kind") == "cpu":
+            metrics.pop("data_wait_fraction", None)  # the loader also takes the step's cores
+        self.search.note(self._running, metrics if trial.status == "finished" else None)
+        while point := self._next():
+            cell, round_ = self._tried(point), len(self._trials.get(point, ()))
+            number = self._numbers.get(point, len(self._numbers))
+            try:
+                index = add_trial(sweep, cell, number, round_, self._datasets)
+            except InputError as error:  # as when the disk has no room for a format
+                say(f"Left out {cell.label}: {error}")
+                self.search.note(point, None)
+                continue
+            except KeyboardInterrupt:  # a pending trial shows that the search did not end
+                start = self._space.start
+                add_trial(sweep, self._tried(start), 0, len(self._trials[start]), self._datasets)
+                raise
+            self._running, self._numbers[point] = point, number
+            return index
+        self.is_over = True
+        if self.search.has_untried():
+            note = "The budget ran out with settings still to try. A larger --budget may find more."
+            self._plan = dataclasses.replace(self._plan, notes=[*self._plan.notes, note])
+            sweep.rewrite(dataclasses.replace(sweep.manifest, notes=[*sweep.manifest.notes, note]))
+        return None
+
+    def confirmation(self, best: Point, search_id: str) -> Plan:
+        pair = [self.cell(point, self._confirm_window) for point in (self._space.start, best)]
+        keys = [
+            k for k in pair[0].axes | pair[1].axes if pair[0].axes.get(k) != pair[1].axes.get(k)
+        ]
+        cells = [Cell.along({k: c.axes.get(k, "null") for k in keys}, c.config) for c in pair]
+        rounds = self._fewest_rounds(best)
+        if rounds == _FEWEST_ROUNDS:
+            affordable = int((self._deadline - time.monotonic()) / self._round_seconds(best))
+            rounds = max(rounds, min(_MOST_ROUNDS, affordable))
+        tracking = dataclasses.replace(self._plan.settings.tracking, clean=False)
+        wide = dataclasses.replace(self._plan.settings, tracking=tracking)
+        plan = dataclasses.replace(self._plan, settings=wide, search=search_id)
+        say(f"Confirming {cells[1].label} against the starting point.")
+        return replanned(plan, cells, rounds, compare=keys[0], study="confirm")
+
+    def _next(self) -> Point | None:
+        if not self.search.rates[self._space.start]:
+            return None
+        best, now = self.search.ranked()[0], time.monotonic()
+        end = self._deadline - self._fewest_rounds(best) * self._round_seconds(best)
+        end = max(end, self._began + _LEAST_SEARCHING * (self._deadline - self._began))
+        end -= self._seconds(best)
+        # However small the budget, something is tried.
+        if now > end and len(self._trials) > 1:
+            return None
+        is_early = now < self._began + _EXPLORING * (end - self._began)
+        return self.search.next(may_explore=is_early or len(self._trials) == 1)
+
+    def _fewest_rounds(self, best: Point) -> int:
+        if "sweep.rounds" in self._plan.typed_keys:
+            return self._plan.settings.sweep.rounds
+        is_large = self.search.mean(best) > _LARGE_GAIN * self.search.mean(self._space.start)
+        return _FEWEST_ROUNDS - is_large
+
+    def _seconds(self, point: Point) -> float:
+        trials = self._trials[point]
+        return statistics.fmean((t.ended or 0) - (t.started or 0) for t in trials)
+
+    def _round_seconds(self, best: Point) -> float:
+        """Each round imports anew what the two trials need."""
+        pair, longer = (self._space.start, best), self._confirm_window - self._window
+        trials = [self._trials[point][0] for point in pair]
+        imports = {t.params["loader"]: t.metrics.get("setup_sec", 0.0) for t in trials}
+        return sum(self._seconds(point) + longer + 1 for point in pair) + sum(imports.values())

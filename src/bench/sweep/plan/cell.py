@@ -1,0 +1,164 @@
+"""One cell's config: typed, resolved and checked."""
+
+import dataclasses
+import json
+import shutil
+import sys
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from omegaconf import DictConfig, OmegaConf
+
+from bench.core.code import load_function
+from bench.core.config import EnvConfig, TrialConfig
+from bench.core.errors import InputError
+from bench.core.files import S3
+from bench.core.groups import SHARD_FORMATS, DatasetConfig, is_small
+from bench.core.settings import from_dict
+from bench.sweep.plan.factories import locate_factory
+from bench.sweep.plan.input.explain import unknown_key
+from bench.sweep.plan.place import settle_place
+from bench.sweep.plan.schema import Config, SweepWide, check_rules, settings
+from bench.sweep.plan.training import settle_training
+from bench.workload.availability import missing_parts
+
+T = TypeVar("T")
+
+SHARD_KEYS = ("dataset.shard_size", "dataset.gzip")
+_PATHS = [
+    ("dataset", "path"),
+    ("dataset", "archive"),
+    ("data_source", "path"),
+    ("data_source", "scratch"),
+]
+
+
+def sweep_settings(composed: DictConfig) -> SweepWide:
+    return _typed(SweepWide, composed)
+
+
+def as_composed(composed: DictConfig) -> TrialConfig:
+    """Before anything has been filled in or dropped."""
+    return _typed(TrialConfig, composed)
+
+
+def trial_config(composed: DictConfig, on_sagemaker: bool = False) -> tuple[TrialConfig, list[str]]:
+    """The cell's settings, and the keys that were dropped because its options do not read them."""
+    config = as_composed(composed)
+    choices = cast(dict[str, str], composed.hydra.runtime.choices)
+    for key, group in config.groups().items():
+        if group.name:
+            raise InputError(f"{key}.name cannot be set. Choose an option with {key}=NAME.")
+        group.name = choices[key]
+    unread = settle_place(config, on_sagemaker)
+    unread += [*_drop_unread(config), *_settle_dataset(config.dataset)]
+    settle_training(config)
+    _anchor_paths(config)
+    for key, part in vars(config).items():
+        _check_options(key, getattr(part, "options", {}))
+    for group in config.groups_in_use().values():
+        # A cell whose package is missing will be skipped, which is not an error.
+        if group.impl.check and not missing_parts(group):
+            load_function(group.impl.check)(config)
+    return config, unread
+
+
+def _typed(kind: type[T], composed: DictConfig) -> T:
+    """Resolve one part of what Hydra composed, and hold each value to its rules."""
+    _refuse_extra_keys({str(key): {} for key in composed if key != "hydra"}, Config(), "")
+    content = {key: _resolved(composed[key]) for key in vars(kind())}
+    _refuse_extra_keys(content, kind(), "")
+    config = from_dict(kind, content)
+    for item in settings(config):
+        check_rules(item)
+    return config
+
+
+def _resolved(value: Any) -> Any:
+    if OmegaConf.is_config(value):
+        return OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+    return value
+
+
+def _refuse_extra_keys(content: dict[str, Any], schema: Any, prefix: str) -> None:
+    """Hydra's `+` adds any key at all, and one that nothing reads is a typo."""
+    for key, value in content.items():
+        if key not in vars(schema):
+            raise InputError(unknown_key(prefix + key))
+        if dataclasses.is_dataclass(inner := getattr(schema, key)):
+            _refuse_extra_keys(value, inner, f"{prefix}{key}.")
+
+
+def _drop_unread(config: TrialConfig) -> list[str]:
+    unread, in_use = [], config.groups_in_use()
+    for item in settings(config):
+        if not item.rules.get("optional"):
+            continue
+        group, name = item.key.split(".")
+        if name not in item.owner.impl.reads:
+            unread.append(item.key)
+            setattr(item.owner, name, {} if isinstance(item.value, dict) else None)
+        elif item.value in (None, "") and item.rules.get("needed") and group in in_use:
+            raise InputError(f"{group}={item.owner.name} needs {item.key}. Add {item.key}=VALUE.")
+    return unread
+
+
+def _settle_dataset(dataset: DatasetConfig) -> list[str]:
+    """Fill in the recipe, and return the keys that this format does not read."""
+    shape = dataset.shape
+    if shape and (
+        len(shape) != 3 or shape[0] not in (1, 3) or not 0 < min(shape) <= max(shape) <= 8192
+    ):
+        raise InputError(
+            f"dataset.shape={shape} is not possible. Give [CHANNELS,HEIGHT,WIDTH], with 1 or 3 "
+            "channels and sides of 1 to 8192."
+        )
+    if dataset.recipe is None:
+        dataset.recipe = "imagenet"
+        if shape and is_small(shape):
+            dataset.recipe = "plain-grey" if shape[0] == 1 else "plain"
+    # A folder's own format is known only once it has been listed.
+    if dataset.format in SHARD_FORMATS or (dataset.format is None and dataset.path):
+        return []
+    dataset.shard_size = dataset.gzip = None
+    return list(SHARD_KEYS)
+
+
+def _anchor_paths(config: TrialConfig) -> None:
+    for group, key in _PATHS:
+        values = vars(config.groups()[group])
+        if path := values[key]:
+            remote = (group, key) == ("dataset", "path") and path.startswith(S3)
+            values[key] = path.rstrip("/") if remote else str(Path(path).expanduser().resolve())
+    config.env.paths = [str(Path(path).expanduser().resolve()) for path in config.env.paths]
+    sys.path += [path for path in config.env.paths if path not in sys.path]
+    # Another Python may have modules that this one has not.
+    config.relocate_factories(
+        lambda key, name: (
+            locate_factory(key, name) if ".py:" in name or not config.has_own_python else name
+        )
+    )
+    if not config.on_sagemaker:
+        _anchor_environment(config.env)
+
+
+def _anchor_environment(env: EnvConfig) -> None:
+    if env.python:
+        given = Path(env.python).expanduser()
+        found = shutil.which(str(given / "bin/python" if given.is_dir() else given))
+        if found is None:
+            raise InputError(f"env.python={env.python} is no program. Give a Python, or its venv.")
+        # Resolving the link would lead out of a virtual environment.
+        env.python = str(Path(found).absolute())
+    for number, line in enumerate(env.requirements):
+        if line.startswith((".", "~")) or (
+            line.endswith((".whl", ".tar.gz")) and "://" not in line
+        ):
+            env.requirements[number] = str(Path(line).expanduser().resolve())
+
+
+def _check_options(key: str, options: dict[str, Any]) -> None:
+    try:
+        json.dumps(options, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{key}.options may hold only what JSON can ({error}).") from None

@@ -1,0 +1,89 @@
+"""Sets Hydra up for bench, which takes some of Hydra's internals.
+
+`@hydra.main` would own `sys.argv`, the error messages and the exit code.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from hydra import version
+from hydra._internal.callbacks import Callbacks
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.hydra import Hydra
+from hydra._internal.sources_registry import SourcesRegistry
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.types import Override
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from bench.core.config import TrialConfig
+from bench.core.groups import is_small
+from bench.sweep.plan.folders import builtin_folder, user_folders
+from bench.sweep.plan.input.explain import explained
+from bench.sweep.plan.input.overrides import tidied
+from bench.sweep.plan.input.user_files import UserFolder
+from bench.sweep.plan.schema import GROUPS, Config
+
+CONFIG_NAME = "config"
+USER_PROVIDER = "command-line"
+
+
+def create_hydra(config_dirs: Sequence[str] = ()) -> Hydra:
+    version.setbase("1.3")
+    OmegaConf.register_new_resolver("bench.image_size", _image_size, replace=True)
+    _store_schema(ConfigStore.instance())
+    search_path = create_config_search_path(f"file://{builtin_folder()}")
+    SourcesRegistry.instance().register(UserFolder)
+    for folder in user_folders(config_dirs):
+        place = f"{UserFolder.scheme()}://{folder}"
+        search_path.prepend(USER_PROVIDER, place, SearchPathQuery(provider="schema"))
+    return Hydra(task_name="bench", config_loader=ConfigLoaderImpl(search_path))
+
+
+@functools.cache
+def _store_schema(store: ConfigStore) -> None:
+    store.store(name="bench_schema", node=Config)
+
+
+def _image_size(shape: Any) -> int:
+    return int(max(shape[1:])) if shape and is_small(shape) else TrialConfig.image_size
+
+
+def typed_overrides(config: DictConfig) -> list[str]:
+    """As they were typed. Reading the list itself would resolve what they interpolate."""
+    words: Any = OmegaConf.to_container(config.hydra.overrides.task)
+    return list(words)
+
+
+def is_group(loader: Any, key: str) -> bool:
+    return bool(loader.repository.group_exists(key))
+
+
+def set_values(config: DictConfig, overrides: list[Override]) -> None:
+    ConfigLoaderImpl._apply_overrides_to_config(overrides, config)
+
+
+def composed(
+    overrides: Sequence[str] = (), config_dirs: Sequence[str] = ()
+) -> tuple[DictConfig, HydraContext]:
+    """Without the values that are swept."""
+    hydra = create_hydra(config_dirs)
+    config = hydra.compose_config(CONFIG_NAME, tidied(overrides), RunMode.MULTIRUN)
+    return config, HydraContext(hydra.config_loader, Callbacks(config))
+
+
+def config_text(part: str, overrides: Sequence[str], config_dirs: Sequence[str]) -> str:
+    """The composed config as YAML: the `job` part, the `hydra` part, or `all`."""
+    with explained():
+        config, _ = composed(overrides, config_dirs)
+        content: Any = OmegaConf.to_container(config)
+        content["image_size"] = config.image_size
+    if part == "job":
+        del content["hydra"]
+        for key in GROUPS:
+            content[key]["name"] = config.hydra.runtime.choices.get(key)
+            del content[key]["impl"]
+    return OmegaConf.to_yaml({"hydra": content["hydra"]} if part == "hydra" else content)

@@ -1,0 +1,116 @@
+"""Overrides as people type them, put into Hydra's grammar."""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from itertools import accumulate
+from typing import Any
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from bench.core.errors import InputError
+from bench.sweep.plan.input.spelling import guessed, value_of
+from bench.sweep.plan.input.yaml_file import DEEPEST
+from bench.sweep.plan.schema import SETTINGS, Setting
+
+_FUNCTIONS = "choice|range|glob|sort|shuffle|interval|tag|str|int|float|bool"
+# What is written in the grammar already: quotes, containers, functions, escapes, interpolations.
+_GRAMMAR = re.compile(rf"""(^|,)\s*(['"\[{{]|({_FUNCTIONS})\()|\\|\$\{{""")
+_UNQUOTED = re.compile(r"[\w/+.$%*@?|:-]*", re.ASCII)
+_NOT_TEXT = re.compile(
+    r"null|none|true|false|yes|no|on|off|[-+]?(inf|nan|[\d_.]+(e[-+]?[\d_]+)?)|", re.I
+)
+# Not one within a requirement, as in torch>=2,<3.
+_LIST_COMMA = re.compile(r",(?!\s*(?:[<>]=?|[=!~]=)\s*\d)")
+
+
+def tidied(overrides: Iterable[str]) -> list[str]:
+    """Doing it twice changes nothing."""
+    return [_tidied(override.strip().lstrip("\ufeff")) for override in overrides]
+
+
+def key_of(override: str) -> str:
+    return override.lstrip("+~").partition("=")[0]
+
+
+def values_of(overrides: Iterable[str]) -> dict[str, str]:
+    return {key_of(override): override.partition("=")[2] for override in overrides}
+
+
+def literal(value: Any) -> str:
+    """A Python value in the grammar."""
+    if isinstance(value, list):
+        return f"[{','.join(map(literal, value))}]"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    return value if _UNQUOTED.fullmatch(value) and not _NOT_TEXT.fullmatch(value) else quoted(value)
+
+
+def quoted(text: str) -> str:
+    """Any text as one value of an override."""
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _tidied(override: str) -> str:
+    written, equals, text = (part.strip() for part in override.partition("="))
+    key = key_of(written)
+    _refuse_unusable(key, text)
+    if not equals or written.startswith("~"):
+        return override
+    # No experiment is the default, so Hydra wants a plus that is easily forgotten.
+    return f"{'+' * (written == 'experiment')}{written}={_values(key, text)}"
+
+
+def _refuse_unusable(key: str, text: str) -> None:
+    if key in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
+        raise InputError(f"{key} is not used. Set BENCH_OUTPUTS to choose where sweeps go.")
+    if key == "hydra/sweeper" and text != "bench":
+        raise InputError("Rounds and verdicts need bench's own sweeper. Leave out hydra/sweeper.")
+    depths = accumulate((sign in "([{") - (sign in ")]}") for sign in text)
+    if max(depths, default=0) + key.count(".") > DEEPEST:
+        raise InputError(f"{key[:80]} is nested more than {DEEPEST} deep. Flatten it.")
+
+
+def _values(key: str, text: str) -> str:
+    setting, parts = SETTINGS.get(key), [part.strip() for part in text.split(",")]
+    if setting and _is_one_path(setting, text, parts):
+        return literal(text)
+    if setting and setting.element is str and re.fullmatch(r"\[[^][{}'\"\\]+\]", text):
+        return literal([part.strip() for part in _LIST_COMMA.split(text[1:-1])])
+    if _GRAMMAR.search(text):
+        return text
+    if setting is None:
+        return ",".join(_untyped(key, part) for part in parts)
+    if key == "tracking.uri" and not any(":" in part for part in parts[1:]):
+        parts = [text]
+    if len(parts) > 1 and "" in parts:
+        raise InputError(f"{setting.key}={text} has a comma with no value. Leave out any spaces.")
+    if setting.kind in (int, float) and any(re.match(r"0\d", part) for part in parts[1:]):
+        raise InputError(
+            f"{setting.key}={text} may be one number or several. Commas separate the values of a "
+            "sweep: write a number as in 0.01 or 1000."
+        )
+    return ",".join(literal(value_of(setting, part)) for part in parts)
+
+
+def _untyped(key: str, word: str) -> str:
+    """An option of the user's own means what it would in a file: the text `no` would be true."""
+    if ".options." in key and (word == "~" or isinstance(guessed(word), bool)):
+        return literal(None if word == "~" else guessed(word))
+    return word if _UNQUOTED.fullmatch(word) else quoted(word)
+
+
+def _is_one_path(setting: Setting, text: str, parts: list[str]) -> bool:
+    def exists(word: str) -> bool:
+        path = re.sub(r"(?<=\.py):\w+$", "", word)
+        return os.path.exists(os.path.expanduser(path))  # noqa: PTH110, PTH111
+
+    if not setting.rules.get("path") or not exists(text):
+        return False
+    if len(parts) > 1 and all(map(exists, parts)):
+        raise InputError(
+            f"{setting.key}={text} is one path, and also {len(parts)}. Quote what you mean: "
+            f'"{setting.key}={quoted(text)}" or "{setting.key}={",".join(map(quoted, parts))}".'
+        )
+    return True

@@ -1,0 +1,75 @@
+"""Overrides that do less than their author may think."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from bench.core.config import TrialConfig
+from bench.core.errors import InputError
+from bench.sweep.plan.cell import SHARD_KEYS
+from bench.sweep.plan.grid import Grid, Point
+from bench.sweep.plan.input.overrides import key_of
+from bench.sweep.plan.options import options_reading
+from bench.sweep.plan.schema import is_within
+
+# Each point with its config, and the keys that it does not read.
+Composed = list[tuple[Point, TrialConfig, list[str]]]
+
+
+def unread_keys(grid: Grid, composed: Composed, chose_launcher: bool) -> Iterator[str]:
+    """A typed key that no cell reads usually means that its option was forgotten."""
+    for key in grid.typed_keys:
+        if not all(is_within(key, unread) for _, _, unread in composed):
+            continue
+        if key in SHARD_KEYS:
+            raise InputError(
+                f"{key} is for shards. Add dataset.format=tfrecord or "
+                f"dataset.format=webdataset, or leave {key} out."
+            )
+        group, name = [*key.split("."), ""][:2]
+        configs = [config for _, config, _ in composed]
+        on_sagemaker = configs[0].on_sagemaker
+        readers = options_reading(group, name, on_sagemaker) if group in configs[0].groups() else []
+        if readers:
+            used = sorted({config.groups()[group].name for config in configs})
+            problem = f"{key} has no effect with {group}={','.join(used)}."
+            remedy, deliberate = (
+                f"{group}={f' or {group}='.join(readers)}",
+                group in grid.typed_keys,
+            )
+        else:
+            problem = f"{key} has no effect {'in' if on_sagemaker else 'outside'} SageMaker."
+            remedy, deliberate = "hydra/launcher=sagemaker", chose_launcher or on_sagemaker
+        if not deliberate:
+            raise InputError(f"{problem} Add {remedy}, or leave {key} out.")
+        yield problem
+
+
+def idle_keys(grid: Grid, configs: list[TrialConfig]) -> Iterator[str]:
+    of_model: tuple[str, ...] = ("model", "framework", "precision", "channels_last")
+    of_model += ("compile", "cuda_graphs")
+    of_model += ("forward", "weights", "eval.final", "meters.eval")
+    of_training: tuple[str, ...] = ("optimizer", "schedule", "checkpoint", "meters.train")
+    of_training += ("eval.every_steps", "eval.every_epochs", "eval.target")
+    of_ranks = ("parallel.sync_batch_norm", "parallel.find_unused")
+    of_checkpoints = ("checkpoint.every_epochs", "checkpoint.keep")
+    of_weights = ("weights.strict",)
+    reasons = [
+        (of_model, "no model is built", not any(c.builds_model for c in configs)),
+        (of_training, "no model is trained", not any(c.trains for c in configs)),
+        (of_ranks, "there is one device", all(c.world_size == 1 for c in configs)),
+        (of_checkpoints, "checkpoints are off", not any(c.checkpoint.enabled for c in configs)),
+        (of_weights, "no weights are loaded", not any(c.weights.source for c in configs)),
+        (("aug_load",), "inference does not augment", all(c.task == "infer" for c in configs)),
+        (("seed",), "nothing is seeded", not any(c.determinism.seeded for c in configs)),
+    ]
+    for key in dict.fromkeys([*grid.typed_keys, *grid.swept]):
+        for keys, reason, holds in reasons:
+            if holds and is_within(key, keys):
+                yield f"{key} has no effect, since {reason}."
+
+
+def repeated_keys(arguments: Sequence[str]) -> Iterator[str]:
+    """Scripts append overrides on purpose, and people may have meant a sweep."""
+    counts = Counter(map(key_of, dict.fromkeys(arguments)))
+    for key in (key for key, count in counts.items() if count > 1):
+        yield f"{key} is given more than once, and the last counts. To sweep it: {key}=A,B."

@@ -1,0 +1,198 @@
+"""Everything that a sweep will run, worked out and checked before any of it starts."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import DictConfig, OmegaConf
+
+from bench.core.config import TrialConfig
+from bench.core.errors import InputError, choices_hint
+from bench.core.secrets import Hider
+from bench.core.settings import as_text
+from bench.core.spec import Design
+from bench.sweep.plan.cell import sweep_settings, trial_config
+from bench.sweep.plan.composer import Composer
+from bench.sweep.plan.folders import shadowed_notes
+from bench.sweep.plan.grid import Grid, expand
+from bench.sweep.plan.hydra_app import USER_PROVIDER, typed_overrides
+from bench.sweep.plan.notes import Composed, idle_keys, repeated_keys, unread_keys
+from bench.sweep.plan.order import schedule
+from bench.sweep.plan.replay import Replay
+from bench.sweep.plan.schema import SweepWide, is_free_key, is_within, known_keys
+
+# Stands in a launcher's settings for its folder, which does not exist yet and may move later.
+SWEEP_DIR = "<sweep>"
+
+
+@dataclass(frozen=True)
+class Cell:
+    label: str
+    axes: dict[str, str]
+    config: TrialConfig
+    # What the check before the sweep found.
+    check: dict[str, Any] | None = None
+
+    @staticmethod
+    def along(axes: dict[str, str], config: TrialConfig) -> "Cell":
+        shown = axes or {key: config.groups()[key].name for key in _naming_groups(config)}
+        return Cell(" ".join(f"{key}={text}" for key, text in shown.items()), axes, config)
+
+
+@dataclass(frozen=True)
+class Plan:
+    cells: list[Cell]
+    # Each trial's cell and round, in running order.
+    order: list[tuple[int, int]]
+    design: Design
+    settings: SweepWide
+    # What to type after `bench` to get this sweep.
+    arguments: list[str]
+    launcher: dict[str, Any]
+    notes: list[str]
+    rerun_of: str | None = None
+    # The keys that were given on the command line, and the command that they followed.
+    typed_keys: Sequence[str] = ()
+    verb: str = "-m"
+    # The ID of the search whose winner it confirms.
+    search: str | None = None
+
+
+@dataclass(frozen=True)
+class DryRun:
+    plan: Plan
+    # Why each cell would be skipped, if it would.
+    skip_reasons: list[str | None]
+    # For SageMaker: what would stop a real run, and by trial the file with its request.
+    refusals: list[str] = field(default_factory=list)
+    requests: dict[int, Path] = field(default_factory=dict)
+
+
+def make_plan(
+    master: DictConfig,
+    loader: ConfigLoader,
+    params: Mapping[str, Any],
+    arguments: Sequence[str],
+    on_sagemaker: bool,
+    replay: Replay | None = None,
+) -> Plan:
+    wide = sweep_settings(master)
+    parser = OverridesParser.create(config_loader=loader)
+    grid = expand(parser, arguments, params, wide.sweep.cells, wide.sweep.rounds)
+    compose = partial(_compose, master, Composer(master, loader), wide)
+    configs: Iterable[DictConfig]
+    if replay:
+        wide = replay.sweep_settings(wide, grid)
+        grid, configs = replay.crossed(grid, compose)
+    else:
+        configs = (compose([choice.override for choice in p.values()]) for p in grid.points)
+    composed = [
+        (point, *trial_config(config, on_sagemaker))
+        for point, config in zip(grid.points, configs, strict=True)
+    ]
+    chose_launcher = any(o.startswith("hydra/launcher=") for o in master.hydra.overrides.hydra)
+    notes = [*wide.sweep.notes, *unread_keys(grid, composed, chose_launcher)]
+    cells = _distinct_cells(grid, composed)
+    notes += [*idle_keys(grid, [cell.config for cell in cells]), *repeated_keys(arguments)]
+    notes += shadowed_notes(_config_dirs(master))
+    of_loaders = (cell.config.loader.impl.note for cell in cells if cell.config.aug_load)
+    notes += dict.fromkeys(filter(None, of_loaders))
+    design = _design(wide, grid, cells, replay, _arguments(master))
+    master.hydra.sweep.dir = SWEEP_DIR
+    launcher: Any = OmegaConf.to_container(master.hydra.launcher, resolve=True)
+    if wide.sweep.seed is None and any(cell.config.parallel.rendezvous for cell in cells):
+        wide.sweep.seed = 0  # every host must come to the same order
+    order = schedule(len(cells), wide.sweep)
+    return Plan(
+        cells,
+        order,
+        design,
+        wide,
+        _arguments(master),
+        launcher,
+        notes,
+        replay.of if replay else None,
+        grid.typed_keys,
+    )
+
+
+def _compose(
+    master: DictConfig, composer: Composer, wide: SweepWide, overrides: list[str]
+) -> DictConfig:
+    composed = composer.compose(overrides)
+    if sweep_settings(composed) != wide or composed.hydra.sweeper != master.hydra.sweeper:
+        raise InputError(
+            "A swept option sets sweep.*, tracking.* or hydra.sweeper.params, which hold for the "
+            "whole sweep. Run such experiments one at a time."
+        )
+    return composed
+
+
+def _design(
+    wide: SweepWide, grid: Grid, cells: list[Cell], replay: Replay | None, arguments: list[str]
+) -> Design:
+    design = Design(
+        _compare_key(wide.sweep.compare, grid, cells), wide.sweep.margin, wide.sweep.order
+    )
+    stages = {cell.config.stage for cell in cells}
+    if stages == {"check"}:
+        return replace(design, compare=None, study="check")
+    if "check" in stages:
+        raise InputError("stage=check times nothing, so it cannot be swept. Use `bench check`.")
+    if replay and replay.design.study == "diagnose" and len(stages) > 1:
+        overrides = [*replay.design.overrides, *without_credentials(arguments, cells)]
+        return replace(replay.design, order=design.order, look=1, overrides=overrides)
+    return design
+
+
+def without_credentials(arguments: Sequence[str], cells: Sequence[Cell]) -> list[str]:
+    hider = Hider({secret for cell in cells for secret in cell.config.secrets()})
+    return list(map(hider.override, arguments))
+
+
+def _distinct_cells(grid: Grid, composed: Composed) -> list[Cell]:
+    """Points that differ only in keys they do not read are one cell."""
+    distinct: dict[str, tuple[dict[str, str], TrialConfig]] = {}
+    for point, config, unread in composed:
+        params = config.params()
+        axes = {
+            key: point[key].text if key in point else as_text(params.get(key))
+            for key in grid.swept
+            if not is_within(key, unread)
+        }
+        distinct.setdefault(json.dumps(asdict(config), sort_keys=True), (axes, config))
+    return [
+        Cell.along(Hider(config.secrets()).content(typed), config)
+        for typed, config in distinct.values()
+    ]
+
+
+def _naming_groups(config: TrialConfig) -> tuple[str, ...]:
+    return ("model", "loader") if config.builds_model else ("loader",)
+
+
+def _compare_key(wanted: str | None, grid: Grid, cells: list[Cell]) -> str | None:
+    swept = [key for key in grid.swept if len({cell.axes.get(key) for cell in cells} - {None}) > 1]
+    if wanted in swept:
+        return wanted
+    # An experiment's key may have been pinned to one value on the command line.
+    is_key = wanted in known_keys() or is_free_key(str(wanted))
+    pinned = is_key and "sweep.compare" not in grid.typed_keys
+    if wanted is not None and not pinned:
+        hint = choices_hint(wanted, swept) if swept else "Give it several values."
+        raise InputError(f"sweep.compare={wanted} is not a swept key. {hint}")
+    return swept[0] if swept else None
+
+
+def _config_dirs(master: DictConfig) -> list[str]:
+    return [s.path for s in master.hydra.runtime.config_sources if s.provider == USER_PROVIDER]
+
+
+def _arguments(master: DictConfig) -> list[str]:
+    folders = [f"--config-dir={folder}" for folder in _config_dirs(master)]
+    return [*folders, *typed_overrides(master), *master.hydra.overrides.hydra]

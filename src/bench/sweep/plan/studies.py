@@ -1,0 +1,110 @@
+"""The plans of `check`, `diagnose` and `tune`, made from those of the user's overrides."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from bench.core.config import MeasureConfig, TrialConfig
+from bench.core.errors import InputError
+from bench.core.groups import Impl, ScheduleConfig
+from bench.core.sections import CheckpointConfig, EvalConfig, HooksConfig, ParallelConfig, Part
+from bench.sweep.plan.order import schedule
+from bench.sweep.plan.planner import Cell, Plan, without_credentials
+
+_STAGE_SECONDS, _SHUFFLE_BUFFER = 3.0, 64
+
+
+def replanned(plan: Plan, cells: list[Cell], rounds: int, **design: Any) -> Plan:
+    """`rounds` holds unless some were typed."""
+    wide = plan.settings
+    if "sweep.rounds" not in plan.typed_keys:
+        wide = replace(wide, sweep=replace(wide.sweep, rounds=rounds))
+    order, designed = schedule(len(cells), wide.sweep), replace(plan.design, **design)
+    return replace(plan, cells=cells, settings=wide, order=order, design=designed)
+
+
+def refuse_stage(plan: Plan, command: str) -> None:
+    if any(cell.config.stage != "all" for cell in plan.cells):
+        raise InputError(f"`{command}` chooses its own stages. Leave out stage.")
+
+
+def window_seconds(plan: Plan, usual: float) -> float:
+    seconds = plan.cells[0].config.measure.seconds
+    return seconds if "measure.seconds" in plan.typed_keys else usual
+
+
+def steady(config: TrialConfig, seconds: float) -> TrialConfig:
+    """The same steps in a window of seconds, without what belongs to a whole training run."""
+    return replace(
+        config,
+        measure=MeasureConfig(seconds, warmup_steps=config.measure.warmup_steps),
+        schedule=ScheduleConfig("constant", Impl()),
+        eval=EvalConfig(),
+        checkpoint=CheckpointConfig(),
+        weights=replace(config.weights, reset_epoch=True),
+        plots={},
+    )
+
+
+def steady_notes(plan: Plan) -> list[str]:
+    if not any(cell.config.measure.fixed_work for cell in plan.cells):
+        return plan.notes
+    note = "Windows of seconds replace measure.steps and measure.epochs, and nothing is evaluated."
+    return [*plan.notes, note]
+
+
+def at_stage(config: TrialConfig, stage: str) -> TrialConfig:
+    if stage == "all":
+        return config
+    hooks = config.hooks if stage == "step" else HooksConfig()
+    return replace(config, stage=stage, hooks=hooks, output=Part(), profile=False)
+
+
+def as_check(config: TrialConfig) -> TrialConfig:
+    config = at_stage(steady(config, config.measure.seconds), "check")
+    on_one = replace(config.sagemaker, instance_count=1)
+    device = replace(config.device, count=1)
+    return replace(config, device=device, parallel=ParallelConfig(), sagemaker=on_one)
+
+
+def check_plan(plan: Plan) -> Plan:
+    refuse_stage(plan, "check")
+    cells = [Cell.along(cell.axes, as_check(cell.config)) for cell in plan.cells]
+    return replace(replanned(plan, cells, 1, compare=None, study="check"), verb="check")
+
+
+def diagnosis_plan(plan: Plan, what_if: Sequence[dict[str, Any]], may_have_gpu: bool) -> Plan:
+    refuse_stage(plan, "diagnose")
+    if any(cell.config.world_size > 1 for cell in plan.cells):
+        raise InputError(
+            "`diagnose` measures one device. Leave out device.count, and give loader.workers the "
+            "share of the cores that one device has."
+        )
+    seconds = window_seconds(plan, _STAGE_SECONDS)
+    cells = [
+        Cell.along(cell.axes | {"stage": stage}, at_stage(_brief(cell.config, seconds), stage))
+        for cell in plan.cells
+        for stage in _stages(cell.config, may_have_gpu)
+    ]
+    design = {"overrides": without_credentials(plan.arguments, cells), "what_if": list(what_if)}
+    planned = replanned(plan, cells, 1, compare=None, study="diagnose", **design)
+    return replace(planned, notes=steady_notes(plan), verb="diagnose")
+
+
+def _brief(config: TrialConfig, seconds: float) -> TrialConfig:
+    """From slow storage, filling a large shuffle buffer would take longer than all the windows."""
+    buffer = min(config.loader.shuffle_buffer, _SHUFFLE_BUFFER)
+    return replace(steady(config, seconds), loader=replace(config.loader, shuffle_buffer=buffer))
+
+
+def _stages(config: TrialConfig, may_have_gpu: bool) -> Iterator[str]:
+    yield from ("all", "loader")
+    if config.takes_steps:
+        yield "step"
+    on_gpu = may_have_gpu and config.may_use_gpu
+    if on_gpu and config.builds_model and not config.loader.impl.needs_gpu:
+        yield "transfer"
+    if not config.dataset.is_absent and config.dataset.format != "memory":
+        yield from ("preprocess", "read-cold")
+        if "cache" in config.data_source.impl.reads:
+            yield "read-warm"

@@ -1,0 +1,56 @@
+"""The SageMaker jobs of each trial. One is written down before it is asked for."""
+
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from bench.core.files import read_json, write_json
+from bench.sweep.store.sweep_folder import SweepFolder
+
+JOBS_FORMAT = 1
+
+
+@dataclass
+class JobRecord:
+    name: str
+    region: str
+    # While it is "submitting", the job may or may not exist.
+    state: Literal["submitting", "submitted", "stopping", "ended"] = "submitting"
+    # Once it has ended, and if there is a price.
+    cost_usd: float | None = None
+    keeps_warm: bool = False
+
+
+def name_prefix(sweep_key: str) -> str:
+    return f"bench-{sweep_key[:16]}-"
+
+
+def job_name(sweep_key: str, index: int, attempt: int) -> str:
+    """The same at every try, so that SageMaker refuses a job that it has already."""
+    return f"{name_prefix(sweep_key)}{index:04d}-{attempt}"
+
+
+class JobRecords:
+    def __init__(self, sweep: SweepFolder) -> None:
+        self._sweep = sweep
+        self.of_trial: dict[int, list[JobRecord]] = {}
+        for path in sorted(sweep.path.glob("trials/*/jobs.json")):
+            known = [
+                JobRecord(**{key: job[key] for key in job.keys() & JobRecord.__annotations__})
+                for job in read_json(path, JOBS_FORMAT)["jobs"]
+            ]
+            self.of_trial[int(path.parent.name)] = known
+
+    def all(self) -> list[JobRecord]:
+        return [job for jobs in self.of_trial.values() for job in jobs]
+
+    def unsettled(self) -> dict[int, JobRecord]:
+        """By trial, the job whose end has not been seen."""
+        return {
+            index: jobs[-1]
+            for index, jobs in self.of_trial.items()
+            if jobs and jobs[-1].state != "ended" and self._sweep.is_unfinished(index)
+        }
+
+    def save(self, index: int) -> None:
+        jobs = list(map(asdict, self.of_trial[index]))
+        write_json(self._sweep.trial(index).path / "jobs.json", {"jobs": jobs}, JOBS_FORMAT)

@@ -1,0 +1,92 @@
+"""Where a sweep is tracked, and the run IDs that MLflow gave it."""
+
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from bench.core.files import read_as, write_json
+from bench.core.secrets import redact
+from bench.sweep.store.sweep_folder import SweepFolder
+from bench.sweep.store.uris import default_uri
+
+RUNS, RUNS_FORMAT = "tracking.json", 1
+SHORT_ID = 8
+
+
+@dataclass
+class Runs:
+    # None is the default store, which is found relative to the sweep.
+    uri: str | None
+    experiment: str
+    experiment_id: str | None = None
+    sweep_run: str | None = None
+    # By trial index, as text because it is a JSON key.
+    trial_runs: dict[str, str] = field(default_factory=dict)
+    # Runs that have been replaced, whose IDs someone may still hold.
+    former: list[str] = field(default_factory=list)
+    former_trials: dict[str, int] = field(default_factory=dict)
+    uploaded: bool = False
+    # An imported sweep goes on by the IDs that it came with: "sweep", and each trial's by index.
+    original: dict[str, str] = field(default_factory=dict)
+    # It came from elsewhere, so nothing in it is trusted to be run as it stands.
+    received: bool = False
+
+    @staticmethod
+    def read(sweep: SweepFolder) -> "Runs":
+        return read_as(Runs, sweep.path / RUNS, RUNS_FORMAT)
+
+    def write(self, sweep: SweepFolder) -> None:
+        # The URI may hold a password.
+        mode = 0o666 if redact(self.uri or "") == (self.uri or "") else 0o600
+        write_json(sweep.path / RUNS, asdict(self), RUNS_FORMAT, mode)
+
+    def note_sweep(self, experiment_id: str, run_id: str) -> None:
+        if self.sweep_run not in (None, run_id):  # another store, or the old run was deleted
+            self.retire()
+        self.experiment_id, self.sweep_run, self.uploaded = experiment_id, run_id, False
+
+    def retire(self) -> None:
+        """Its present runs are no longer the ones to use."""
+        self.former += filter(None, [self.sweep_run])
+        self.former_trials |= {run: int(index) for index, run in self.trial_runs.items()}
+        self.experiment_id, self.sweep_run, self.trial_runs, self.uploaded = None, None, {}, False
+
+    def note_trial(self, index: int, run_id: str | None) -> bool:
+        """Return whether this is news."""
+        known = self.trial_runs.pop(str(index), None)
+        if known not in (None, run_id):
+            self.former_trials[str(known)] = index
+        if run_id:
+            self.trial_runs[str(index)] = run_id
+        return known != run_id
+
+    def sweep_id(self, sweep: SweepFolder) -> str:
+        return self.original.get("sweep") or self.sweep_run or sweep.manifest.key
+
+    def trial_id(self, index: int) -> str | None:
+        return self.original.get(str(index)) or self.trial_runs.get(str(index))
+
+    def ids(self, sweep: SweepFolder) -> dict[str, int | None]:
+        """Every ID that leads to the sweep, with the index if it is a trial's."""
+        of_sweep = [self.sweep_id(sweep), self.sweep_run, sweep.manifest.key, *self.former]
+        pairs = [*self.original.items(), *self.trial_runs.items()]
+        of_trials = {run: int(index) for index, run in pairs if index != "sweep"}
+        return {**dict.fromkeys(filter(None, of_sweep)), **of_trials, **self.former_trials}
+
+    def store_uri(self, sweep: SweepFolder) -> str:
+        return self.uri or default_uri(sweep.outputs)
+
+    def use_store(self, uri: str | None, outputs: Path) -> None:
+        """The default store is not written down, so that it can move with the sweep."""
+        self.uri = None if uri == default_uri(outputs) else uri
+
+    def web_address(self) -> str | None:
+        """The tracking server's own UI, if it has one."""
+        if self.uri and urlsplit(self.uri).scheme in ("http", "https"):
+            return re.sub(r"//[^/]*@", "//", self.uri).partition("?")[0].rstrip("/")
+        return None
+
+
+def id_of(sweep: SweepFolder) -> str:
+    return Runs.read(sweep).sweep_id(sweep)

@@ -1,0 +1,140 @@
+"""Reads a bundle that anyone may have written."""
+
+import contextlib
+import errno
+import hashlib
+import json
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from bench.core.errors import InputError
+from bench.core.files import check_format
+from bench.sweep.store.create import write_trials
+from bench.sweep.store.packing import BUNDLE_FORMAT, CONTENTS, KIND
+from bench.sweep.store.runs import Runs
+from bench.sweep.store.sweep_folder import SweepFolder
+
+MOST_BYTES, MOST_FILES = 10**10, 500_000
+# Of a file that is read whole.
+_LARGEST_JSON = 10**8
+_NAME = re.compile(
+    r"(sweep|tracking|datasets/\d+)\.json"
+    r"|trials/\d{4,5}/((spec|jobs)\.json|(attempt-\d+/)?(journal\.jsonl|log\.txt)|artifacts/.+)",
+    re.ASCII | re.DOTALL,
+)
+_ID = re.compile(r"[0-9a-f]{32}")
+
+
+class DamageError(Exception):
+    """Its message can follow "The bundle is refused:"."""
+
+
+def unpack(path: Path, folder: Path) -> SweepFolder:
+    """Into a new folder, which the caller removes on any error."""
+    with _opened(path) as archive:
+        for name, expected in _contents(archive, path).items():
+            target, digest = folder / name, hashlib.sha256()
+            target.parent.mkdir(parents=True, exist_ok=True)
+            # zipfile gives no more than the size that was checked.
+            with archive.open(name) as member, target.open("xb") as file:
+                while chunk := member.read(1 << 20):
+                    digest.update(chunk)
+                    file.write(chunk)
+            if digest.hexdigest() != expected:
+                raise DamageError(f"{name} has been changed")
+    sweep = SweepFolder(folder)
+    with as_damage():
+        _check(sweep)
+    return sweep
+
+
+@contextlib.contextmanager
+def as_damage() -> Iterator[None]:
+    """Files of the wrong shape can break their readers in any way."""
+    try:
+        yield
+    except (
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+    ) as error:
+        raise DamageError(f"its files are not as bench writes them ({error!r:.200})") from None
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    # The later ones are for encrypted members, other compressions, and names that clash.
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        ValueError,
+        RuntimeError,
+        FileExistsError,
+        NotADirectoryError,
+    ) as error:
+        raise DamageError(f"it is damaged, or is no bundle ({error})") from None
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # a seek to before the file's start
+            raise
+        raise DamageError("it is damaged, and a part of it is missing") from None
+
+
+def _contents(archive: zipfile.ZipFile, path: Path) -> dict[str, str]:
+    members = archive.infolist()
+    names = [member.filename for member in members]
+    if CONTENTS not in names:
+        raise DamageError(f"it has no {CONTENTS}, so `bench export` did not write it")
+    if len(members) > MOST_FILES or sum(member.file_size for member in members) > MOST_BYTES:
+        raise DamageError(f"it holds over {MOST_FILES} files or {MOST_BYTES // 10**9} GB")
+    for member in members:
+        name, is_read_whole = member.filename, member.filename.endswith(".json")
+        is_inside = not {"", ".", ".."} & set(name.split("/")) and "\\" not in name
+        if name != CONTENTS and not (_NAME.fullmatch(name) and is_inside):
+            raise DamageError(f"{name!r} is no file of a sweep")
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise DamageError(f"{name} is compressed in another way than bench's")
+        if is_read_whole and "/artifacts/" not in name and member.file_size > _LARGEST_JSON:
+            raise DamageError(f"{name} is far too large")
+    contents = json.loads(archive.read(CONTENTS))
+    if not isinstance(contents, dict) or contents.get("kind") != KIND:
+        raise DamageError("`bench export` did not write it")
+    check_format(contents, BUNDLE_FORMAT, path)
+    files = contents.get("files")
+    if not isinstance(files, dict) or sorted([*files, CONTENTS]) != sorted(names):
+        raise DamageError("files have been added to it or taken from it")
+    return files
+
+
+def _check(sweep: SweepFolder) -> None:
+    """Whatever becomes part of a path, a query or a link must be as bench makes it."""
+    try:
+        manifest, runs = sweep.manifest, Runs.read(sweep)
+        specs = [sweep.trial(index).read_spec() for index in sweep.indices]
+    except InputError as error:
+        raise DamageError(str(error).replace(f"{sweep.path}/", "").rstrip(".")) from None
+    ids = runs.ids(sweep)
+    sound = (
+        specs
+        and manifest.folder_name[0].isdigit()
+        and all(_ID.fullmatch(name) for name in (*ids, manifest.rerun_of or manifest.key))
+        and all(index is None or index in sweep.indices for index in ids.values())
+        and isinstance(runs.experiment, str)
+        and all(
+            (spec.sweep_key, spec.index) == (manifest.key, index)
+            and re.fullmatch(r"\.\./\.\./datasets/\d+\.json", spec.dataset_index)
+            for index, spec in enumerate(specs)
+        )
+    )
+    if not sound:
+        raise DamageError("its IDs or trials do not belong together")
+    write_trials(sweep, specs)

@@ -1,0 +1,1 @@
+"""Images: decoding, the augmentation recipe, datasets, loaders, models and probes."""

@@ -1,0 +1,1 @@
+"""Loaders. Each entry is a `bench.workload.job.LoaderEntry`."""

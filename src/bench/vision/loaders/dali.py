@@ -1,0 +1,226 @@
+"""NVIDIA DALI: one pipeline, placed on the CPU or on the GPU with nvJPEG."""
+
+import collections
+import functools
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from typing import Any
+
+import numpy as np
+from nvidia.dali import Pipeline, __cuda_version__, fn, types
+
+from bench.core.errors import CannotRunError
+from bench.data.index import Split
+from bench.host.gpus import driver_cuda_version
+from bench.vision.loaders import dali_readers, native
+from bench.vision.recipe import Recipe
+from bench.workload.batches import Batch, Batches
+from bench.workload.job import Job
+from bench.workload.order import batch_sizes
+from bench.workload.prefetcher import Prefetcher, SampleBatches
+
+_BILINEAR = {"interp_type": types.INTERP_LINEAR, "antialias": True}
+_DECODES = native.UPRIGHT | native.ROTATED
+
+
+def on_cpu(job: Job, split: Split, epochs: int | None) -> AbstractContextManager[Batches]:
+    return _running(job, split, epochs, None, np.asarray)
+
+
+def on_gpu(job: Job, split: Split, epochs: int | None) -> AbstractContextManager[Batches]:
+    check_gpu(job.gpu_index)
+    # TensorFlow's own environment has no PyTorch.
+    if job.config.framework.name == "tensorflow" and job.device.kind == "cuda":
+        return _running(job, split, epochs, job.gpu_index, as_tensorflow)
+    from torch.utils.dlpack import from_dlpack
+
+    return _running(job, split, epochs, job.gpu_index, from_dlpack)
+
+
+def as_tensorflow(values: Any) -> Any:
+    import tensorflow as tf
+
+    return tf.experimental.dlpack.from_dlpack(values.__dlpack__())
+
+
+@functools.cache
+def check_gpu(index: int) -> None:
+    """Each build of DALI is for one version of CUDA, which the driver and the card must support."""
+    # The digits of a version such as 13.0.88, run together.
+    built_for = int(str(__cuda_version__)[:2])
+    major, minor = driver_cuda_version() or (0, 0)
+    if major < built_for:
+        raise CannotRunError(
+            f"This DALI was built for CUDA {built_for}, and the driver runs only up to CUDA "
+            f"{major}.{minor}. Update the driver, or replace nvidia-dali-cuda{built_for}0 with the "
+            f"build for it (bench's extra `dali-cuda{major}`), or use loader=dali-cpu."
+        )
+    try:
+        one_kernel(index).run()
+    except RuntimeError as error:
+        if "out of memory" in str(error).lower():
+            raise
+        raise CannotRunError(
+            f"This DALI, built for CUDA {built_for}, cannot use the GPU "
+            f"({' '.join(str(error).split())[:300]}). An older card needs an older build, such as "
+            "bench's extra `dali-cuda12`. Or use loader=dali-cpu."
+        ) from None
+
+
+def one_kernel(gpu: int | None) -> Any:
+    pipeline = Pipeline(batch_size=1, num_threads=1, device_id=gpu)
+    with pipeline:
+        pipeline.set_outputs(fn.random.uniform(device="cpu" if gpu is None else "gpu"))
+    pipeline.build()
+    return pipeline
+
+
+@contextmanager
+def _running(
+    job: Job, split: Split, epochs: int | None, gpu: int | None, borrow: Callable[[Any], Any]
+) -> Iterator[Batches]:
+    layout = job.dataset.layout
+    skip_reason = "DALI cannot read gzipped shards" if layout.gzip else None
+    with ExitStack() as stack:
+        if layout.format != "memory" and native.reads_natively(job, _DECODES, skip_reason):
+            sizes = batch_sizes(job, split, epochs)
+            pipeline = define(job, split, gpu, lambda: dali_readers.read(job, split, bool(epochs)))
+        else:
+            # DALI's own readers have one thread, and more would hide a source's latency.
+            threads = job.workers if job.source.is_folder else 1
+            feed = Prefetcher(job, split, threads, native.converter(job, _DECODES)).batches(epochs)
+            fed = _Fed(stack.enter_context(closing(feed)), native.holds_pixels(job))
+            sizes, pipeline = fed.sizes(), define(job, split, gpu, fed.read)
+        pipeline.build()
+        batches = native.naming_damage(job, split, _batches(pipeline, sizes, borrow), RuntimeError)
+        if gpu is None and job.pins_batches:
+            from bench.frameworks.pytorch.handover import pinned
+
+            batches = pinned(batches, job.gpu_index)
+        yield stack.enter_context(closing(batches))
+
+
+def _batches(
+    pipeline: Any, sizes: Iterator[int], borrow: Callable[[Any], Any]
+) -> Generator[Batch, None, None]:
+    for size in sizes:
+        # The finished outputs are lent without a copy. On a GPU, DALI reuses a buffer only after
+        # the work queued on the borrower's stream.
+        images, labels = (output.as_tensor() for output in pipeline.run())
+        images, labels = borrow(images), np.array(labels)
+        if labels.dtype == np.uint8:  # digits, from a tar
+            labels = labels.view(f"S{labels.shape[1]}").astype(np.int64)
+        # An epoch's last batch is padded with copies, which are not samples.
+        yield images[:size], labels[:size, 0]
+
+
+class _Fed:
+    """A feed as an external source, which DALI draws on ahead of what it has handed out."""
+
+    def __init__(self, feed: SampleBatches, pixels: bool) -> None:
+        self._feed, self._pixels = feed, pixels
+        self._drawn: collections.deque[tuple[list[Any], Any]] = collections.deque()
+        self._sizes: collections.deque[int] = collections.deque()
+
+    def read(self) -> Any:
+        return fn.external_source(self._source(), 2, layout=["HWC" if self._pixels else "", ""])
+
+    def sizes(self) -> Iterator[int]:
+        while (self._sizes or self._draw()) and (size := self._sizes.popleft()):
+            yield size
+
+    def _draw(self) -> bool:
+        samples = next(self._feed, [])
+        self._sizes.append(len(samples))
+        if samples:
+            images = [x if self._pixels else np.frombuffer(x, np.uint8) for x, *_ in samples]
+            self._drawn.append((images, np.array([[sample.label] for sample in samples])))
+        return bool(samples)
+
+    def _source(self) -> Iterator[tuple[list[Any], Any]]:
+        while self._drawn or self._draw():
+            images, labels = self._drawn.popleft()
+            yield images, labels
+        while True:  # DALI must have something to prefetch
+            yield images[:1], labels[:1]
+
+
+def define(job: Job, split: Split, gpu: int | None, read: Callable[[], tuple[Any, Any]]) -> Any:
+    recipe = job.recipe(split)
+    pipeline = Pipeline(
+        batch_size=job.config.batch_size,
+        num_threads=max(1, job.workers),
+        device_id=gpu,
+        seed=job.data_seed,
+        prefetch_queue_depth=job.config.loader.prefetch,
+        # The older executor overwrites outputs that are still in use.
+        exec_dynamic=True,
+    )
+    with pipeline:
+        stored, labels = read()
+        decoder = {
+            "device": "cpu" if gpu is None else "mixed",
+            "output_type": types.RGB if recipe.channels == 3 else types.GRAY,
+        }
+        if native.holds_pixels(job):
+            images = _sized(stored if gpu is None else stored.gpu(), recipe)
+        elif recipe.crops_first:
+            images = fn.decoders.image_random_crop(stored, **decoder, **_crop(recipe))
+            images = fn.resize(images, size=(recipe.size, recipe.size), **_BILINEAR)
+        else:
+            images = _sized(fn.decoders.image(stored, **decoder), recipe)
+        images = fn.crop_mirror_normalize(
+            images,
+            crop=(recipe.size, recipe.size),
+            mean=recipe.byte_mean,
+            std=recipe.byte_std,
+            dtype=types.FLOAT,
+            output_layout="CHW" if job.channels_first else "HWC",
+        )
+        pipeline.set_outputs(images, labels)
+    return pipeline
+
+
+def _crop(recipe: Recipe) -> dict[str, Any]:
+    return {
+        "random_area": recipe.area,
+        "random_aspect_ratio": recipe.aspect,
+        "num_attempts": recipe.crop_attempts,
+    }
+
+
+def _sized(images: Any, recipe: Recipe) -> Any:
+    """From whole images to those whose centre is the sample."""
+    size = (recipe.size, recipe.size)
+    for _ in range(recipe.repeats):
+        images = fn.flip(
+            images,
+            horizontal=fn.random.coin_flip(probability=recipe.flip_probability),
+            vertical=fn.random.coin_flip(probability=recipe.flip_probability),
+        )
+        images = fn.rotate(
+            images,
+            angle=fn.random.uniform(range=(-recipe.degrees, recipe.degrees)),
+            interp_type=types.INTERP_NN,
+            keep_size=True,
+            fill_value=0,
+        )
+    if recipe.small:
+        return _shifted(fn.resize(images, size=size, **_BILINEAR), recipe)
+    if recipe.training:
+        return fn.random_resized_crop(images, size=size, **_crop(recipe), **_BILINEAR)
+    return fn.resize(images, resize_shorter=recipe.shorter_side, **_BILINEAR)
+
+
+def _shifted(images: Any, recipe: Recipe) -> Any:
+    if not recipe.padding:
+        return images
+    offsets = list(range(-recipe.padding, recipe.padding + 1))
+    images = fn.slice(
+        images,
+        start=fn.random.uniform(values=offsets, shape=[2], dtype=types.INT32),
+        shape=(recipe.size, recipe.size),
+        axes=(0, 1),
+        out_of_bounds_policy="pad",
+    )
+    return fn.flip(images, horizontal=fn.random.coin_flip(probability=recipe.flip_probability))

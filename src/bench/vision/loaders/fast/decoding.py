@@ -1,0 +1,56 @@
+"""An image whose size is known at once, and of which no more is decoded than is asked for."""
+
+import struct
+import threading
+
+import numpy as np
+import simplejpeg
+
+from bench.vision.images import JPEG_END, Pixels, Stored, pixels_of, plain_jpeg_frame
+
+_of_thread = threading.local()
+
+
+def _room(size: int) -> Pixels:
+    """New memory for each image would cost a fault for each page."""
+    if len(getattr(_of_thread, "room", ())) < size:
+        _of_thread.room = np.empty(size, np.uint8)
+    room: Pixels = _of_thread.room
+    return room
+
+
+class Picture:
+    def __init__(self, stored: Stored, channels: int) -> None:
+        self._stored, self._channels = stored, channels
+        is_file = isinstance(stored, bytes) and channels == 3
+        self._frame = plain_jpeg_frame(stored) if is_file else None  # type: ignore[arg-type]
+        if self._frame is None:
+            self._stored = pixels_of(stored, channels)
+            self.height, self.width = self._stored.shape[:2]
+        else:
+            self.height, self.width = struct.unpack_from(">HH", stored, self._frame)  # type: ignore[arg-type]
+
+    def decode(self, rows: int, shrink: float) -> tuple[Pixels, int]:
+        """At least the first `rows`, made up to `shrink` times smaller; and how many times.
+
+        The pixels last until this thread decodes again.
+        """
+        content, frame = self._stored, self._frame
+        if frame is None or not isinstance(content, bytes):
+            return pixels_of(content, self._channels), 1
+        # Only these reductions have SIMD code.
+        times = next(n for n in (8, 4, 2, 1) if n <= max(1, shrink))
+        # Subsampled colour is smoothed with that of the next row.
+        height, rows = self.height, rows + 2 * times
+        # A file with its end mark is whole, so the decoder may be told that it is less high, and
+        # forgiven for finding more. No maintained wheel has libjpeg-turbo's own cropping.
+        is_cut = rows < height and content.endswith(JPEG_END)
+        if is_cut:
+            height, view = rows, memoryview(content)
+            content = b"".join((view[:frame], struct.pack(">H", height), view[frame + 2 :]))
+        least = {"min_height": -(-height // times), "min_width": -(-self.width // times)}
+        room = _room(3 * least["min_height"] * least["min_width"])
+        try:
+            return simplejpeg.decode_jpeg(content, buffer=room, strict=not is_cut, **least), times
+        except ValueError:  # Pillow decides what counts as damage, as for every loader
+            return pixels_of(self._stored, self._channels), 1

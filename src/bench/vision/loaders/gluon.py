@@ -1,0 +1,105 @@
+"""Gluon's DataLoader in worker processes. Pillow does the recipe, which Gluon's transforms cannot:
+they resize without antialiasing, and rotate only bilinearly."""
+
+import os
+import random
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+from mxnet.gluon.data import DataLoader
+
+from bench.core.reporting import Reporting
+from bench.data.formats.record import Sample
+from bench.data.index import Split
+from bench.host.memory import lacks_shared_memory
+from bench.host.processes import describe_exit
+from bench.vision.images import open_image
+from bench.vision.loaders.pillow_recipe import transform
+from bench.workload.batches import Batch, Batches, lost_worker
+from bench.workload.job import Job
+from bench.workload.order import SampleOrder
+from bench.workload.prefetcher import Prefetcher
+
+# A sample's number, or the sample as read from a shard, and the seed of its draws.
+Wanted = tuple[int | Sample, int]
+
+
+class _Images:
+    def __init__(self, job: Job, split: Split) -> None:
+        self._reader, self._recipe = job.reader(split), job.recipe(split)
+        self._channels_first = job.channels_first
+        self._mean = np.array(self._recipe.byte_mean, np.float32)
+        self._std = np.array(self._recipe.byte_std, np.float32)
+
+    def __getitem__(self, wanted: Wanted) -> tuple[Any, int]:
+        which, seed = wanted
+        sample = which if isinstance(which, Sample) else self._reader.sample(which)
+        with self._reader.naming(sample):
+            image = open_image(sample.image, self._recipe.channels)
+        pixels = np.atleast_3d(
+            np.array(transform(image, self._recipe, random.Random(seed)), np.float32)
+        )
+        pixels = (pixels - self._mean) / self._std
+        return pixels.transpose(2, 0, 1) if self._channels_first else pixels, sample.label
+
+
+class _Passes:
+    """Each pass over it is a new call."""
+
+    def __init__(self, call: Callable[[], Iterator[list[Wanted]]]) -> None:
+        self._call = call
+
+    def __iter__(self) -> Iterator[list[Wanted]]:
+        return self._call()
+
+
+@contextmanager
+def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
+    order = Prefetcher(job, split) if job.dataset.layout.sharded else SampleOrder(job, split)
+    rng = random.Random(job.data_seed)
+
+    def one_pass() -> Iterator[list[Wanted]]:
+        # With its own seed, a sample is the same whichever worker takes it.
+        for batch in order.batches(None if epochs is None else 1):
+            yield [(which, rng.getrandbits(64)) for which in batch]
+
+    loader = DataLoader(
+        _Images(job, split),
+        batch_sampler=_Passes(one_pass),
+        num_workers=job.workers,
+        prefetch=job.workers * job.config.loader.prefetch,
+        timeout=job.config.timeout,
+    )
+    if job.workers:
+        _fail_on_a_death(loader._worker_pool, job.report)
+    # The workers stop when the loader's last reference goes, with this frame.
+    passes = (_handed_over(job, batch) for _ in range(epochs or 1) for batch in loader)
+    with closing(order) if isinstance(order, Prefetcher) else nullcontext(), closing(passes):
+        yield passes
+
+
+def _fail_on_a_death(pool: Any, report: Reporting) -> None:
+    """Gluon's pool would replace a dead worker, and wait for its batch until the timeout.
+
+    The trial must end before that fork, which can block every thread if MXNet is in a step.
+    """
+    replacer, workers = pool._worker_handler, list(pool._pool)
+
+    def before_fork() -> None:
+        if threading.current_thread() is replacer:
+            code = next(filter(None, (worker.exitcode for worker in workers)), 0)
+            is_bus_error = code == -signal.SIGBUS
+            report.fail(lacks_shared_memory() if is_bus_error else lost_worker(describe_exit(code)))
+
+    os.register_at_fork(before=before_fork)
+
+
+def _handed_over(job: Job, batch: Any) -> Batch:
+    images, labels = batch
+    if job.config.has_model and job.config.framework.name != "mxnet":
+        return images.asnumpy(), labels.asnumpy()
+    return images, labels

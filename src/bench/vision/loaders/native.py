@@ -1,0 +1,89 @@
+"""When a library may read and decode a dataset by itself, and what is done when it may not."""
+
+import time
+from collections.abc import Callable, Generator
+from contextlib import closing
+
+from bench.core.groups import PIXEL_FORMATS
+from bench.data.index import Split
+from bench.data.reading import Reader
+from bench.data.storage import Storage, open_storage
+from bench.vision.images import Stored, encode, kind_of, open_image, pixels_of
+from bench.workload.batches import Batch
+from bench.workload.job import Job
+
+_BLAME_SECONDS = 60
+
+
+def _every(base: str, *traits: str) -> frozenset[str]:
+    kinds = {base}
+    for trait in traits:
+        kinds |= {kind + trait for kind in kinds}
+    return frozenset(kinds)
+
+
+UPRIGHT = _every("jpeg", "+cmyk") | _every("png", "+palette", "+alpha", "+16bit", "+alpha")
+ROTATED = frozenset(f"{kind}+rotated" for kind in UPRIGHT)
+
+
+def holds_pixels(job: Job) -> bool:
+    return job.dataset.layout.format in PIXEL_FORMATS
+
+
+def reads_natively(job: Job, decodes: frozenset[str], skip_reason: str | None = None) -> bool:
+    """Decide, and record the decision. `skip_reason` is the library's own reason not to."""
+    dataset = job.dataset
+    if holds_pixels(job):
+        decodes = frozenset({"raw" if job.config.dataset.channels == 3 else "raw+grey"})
+    if not job.source.is_folder:
+        skip_reason = f"data_source={job.config.data_source.name} has no plain files to open"
+    elif dataset.kinds is None:
+        skip_reason = "the dataset has not been surveyed, which dataset.survey=true would do"
+    elif odd := sorted(dataset.kinds.keys() - decodes):
+        count = sum(dataset.kinds[kind] for kind in odd)
+        skip_reason = f"{count} images are of kinds that it would not get right: {', '.join(odd)}"
+    job.report.params({"loader.reader": "python" if skip_reason else "native"})
+    if skip_reason:
+        job.report.warn(
+            "python_reader",
+            f"loader={job.config.loader.name} is fed by bench's reader in Python, since "
+            f"{skip_reason}. Its library's own reader may be faster or slower.",
+        )
+    return skip_reason is None
+
+
+def converter(job: Job, decodes: frozenset[str]) -> Callable[[Stored], Stored] | None:
+    """What turns any stored image into one that the library gets right, if some need it."""
+    channels = job.config.dataset.channels
+    if holds_pixels(job):
+        return lambda stored: pixels_of(stored, channels)
+
+    def plain(stored: Stored) -> Stored:
+        if isinstance(stored, bytes) and kind_of(stored) in decodes:
+            return stored
+        return encode(stored, channels, "PNG", compress_level=0)
+
+    return None if job.dataset.only_has(decodes) else plain
+
+
+def naming_damage(
+    job: Job, split: Split, batches: Generator[Batch, None, None], error: type[Exception]
+) -> Generator[Batch, None, None]:
+    """A library's decoder may not know which file it choked on, so look for that file."""
+    try:
+        yield from batches
+    except error:
+        storage: Storage = job.source
+        if job.source.sequential:  # the loader still holds its one stream
+            if job.config.on_sagemaker:
+                raise
+            storage = open_storage(job.dataset.root, job.config.data_source.endpoint)
+        reader, deadline = Reader(job.dataset, split, storage), time.monotonic() + _BLAME_SECONDS
+        with closing(reader.everything()) as samples:
+            for sample in samples:
+                with reader.naming(sample):
+                    open_image(sample.image)
+                job.report.tick()
+                if time.monotonic() > deadline:
+                    break
+        raise

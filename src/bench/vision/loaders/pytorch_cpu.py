@@ -1,0 +1,160 @@
+"""PyTorch's DataLoader with torchvision's transforms, in worker processes."""
+
+import atexit
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate, get_worker_info
+from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
+from torchvision.io import ImageReadMode, decode_jpeg
+from torchvision.transforms import InterpolationMode, v2
+
+from bench.data.formats.record import Sample
+from bench.data.index import Split
+from bench.vision.images import JPEG_START, Stored, UnreadableError, open_image, pixels_of
+from bench.vision.recipe import Recipe
+from bench.workload.batches import Batch, Batches
+from bench.workload.job import Job
+from bench.workload.order import SampleOrder, share_out
+from bench.workload.prefetcher import Prefetcher, ShardStream
+
+
+class Images(Dataset[tuple[Tensor, int]]):
+    """Each stage runs on the backend that is fastest at it.
+
+    Pillow rotates about ten times faster than tensors do, while byte tensors resize faster than
+    Pillow. So an image goes through Pillow only if it is to be rotated.
+    """
+
+    def __init__(self, job: Job, split: Split) -> None:
+        recipe = job.recipe(split)
+        self._reader, self._channels = job.reader(split), recipe.channels
+        self._channels_first = job.channels_first
+        self._turns = [
+            v2.RandomHorizontalFlip(recipe.flip_probability),
+            v2.RandomVerticalFlip(recipe.flip_probability),
+            v2.RandomRotation(recipe.degrees, InterpolationMode.NEAREST, fill=0),
+        ] * recipe.repeats
+        self._crops = _crops(recipe)
+        shape = (-1, 1, 1) if job.channels_first else (-1,)
+        self._mean = torch.tensor(recipe.byte_mean).view(shape)
+        self._std = torch.tensor(recipe.byte_std).view(shape)
+
+    def __getitem__(self, wanted: int | Sample) -> tuple[Tensor, int]:
+        """By its number, or read already from a shard."""
+        sample = wanted if isinstance(wanted, Sample) else self._reader.sample(wanted)
+        with self._reader.naming(sample):
+            image = self._decode_and_turn(sample.image)
+        for crop in self._crops:
+            image = crop(image)
+        image = (image if self._channels_first else image.permute(1, 2, 0)).contiguous().float()
+        return image.sub_(self._mean).div_(self._std), sample.label
+
+    def _decode_and_turn(self, stored: Stored) -> Any:
+        if self._turns:
+            image = open_image(stored, self._channels)
+            for turn in self._turns:
+                image = turn(image)
+            return v2.functional.pil_to_tensor(image)
+        if isinstance(stored, bytes) and stored.startswith(JPEG_START) and self._channels == 3:
+            encoded = torch.frombuffer(bytearray(stored), dtype=torch.uint8)
+            try:
+                return decode_jpeg(encoded, ImageReadMode.RGB, apply_exif_orientation=True)
+            except RuntimeError as error:
+                raise UnreadableError(str(error).rstrip(".")) from None
+        return torch.from_numpy(pixels_of(stored, self._channels).copy()).permute(2, 0, 1)
+
+
+def _crops(recipe: Recipe) -> list[Callable[[Tensor], Tensor]]:
+    size = recipe.size
+    if recipe.small:
+        shift = [
+            v2.RandomCrop(size, recipe.padding),
+            v2.RandomHorizontalFlip(recipe.flip_probability),
+        ]
+        return [lambda x: v2.functional.resize(x, [size, size]), *(shift if recipe.padding else ())]
+    if recipe.training:
+        return [v2.RandomResizedCrop(size, recipe.area, recipe.aspect, antialias=True)]
+    return [v2.Resize(recipe.shorter_side), v2.CenterCrop(size)]
+
+
+class _Passes(IterableDataset[Any]):
+    """Each pass over it is a new call."""
+
+    def __init__(self, call: Callable[[], Iterator[Any]]) -> None:
+        self._call = call
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._call()
+
+
+@contextmanager
+def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
+    with ExitStack() as stack:
+        loader = _data_loader(job, _work(job, split, None if epochs is None else 1, stack))
+        stack.callback(_release_workers)
+        # The workers stop when the loader's last reference goes, with this frame.
+        yield stack.enter_context(closing(_passes(loader, epochs or 1, job.config.batch_size)))
+
+
+def _release_workers() -> None:
+    """Older versions of PyTorch keep each persistent worker of a pinning loader for an exit
+    handler, and its descriptors with it (pytorch 91252). A run may make a loader for each epoch."""
+    if handler := getattr(_MultiProcessingDataLoaderIter, "_clean_up_worker", None):
+        atexit.unregister(handler)
+
+
+def _data_loader(job: Job, work: dict[str, Any]) -> DataLoader[Any]:
+    return DataLoader(
+        **work,
+        num_workers=job.workers,
+        prefetch_factor=job.config.loader.prefetch if job.workers else None,
+        persistent_workers=job.workers > 0,
+        pin_memory=job.pins_batches,
+        # Gives each worker its own seed.
+        generator=torch.Generator().manual_seed(job.data_seed),
+        # The default from Python 3.14 on would have to pickle the job.
+        multiprocessing_context="fork" if job.workers else None,
+    )
+
+
+def _work(job: Job, split: Split, epochs: int | None, stack: ExitStack) -> dict[str, Any]:
+    """How one pass is divided among the workers."""
+    images = Images(job, split)
+    if not job.dataset.layout.sharded:
+        order = SampleOrder(job, split)
+        return {"dataset": images, "batch_sampler": _Passes(lambda: order.batches(epochs))}
+    readers = max(1, job.workers)
+    shares = None if job.source.sequential else share_out(split, readers)
+    if shares is None:
+        # One reader here, so that no worker is left idle for want of a shard.
+        feed = stack.enter_context(closing(Prefetcher(job, split)))
+        return {"dataset": images, "batch_sampler": _Passes(lambda: feed.batches(epochs))}
+    streams = [ShardStream(job, split, share, n, readers) for n, share in enumerate(shares)]
+
+    def own_batches() -> Iterator[Any]:
+        worker = get_worker_info()
+        for samples in streams[worker.id if worker else 0].batches(epochs):
+            yield default_collate([images[sample] for sample in samples])
+
+    return {"dataset": _Passes(own_batches), "batch_size": None}
+
+
+def _passes(loader: DataLoader[Any], count: int, size: int) -> Generator[Batch, None, None]:
+    for _ in range(count):
+        # Workers with shards of their own each end in a short batch, and an epoch has only one.
+        short = []
+        for inputs, labels in loader:
+            if len(labels) == size:
+                yield inputs, labels
+            else:
+                short.append((inputs, labels))
+        if len(short) > 1:
+            inputs, labels = (torch.cat(parts).split(size) for parts in zip(*short, strict=True))
+            short = list(zip(inputs, labels, strict=True))
+            if loader.pin_memory:
+                short = [(inputs.pin_memory(), labels.pin_memory()) for inputs, labels in short]
+        yield from short

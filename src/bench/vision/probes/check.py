@@ -1,0 +1,148 @@
+"""Runs a loader on the probes, as a black box, and lists how its work differs from the recipe."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from bench.core.config import TrialConfig
+from bench.core.errors import CannotRunError
+from bench.data.index import DatasetIndex
+from bench.data.sources.source import Source
+from bench.vision.probes import augmentation, evaluation, samples
+from bench.vision.probes.colours import Convention, read_colours, recipes_own
+from bench.vision.probes.difference import Difference
+from bench.vision.probes.geometry import fit_draws
+from bench.vision.probes.images import BATCH, COUNT, Probes, write_probes
+from bench.vision.probes.outputs import GRID, Outputs, collect
+from bench.vision.recipe import Recipe
+from bench.workload.custom_loader import NoSuchSplitError
+from bench.workload.job import Job, LoaderEntry
+
+EPOCHS = 6
+_SIZES = range(GRID + 2, 2049)
+_MOST_BLANK = 0.1
+_OWN_KEYS = {("image", "label"), ("image", None), (None, "cls"), (None, None)}
+
+
+def why_unchecked(config: TrialConfig, dataset: DatasetIndex | None = None) -> str | None:
+    if config.loader.impl.unchecked:
+        return config.loader.impl.unchecked
+    if config.dataset.is_absent:
+        return "it brings its own data, so it cannot be given probe images"
+    if config.dataset.channels != 3:
+        return "probe images need three channels, and the recipe is for grey ones"
+    if config.image_size not in _SIZES:
+        return f"probe images need an image_size of {_SIZES[0]} to {_SIZES[-1]}"
+    keys = dataset and (dataset.layout.image_key, dataset.layout.label_key)
+    if keys and config.loader.factory and keys not in _OWN_KEYS:
+        return "the dataset's records have other keys than the probes' would"
+    return None
+
+
+def check_loader(job: Job, loader: LoaderEntry) -> dict[str, Any]:
+    """The fields of a `check` event. Raises CannotRunError where probing does not apply."""
+    if reason := why_unchecked(job.config, job.dataset):
+        raise CannotRunError(reason)
+    recipe, asked = Recipe.of(job.config, training=True), job.config
+    probes = write_probes(job.scratch / "probes", job.dataset, recipe)
+    config = dataclasses.replace(asked, batch_size=BATCH, task=asked.task.replace("infer", "train"))
+    job = dataclasses.replace(
+        job, config=config, dataset=probes.index, source=Source(probes.index.root)
+    )
+    with loader(job, job.timed_split, EPOCHS) as batches:
+        most = EPOCHS * COUNT * max(2, min(job.workers, 16))
+        seen = collect(batches, most, job.report.tick, thinned=True)
+    images = np.array(seen.images)
+    reading = read_colours(images, recipe)
+    found, left_out = list(_of_form(seen, asked)), []
+    if reading.convention is None:
+        message = (
+            "Its colours are not the probes', under the recipe's normalisation or any common one. "
+            f"They run from {images.min():.3g} to {images.max():.3g}."
+        )
+        found.append(Difference("normalisation", message))
+        left_out.append("its samples, order and augmentation, which are read from the colours")
+    else:
+        found += reading.convention.differences(images)
+        pixels = reading.convention.pixels(images)
+        found += _of_content(job, probes, seen, pixels, reading.numbers, asked.task != "infer")
+    error = None
+    try:
+        error, of_pixels = _evaluated(job, loader, probes, reading.convention)
+        found += of_pixels
+    except NoSuchSplitError:
+        left_out.append("the evaluation path, since the factory returned None for val")
+    except Exception as failure:
+        if not job.config.loader.factory:
+            raise
+        left_out.append(
+            f"the evaluation path, where it failed ({type(failure).__name__}: {failure})"
+        )
+    return {
+        "same_work": not found,
+        "differences": list(map(dataclasses.asdict, found)),
+        "left_out": left_out,
+        "samples": len(images),
+        "pixel_error": error,
+    }
+
+
+def _of_form(seen: Outputs, asked: TrialConfig) -> Iterator[Difference]:
+    yield from _of_sides(seen, asked.image_size, "Its")
+    # A size that is written into the loader is no difference while it is the trial's too.
+    if (size := max(seen.batch_sizes)) not in (BATCH, min(asked.batch_size, COUNT)):
+        message = f"Its batches have {size} samples when context.batch_size is {BATCH}."
+        yield Difference("shape", message, size, BATCH)
+    if seen.types != {"float32"}:
+        yield Difference("type", f"Its images are {' or '.join(sorted(seen.types))}, not float32.")
+
+
+def _of_sides(seen: Outputs, size: int, whose: str) -> Iterator[Difference]:
+    for rows, columns in sorted(seen.sides - {(size, size)})[:1]:
+        message = f"{whose} images are {columns}×{rows}, not {size}×{size}."
+        yield Difference("shape", message, columns, size)
+
+
+def _of_content(
+    job: Job, probes: Probes, seen: Outputs, pixels: np.ndarray, numbers: np.ndarray, trains: bool
+) -> Iterator[Difference]:
+    epochs = samples.epochs_of(len(numbers), EPOCHS, seen.was_cut)
+    yield from samples.of_counts(numbers, epochs, job.workers)
+    if probes.labels:
+        yield from samples.of_labels(numbers, np.array(seen.labels), probes.labels)
+    if not trains:
+        return
+    yield from samples.of_order(numbers, epochs)
+    recipe, size = job.recipe(job.timed_split), (probes.width, probes.height)
+    draws, outside = fit_draws(pixels, seen.places, numbers, size)
+    if (blank := float(np.isnan(draws.width).mean())) > _MOST_BLANK:
+        message = f"{blank:.0%} of its samples show too little of the image to be read."
+        yield Difference("blank", message, blank, 0)
+    if blank < 1:
+        batch = max(seen.batch_sizes)
+        repeats, fresh = augmentation.of_freshness(draws, numbers, epochs, batch, recipe, size)
+        yield from augmentation.of_draws(draws, recipe, size, fresh)
+        yield from augmentation.of_fill(outside)
+        yield from repeats
+
+
+def _evaluated(
+    job: Job, loader: LoaderEntry, probes: Probes, convention: Convention | None
+) -> tuple[float | None, list[Difference]]:
+    split = probes.index.splits["val"]
+    recipe = job.recipe(split)
+    with loader(job, split, 1) as batches:
+        seen = collect(batches, BATCH, job.report.tick, thinned=False)
+    if misshapen := list(_of_sides(seen, recipe.size, "In evaluation, its")):
+        return None, misshapen
+    if convention is None:
+        return None, []
+    # A wrong convention has been named already, and may or may not hold here too.
+    images = np.array(seen.images)
+    error, roughness = min(
+        evaluation.error_of(each.pixels(images), probes.held_out, recipe)
+        for each in {convention, recipes_own(recipe)}
+    )
+    return error, list(evaluation.of_pixels(error, roughness))

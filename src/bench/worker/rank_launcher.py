@@ -1,0 +1,198 @@
+"""Runs this host's ranks under torchrun, and speaks for them to the supervisor as one trial."""
+
+import contextlib
+import faulthandler
+import json
+import os
+import re
+import select
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from bench.core.spec import TrialFolder, TrialSpec
+from bench.host.folders import scratch_folder
+from bench.host.processes import describe_exit
+from bench.measure.reporter import Reporter
+
+_LOOK_SECONDS = 0.5
+# When one rank goes, the others fail too. This is how long it may take to learn which was first.
+_GRACE_SECONDS = 3.0
+_STACK_LINES = 12
+_IN_COLLECTIVE = re.compile(r'File ".*/torch/(distributed|autograd|nn/parallel)/')
+
+
+def enlist(folder: Path, local_rank: int) -> int:
+    """In a rank: return the descriptor to report on, and write its stack down when asked."""
+    stack = os.open(folder / f"{local_rank}.stack", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    faulthandler.register(signal.SIGUSR1, stack)
+    return os.open(folder / f"{local_rank}.events", os.O_WRONLY)
+
+
+@dataclass
+class _Rank:
+    number: int
+    events: int
+    stack: Path
+    pid: int | None = None
+    unread: bytes = b""
+    outcome: dict[str, Any] | None = None
+    ended_at: float = 0.0
+    gpus: list[str] = field(default_factory=list)
+
+    def is_gone(self) -> bool:
+        try:
+            return bool(self.pid) and psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+
+class RankLauncher:
+    """The host's first rank gives the figures. Any rank can give a warning, or the trial's end."""
+
+    def __init__(self, folder: TrialFolder, spec: TrialSpec, reporter: Reporter) -> None:
+        self._folder, self._config, self._reporter = folder, spec.config, reporter
+        self._pipes = scratch_folder(spec) / "ranks"
+        self._ranks: list[_Rank] = []
+        self._exit_codes: dict[int, int] | None = None
+        self._phase, self._heard = "setup", time.monotonic()
+
+    def run(self) -> None:
+        """It ends the process, unless torchrun cannot start."""
+        from bench.frameworks.pytorch.ranks import torchrun
+
+        count = self._config.device.count
+        self._pipes.mkdir(parents=True, exist_ok=True)
+        tempfile.tempdir = str(self._pipes)  # torchrun leaves a folder of logs there
+        for local in range(count):
+            (path := self._pipes / f"{local}.events").unlink(missing_ok=True)
+            os.mkfifo(path)
+            # Open for writing too, so that it never reads as closed.
+            number, events = (
+                self._config.parallel.host_index * count + local,
+                os.open(path, os.O_RDWR),
+            )
+            self._ranks.append(_Rank(number, events, path.with_suffix(".stack")))
+        self._heard = time.monotonic()
+        watcher = threading.Thread(target=self._watch, daemon=True)
+        watcher.start()
+        program = ["--module", "bench.worker.process", str(self._folder.path), str(self._pipes)]
+        self._exit_codes = torchrun(self._config, program)
+        watcher.join()
+
+    def _watch(self) -> None:
+        while not (outcome := self._outcome()):
+            self._listen(_LOOK_SECONDS)
+        self._reporter.stop()
+        if outcome["status"] == "finished":  # let their exit handlers run
+            self._listen_until(lambda: self._exit_codes is not None)
+        self._reporter.send("outcome", outcome=outcome, peak_mb=0.0)
+        os._exit(0)
+
+    def _listen_until(self, condition: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while not condition() and time.monotonic() < deadline:
+            self._listen(0.02)
+
+    def _listen(self, seconds: float) -> None:
+        self._reporter.tick()  # whether the ranks hang is judged here
+        while ready := select.select([rank.events for rank in self._ranks], [], [], seconds)[0]:
+            self._heard, seconds = time.monotonic(), 0
+            for rank in (rank for rank in self._ranks if rank.events in ready):
+                *lines, rank.unread = (rank.unread + os.read(rank.events, 1 << 20)).split(b"\n")
+                for line in lines:
+                    self._pass_on(rank, json.loads(line))
+
+    def _pass_on(self, rank: _Rank, event: dict[str, Any]) -> None:
+        kind = event.pop("event")
+        if kind == "hello":
+            rank.pid = event["pid"]
+        elif kind == "outcome":
+            rank.outcome, rank.ended_at = event["outcome"], event["time"]
+        elif kind == "gpus":
+            rank.gpus = event["uuids"]
+            self._reporter.send(kind, uuids=[gpu for each in self._ranks for gpu in each.gpus])
+        elif kind == "warning":
+            self._reporter.warn(event["code"], event["message"])
+        elif rank is self._ranks[0] and kind != "alive":
+            self._phase = event["name"] if kind == "phase" else self._phase
+            self._reporter.send(kind, **event)
+
+    def _outcome(self) -> dict[str, Any] | None:
+        if self._dead():
+            return self._death()
+        ended = sorted((rank for rank in self._ranks if rank.outcome), key=lambda r: r.ended_at)
+        for rank in ended:
+            assert rank.outcome
+            if rank.outcome["status"] == "skipped":
+                return rank.outcome
+            if rank.outcome["status"] == "failed":
+                # A rank that was killed closes its sockets before it can be seen to be gone.
+                time.sleep(0.2)
+                reason = f"Rank {rank.number} failed: {rank.outcome['reason']}"
+                return self._death() if self._dead() else {"status": "failed", "reason": reason}
+        if len(ended) == len(self._ranks):
+            return self._ranks[0].outcome
+        if time.monotonic() - self._heard > self._config.timeout:
+            return {"status": "failed", "reason": self._hang()}
+        return None
+
+    def _dead(self) -> list[_Rank]:
+        gone = [rank for rank in self._ranks if rank.is_gone() or self._exit_codes is not None]
+        self._listen(0)  # their last words
+        return [rank for rank in gone if not rank.outcome]
+
+    def _death(self) -> dict[str, Any]:
+        rank = self._dead()[0]
+        stacks = self._stacks()
+        self._listen_until(lambda: self._exit_codes is not None)
+        self._print(stacks)
+        code = (self._exit_codes or {}).get(rank.number)
+        how = "ended" if code is None else describe_exit(code)
+        memory = " That often means out of memory." * (code == -signal.SIGKILL)
+        reason = f"Rank {rank.number} {how} in the {self._phase} phase, without a result.{memory}"
+        return {"status": "failed", "reason": f"{reason} The log has where the others were."}
+
+    def _hang(self) -> str:
+        timeout, parallel = f"{self._config.timeout:g} s", self._config.parallel
+        if parallel.hosts > 1 and not any(rank.pid for rank in self._ranks):
+            return (
+                f"The {parallel.hosts} hosts did not all come to {parallel.rendezvous} within "
+                f"{timeout}. Start each with its own parallel.host_index, check that they can "
+                "reach that port, or raise timeout."
+            )
+        stacks = self._stacks()
+        # Those that are in a collective only wait for the one that is not.
+        suspects = [
+            n for n, lines in stacks.items() if not (lines and _IN_COLLECTIVE.search(lines[0]))
+        ]
+        self._print(dict(sorted(stacks.items(), key=lambda item: item[0] in suspects)))
+        who = f"Rank {', '.join(map(str, suspects))} hung" if suspects else "The ranks hung"
+        elsewhere = ", perhaps waiting for another host" * (not suspects and parallel.hosts > 1)
+        return (
+            f"{who}{elsewhere}: no progress for {timeout} in the {self._phase} phase. The log ends "
+            "with where each rank was; if it is only slow, raise timeout."
+        )
+
+    def _stacks(self) -> dict[int, list[str]]:
+        """The main thread's of each rank that is left, innermost first. Empty if it is frozen."""
+        living = [r for r in self._ranks if r.pid and not r.outcome and not r.is_gone()]
+        for rank in living:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(rank.pid or 0, signal.SIGUSR1)
+        time.sleep(0.3)
+        dumps = {rank.number: rank.stack.read_text(errors="replace") for rank in living}
+        return {n: dump.strip().rpartition("\n\n")[2].splitlines()[1:] for n, dump in dumps.items()}
+
+    def _print(self, stacks: dict[int, list[str]]) -> None:
+        for number, lines in stacks.items():
+            heading = f"Rank {number}, most recent call first:"
+            print(heading, *lines[:_STACK_LINES] or ["  no answer"], sep="\n", file=sys.stderr)

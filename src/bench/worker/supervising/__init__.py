@@ -1,1 +1,0 @@
-"""Watches a trial from outside its process, and samples the system meanwhile."""

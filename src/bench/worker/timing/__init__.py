@@ -1,1 +1,0 @@
-"""The timed loop, where its window opens and closes, and what it adds up to."""

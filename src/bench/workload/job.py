@@ -1,0 +1,195 @@
+"""What models, loaders and devices are given, and what they give back."""
+
+import copy
+import random
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from bench.core.code import load_function
+from bench.core.config import TrialConfig
+from bench.core.reporting import Reporting
+from bench.data.index import DatasetIndex, Split
+from bench.data.reading import Reader
+from bench.data.sources.source import Source
+from bench.vision.recipe import Recipe
+from bench.workload.batches import Batches
+from bench.workload.splits import timed_split
+
+T = TypeVar("T")
+
+
+class Peers:
+    """This one is alone. Every rank must make the same calls in the same order."""
+
+    rank, size = 0, 1
+    # This rank's samples in the coming step, over the mean of all ranks.
+    weight = 1.0
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, in their order."""
+        return [value]
+
+    def share(self, value: T) -> T:
+        """Rank 0's value."""
+        return value
+
+    def add_up(self, *numbers: int) -> list[int]:
+        return list(numbers)
+
+    def wait(self) -> None:
+        self.add_up(0)
+
+
+# For data without labels.
+STAND_IN_CLASSES = 10
+
+
+@dataclass(frozen=True)
+class Device:
+    # "cpu", "cuda" or "emulated"
+    kind: str
+    # Where tensors go, as PyTorch spells it.
+    target: str = "cpu"
+    name: str = "the CPU"
+
+
+@dataclass(frozen=True)
+class Context:
+    """The one argument of a user's factory. Its fields are public."""
+
+    root: Path
+    split: str
+    batch_size: int
+    image_size: int
+    aug_load: int
+    num_classes: int
+    workers: int
+    prefetch: int
+    seed: int
+    device: str
+    rank: int
+    world_size: int
+    options: dict[str, Any]
+    epoch: int
+    folder: Path
+    model: Any = None
+    optimizer: Any = None
+    # Whether `root` holds the probe images of a check.
+    probing: bool = False
+
+
+@dataclass(frozen=True)
+class Job:
+    """A trial's settings, with those left to the machine resolved."""
+
+    config: TrialConfig
+    dataset: DatasetIndex
+    device: Device
+    workers: int
+    # Drawn at random if the trial is unseeded.
+    seed: int
+    source: Source
+    # An empty folder that goes when the trial does.
+    scratch: Path
+    report: Reporting
+    # What the user's parts write here is logged with the run.
+    artifacts: Path = Path()
+    peers: Peers = field(default_factory=Peers)
+    # The epochs done before the loader that is given this job starts.
+    epoch: int = 0
+    # The user's loader adds the size of an epoch's last batch, if it can tell that beforehand.
+    last_batch_sizes: set[int] = field(default_factory=set)
+
+    @property
+    def data_seed(self) -> int:
+        """Each rank's loader, and each that starts at a later epoch, draws other numbers."""
+        if not (self.peers.rank or self.epoch):
+            return self.seed
+        return random.Random(f"{self.seed} {self.peers.rank} {self.epoch}").getrandbits(31)
+
+    @property
+    def queue_depth(self) -> int:
+        """The most batches that a loader may have made ahead."""
+        return max(1, self.workers) * self.config.loader.prefetch
+
+    @property
+    def num_classes(self) -> int:
+        return self.config.model.num_classes or len(self.dataset.classes or ()) or STAND_IN_CLASSES
+
+    @property
+    def channels_first(self) -> bool:
+        """Whether a batch of images is to be shaped N×C×H×W, and not N×H×W×C."""
+        return not self.config.has_model or self.config.framework.impl.axes == "NCHW"
+
+    @property
+    def pins_batches(self) -> bool:
+        """Whether the built-in CPU loaders hand over their batches in pinned memory."""
+        return self.device.kind == "cuda" and self.config.framework.name == "pytorch"
+
+    def is_turned(self, shape: Sequence[int]) -> bool:
+        """Whether a user's loader gave a built-in model its images in the other order of axes."""
+        if len(shape) != 4 or self.config.model.factory or not self.config.loader.factory:
+            return False
+        right, other = (shape[1], shape[3]) if self.channels_first else (shape[3], shape[1])
+        return bool(right != other == self.config.dataset.channels)
+
+    @property
+    def gpu_index(self) -> int:
+        return self.config.device.index or 0
+
+    @property
+    def timed_split(self) -> Split:
+        return timed_split(self.config, self.dataset)
+
+    def reader(self, split: Split) -> Reader:
+        return Reader(self.dataset, split, self.source)
+
+    def is_training(self, split: Split) -> bool:
+        """Whether the split is shuffled and augmented."""
+        return split.name == "train" and self.config.task != "infer"
+
+    def recipe(self, split: Split) -> Recipe:
+        return Recipe.of(self.config, self.is_training(split))
+
+    def context(
+        self, split: Split, options: dict[str, Any], model: Any = None, optimizer: Any = None
+    ) -> Context:
+        return Context(
+            root=Path(self.source.path(split.folder)),
+            split=split.name,
+            batch_size=self.config.batch_size,
+            image_size=self.config.image_size,
+            aug_load=self.config.aug_load,
+            num_classes=self.num_classes,
+            workers=self.workers,
+            prefetch=self.config.loader.prefetch,
+            seed=self.seed,
+            device=self.device.target,
+            rank=self.peers.rank,
+            world_size=self.peers.size,
+            options=copy.deepcopy(options),
+            epoch=self.epoch,
+            folder=self.artifacts,
+            model=model,
+            optimizer=optimizer,
+            probing=self.config.stage == "check",
+        )
+
+    def make(
+        self, factory: str | None, options: dict[str, Any], model: Any = None, optimizer: Any = None
+    ) -> Any:
+        """One of the user's parts."""
+        return load_function(factory)(self.context(self.timed_split, options, model, optimizer))
+
+
+class LoaderEntry(Protocol):
+    def __call__(
+        self, job: Job, split: Split, epochs: int | None
+    ) -> AbstractContextManager[Batches]:
+        """Entering builds the loader, the first batch starts it, and leaving stops its workers.
+
+        It gives that many whole epochs, or never ends if `epochs` is None.
+        """

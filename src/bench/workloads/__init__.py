@@ -1,1 +1,0 @@
-"""What a trial runs: models, loaders, devices and frameworks."""

@@ -1,1 +1,0 @@
-"""Devices. Each entry takes a TrialConfig and returns a Device."""

@@ -1,1 +1,0 @@
-"""Loaders. Each entry is a `bench.workloads.job.LoaderEntry`."""

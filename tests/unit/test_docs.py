@@ -1,0 +1,88 @@
+"""The manual names what the product has, and its links and examples work."""
+
+import re
+
+import pytest
+import yaml
+
+from bench.cli.help import COMMANDS
+from bench.sweep.plan.folders import builtin_folder, builtin_options
+from bench.sweep.plan.schema import GROUPS, SETTINGS
+from manual import PAGES, ROOT, names_under, quoted_in, rows_under, sweeps_in
+from support import SMALL_DATA, planned
+
+MANUAL = "\n".join(PAGES.values())
+
+
+def defaults_of(key):
+    """The schema's, or those that the built-in options give."""
+    group, _, name = key.partition(".")
+    files = [yaml.safe_load(path.read_text()) for path in builtin_folder().glob(f"{group}/*.yaml")]
+    common = yaml.safe_load((builtin_folder() / "config.yaml").read_text()).get(group)
+    given = [file.get(name) for file in [*files, common] if isinstance(file, dict)]
+    return [value for value in [SETTINGS[key].value, *given] if value not in (None, [], {})]
+
+
+def test_the_reference_has_the_schemas_keys_with_their_defaults_and_choices():
+    assert sorted(names_under("Keys")) == sorted(SETTINGS)
+    for keys, defaults, meaning in rows_under("Keys"):
+        stated = [word if "{" in word else yaml.safe_load(word) for word in quoted_in(defaults)]
+        real = [value for key in quoted_in(keys) for value in defaults_of(key)]
+        assert [v for v in stated if v not in real] == [v for v in real if v not in stated], keys
+        for key in quoted_in(keys):
+            assert set(SETTINGS[key].rules.get("choices", ())) <= set(quoted_in(meaning)), key
+
+
+def test_the_reference_has_the_groups_options_with_the_default_first():
+    stated, group = {}, None
+    for name, options, _ in rows_under("Groups"):
+        group = name.strip(" `+") or group
+        stated.setdefault(group, []).extend(quoted_in(options))
+    assert set(stated) == {*GROUPS, "experiment", "hydra/launcher"}
+    for group, options in stated.items():
+        assert sorted(options) == sorted(builtin_options(group))
+    assert {group: stated[group][0] for group in GROUPS} == {
+        group: option.name for group, option in planned().cells[0].config.groups().items()
+    }
+
+
+def test_the_reference_has_the_commands_and_warnings_and_no_metric_that_is_gone():
+    source = "".join(path.read_text() for path in ROOT.glob("src/**/*.py"))
+    commands = {name.split()[0] for name in names_under("Commands")}
+    assert commands == set(COMMANDS)
+    codes = re.findall(r'(?:(?:Caveat|\.warn)\(\s*|"code": )"(\w+)"', source)
+    warnings = names_under("Warnings")
+    assert len(codes) > 10 and set(codes) - {"would_refuse"} <= set(warnings)
+    # Some names are put together, as in job_{phase}_sec.
+    built = r"job_|latency_|best_|gpu_N|core_N|(disk|network)_"
+    metrics = [name for name in names_under("Metrics") if not re.match(built, name)]
+    assert len(metrics) > 40
+    assert [name for name in metrics + warnings if not re.search(rf"\b{name}\b", source)] == []
+
+
+def test_links_lead_somewhere():
+    for page, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            path = (page.parent / target).resolve() if target else page
+            assert path.exists(), f"{page.name}: {target}"
+            headings = re.findall(r"^#+ (.+)", PAGES.get(path, ""), re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+            assert not anchor or anchor in anchors, f"{page.name}: {target}#{anchor}"
+
+
+@pytest.mark.parametrize("words", sweeps_in(MANUAL), ids=" ".join)
+def test_each_sweep_in_the_manual_can_be_planned(words, monkeypatch, tmp_path):
+    monkeypatch.chdir(ROOT)
+    words = [re.sub(r"=~/\S+", f"={tmp_path}", word) for word in words]
+    monkeypatch.setenv("BENCH_OUTPUTS", str(tmp_path / "outputs"))
+    folders = [word.partition("=")[2] for word in words if word.startswith("--config-dir=")]
+    overrides = (word.replace("BUCKET", "bucket") for word in words if word[0] != "-")
+    assert planned(*overrides, config_dirs=folders).cells
+
+
+def test_the_example_parts_run_as_the_manual_says(project):
+    (project.path / "examples").symlink_to(ROOT / "examples")
+    words = sweeps_in(PAGES[ROOT / "docs/own-code.md"])[0]
+    short = ["loader=custom", "image_size=32", "measure.steps=2", "sweep.rounds=1"]
+    (trial,) = project.json(*words, *SMALL_DATA, *short)["trials"]
+    assert (trial["metrics"]["samples"], trial["params"]["model.options.width"]) == (48, 32)
