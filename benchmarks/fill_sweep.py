@@ -9,6 +9,7 @@ import random
 import sys
 from pathlib import Path
 
+from bench.core.events import parse_event
 from bench.core.journal import JournalWriter
 from bench.sweep.control.start import start
 from bench.sweep.store.create import create_sweep
@@ -23,4 +24,4 @@ if __name__ == "__main__":
             for event in map(json.loads, Path(journal).read_text().splitlines()[1:]):
                 if "samples_per_sec" in event.get("values", ()):
                     event["values"]["samples_per_sec"] *= rng.gauss(1, 0.02)
-                writer.write(event.pop("event"), **event)
+                writer.write(parse_event(event))

@@ -64,7 +64,9 @@ def built_in(name, words, stack, scratch):
     config = start([*words, f"loader={name}", "dry_run=true"], []).plan.cells[0].config
     index = Datasets(print).index_of(config)
     job = Job(config, index, Device("cpu"), WORKERS, 1, Source(index.root), scratch, Unheard())
-    return stack.enter_context(load_function(config.loader.impl.entry)(job, job.timed_split, None))
+    return stack.enter_context(
+        load_function(config.loader.option.entry)(job, job.timed_split, None)
+    )
 
 
 def take_turns(loaders, turns, batches):

@@ -15,12 +15,14 @@ import numpy as np
 
 import bare_loop
 from bench.core.config import MeasureConfig, TrialConfig
-from bench.measure.meter import Start, measure
+from bench.measure.meter import Meter
 from bench.measure.reporter import Reporter
+from bench.scenarios.loop import Start, take_steps
 from bench.vision.loaders.fast.decoding import Picture
 from bench.vision.loaders.fast.warp import transform
 from bench.vision.recipe import Recipe
-from bench.workload import custom_loader as custom
+from bench.workload import custom_loader
+from bench.workload.batches import counted
 from bench.workload.devices import EmulatedStepper
 from loaders import Unheard, write_images
 from paced import Serial
@@ -73,13 +75,18 @@ def of_step():
     reporter = Reporter(os.open(os.devnull, os.O_WRONLY))
 
     def in_loop(batches):
-        window = measure(Start(batches), stepper, MeasureConfig(0.6), reporter)
-        return window.seconds / window.steps
+        meter = Meter(stepper.clock, reporter)
+        meter.open(MeasureConfig(0.6))
+        take_steps(Start(map(counted, batches)), stepper, meter)
+        steps, seconds = meter.close()
+        return seconds / steps
 
     parts = {
         "a bare loop": lambda: 32 / bare_loop.timed(loader, stepper.step, 0.6),
         "bench's loop and reporting": lambda: in_loop(iter(loader)),
-        "with its checks of a custom loader": lambda: in_loop(custom._passes(job, loader, None)),
+        "with its checks of a custom loader": lambda: in_loop(
+            custom_loader._passes(job, loader, None)
+        ),
     }
     for name, seconds in medians(parts).items():
         print(f"{name}: {1e6 * seconds - 2000:.0f} µs over 2 ms")

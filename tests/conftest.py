@@ -8,7 +8,7 @@ import pytest
 
 import simulated_gpu
 from bench.core.code import is_installed
-from forks import ForkServer
+from command_client import CommandServer
 from s3_server import seaweedfs
 from servers import mlflow_server
 from support import Project
@@ -123,7 +123,7 @@ def new_project(tmp_path_factory):
 
     empty = tmp_path_factory.mktemp("store") / "mlflow.db"
     connect(f"sqlite:///{empty}")
-    forks = ForkServer(empty)
+    forks = CommandServer(empty)
 
     def make():
         project = Project(tmp_path_factory.mktemp("project"), forks)

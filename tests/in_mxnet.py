@@ -11,6 +11,8 @@ from unittest.mock import Mock
 
 import numpy as np
 
+from bench.workload.batches import counted
+
 
 def call(job, function, *arguments):
     """The function returns a list of arrays."""
@@ -38,10 +40,10 @@ def loaded(job, epochs, count):
 def sizes(job, names):
     import mxnet as mx
 
-    from bench.vision.models import gluon as models
+    from bench.vision.models import gluon
 
     counts = []
-    for model in (getattr(models, name)(job) for name in names):
+    for model in (getattr(gluon, name)(job) for name in names):
         model.initialize(mx.init.Zero(), force_reinit=True)
         model.infer_shape(mx.nd.zeros((1, 3, job.config.image_size, job.config.image_size)))
         trained = [p for p in model.collect_params().values() if p.grad_req != "null"]
@@ -61,16 +63,16 @@ def first_losses(job, path):
     own = [p for p in stepper.model.collect_params().values() if p.grad_req != "null"]
     for weight, values in zip(own, weights, strict=True):
         weight.set_data(mx.nd.array(values))
-    return [stepper.step((images, labels)) for _ in range(2)]
+    return [stepper.step(counted((images, labels))) for _ in range(2)]
 
 
 def digests_around_a_rehearsal(job):
     from bench.frameworks.mxnet.stepper import GluonStepper
 
     stepper, images = GluonStepper(job), np.random.default_rng(0).normal(size=(6, 3, 32, 32))
-    stepper.step((images, np.arange(6) % 3))
+    stepper.step(counted((images, np.arange(6) % 3)))
     before = stepper.digest()
-    stepper.rehearse((images[:2], np.arange(2)))
+    stepper.rehearse(counted((images[:2], np.arange(2))))
     return [before, stepper.digest()]
 
 

@@ -9,6 +9,16 @@ from pathlib import Path
 from bench.analysis.sweep import reduce_sweep
 from bench.analysis.trial import TrialResult
 from bench.core.config import TrialConfig
+from bench.core.events import (
+    End,
+    Environment,
+    Metrics,
+    Phase,
+    Resolved,
+    Steps,
+    SystemSample,
+    WindowEvidence,
+)
 from bench.core.journal import JournalWriter
 from bench.host.environment import describe_machine
 from bench.sweep.store.create import write_trials
@@ -51,9 +61,9 @@ def sweep_in(outputs, labels, rounds=3, cores=2, gpus=0):
         write_trials(sweep, [spec])
         with JournalWriter(sweep.trial(index).journal, spec) as journal:
             if (status := labels[cell].partition(" ")[0]) in ("failed", "skipped"):
-                journal.end(status, labels[cell], log_tail=labels[cell])
+                journal.write(End(status, labels[cell], log_tail=labels[cell]))
                 continue
-            journal.write("environment", **machine)
+            journal.write(Environment(machine))
             speed = 100 * (1 + cell % 7) * rng.gauss(1, 0.02)
             _measure(journal, 100.0 * index, speed, rng, cores, gpus)
     manifest.write(sweep.path)
@@ -63,21 +73,21 @@ def sweep_in(outputs, labels, rounds=3, cores=2, gpus=0):
 
 def _measure(journal, began, speed, rng, cores, gpus):
     card = {"device.gpu": "a made-up card"} if gpus else {}
-    journal.write("resolved", params={"device.kind": "cpu", "loader.workers": 1} | card)
+    journal.write(Resolved(params={"device.kind": "cpu", "loader.workers": 1} | card))
     units = [*(f"core_{n}" for n in range(cores)), "cpu", *(f"gpu_{n}" for n in range(gpus))]
     for start, phase in ((0, "setup"), (2, "window")):
-        journal.write("phase", time=began + start, name=phase)
+        journal.write(Phase(time=began + start, name=phase))
         for tick in range(1, 9):
             loads = {f"system/{unit}_percent": rng.uniform(20 * start, 100) for unit in units}
-            journal.write("system", time=began + start + tick / 4, values=loads)
-    journal.write("phase", time=began + 4, name="finish")
+            journal.write(SystemSample(time=began + start + tick / 4, values=loads))
+    journal.write(Phase(time=began + 4, name="finish"))
     ms = 32000 / speed
     points = [
         {"step": n, "step_ms": ms, "data_wait_ms": ms / 4, "step_loss": 1 / n} for n in range(1, 30)
     ]
-    journal.write("steps", points=[point | {"time": began + 3} for point in points])
-    journal.write("window", **WINDOW)
+    journal.write(Steps(points=[point | {"time": began + 3} for point in points]))
+    journal.write(WindowEvidence(**WINDOW))
     values = {"samples_per_sec": speed, "steps": 29, "window_sec": 2, "data_wait_fraction": 0.25}
     costs = {"cost_overhead_usd": speed / 100, "cost_per_epoch_usd": 100 / speed}
-    journal.write("metrics", values=values | costs | {"setup_sec": 2})
-    journal.end("finished")
+    journal.write(Metrics(values=values | costs | {"setup_sec": 2}))
+    journal.write(End("finished"))

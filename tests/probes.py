@@ -12,6 +12,7 @@ import in_mxnet
 from bench.core.code import load_function
 from bench.data.sharding import share_for_rank
 from bench.vision.loaders import pytorch_gpu
+from bench.vision.recipe import recipe_for
 from support import folder, opened_job
 
 COUNT, WIDTH, HEIGHT, SIZE = 50, 240, 180, 56
@@ -74,7 +75,7 @@ def entry_of(name):
 
 
 def _batches(name, job, epochs, count):
-    entry = entry_of(name)[1] or load_function(job.config.loader.impl.entry)
+    entry = entry_of(name)[1] or load_function(job.config.loader.option.entry)
     loader = entry(job, job.timed_split, epochs)
     with loader as stream:
         # Kept uncopied until the end, which shows a loader that overwrites what it has lent.
@@ -96,7 +97,7 @@ def load(name, root, *overrides, epochs=1, batches=None, workers=2, rank=None):
             pairs = list(zip(arrays[::2], arrays[1::2], strict=True))
         else:
             pairs = _batches(name, job, epochs, batches)
-    recipe, loaded = job.recipe(job.timed_split), Loaded()
+    recipe, loaded = recipe_for(job, job.timed_split), Loaded()
     mean, std = (np.reshape(values, (-1, 1, 1)) for values in (recipe.byte_mean, recipe.byte_std))
     for inputs, labels in pairs:
         inputs = inputs if job.channels_first else inputs.transpose(0, 3, 1, 2)

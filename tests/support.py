@@ -36,17 +36,17 @@ QUICK = [
 
 
 class Project:
-    """Given a fork server, it uses that where the environment allows."""
+    """Given a command server, it uses that where the environment allows."""
 
     def __init__(self, path, forks=None):
         self.path, self.forks = path, forks
         self.started = []
 
-    def start(self, *arguments, env=None, shares_templates=False, prelude=""):
+    def start(self, *arguments, env=None, prelude=""):
         """`prelude` is Python that the command's process runs first, with the module `faults`."""
         environment = os.environ | (env or {})
         if self.forks and self.forks.can_run(environment):
-            process = self.forks.start(arguments, self.path, environment, shares_templates, prelude)
+            process = self.forks.start(arguments, self.path, environment, prelude)
         else:
             assert not prelude
             process = subprocess.Popen(
@@ -61,8 +61,7 @@ class Project:
         return process
 
     def run(self, *arguments, code=0, env=None, prelude=""):
-        """Without a prelude, its templates come from a nursery."""
-        process = self.start(*arguments, env=env, shares_templates=not prelude, prelude=prelude)
+        process = self.start(*arguments, env=env, prelude=prelude)
         printed = process.communicate(timeout=TIMEOUT)
         done = subprocess.CompletedProcess(arguments, process.returncode, *printed)
         assert done.returncode == code, done.stdout + done.stderr
@@ -236,7 +235,7 @@ def opened_job(*overrides, workers=0, device=None):
     config, dataset, report = trial_config(*overrides), prepared(*overrides), Report()
     scratch = Path(tempfile.mkdtemp(dir=os.environ["BENCH_CACHE"]))
     request = Request(config.data_source, dataset, list(dataset.splits.values()), scratch, report)
-    with load_function(config.data_source.impl.entry)(request) as source:
+    with load_function(config.data_source.option.entry)(request) as source:
         device = device or Device("cpu")
         yield Job(config, dataset, device, workers, config.seed, source, scratch, report)
 

@@ -9,7 +9,8 @@ from pathlib import Path
 import trainer_parts
 from bench.analysis.series import curve, rows_of
 from bench.analysis.trial import reduce_trial
-from bench.core.journal import JOURNAL_FORMAT
+from bench.core.events import Header, Phase
+from bench.core.journal import JOURNAL_FORMAT, JournalReader
 from bench.core.spec import TrialFolder
 from bench.host.folders import clear_scratch, scratch_folder
 from bench.measure.reporter import Reporter
@@ -35,7 +36,8 @@ def hooks(*names, **options):
 class Ran:
     def __init__(self, folder, digest):
         self.folder, self.digest = folder, digest
-        self.events = list(map(json.loads, folder.journal.read_text().splitlines()))
+        self.events = list(JournalReader(folder.journal).events())
+        self.phases = [event for event in self.events if isinstance(event, Phase)]
         self.result = reduce_trial(folder.read_spec(), self.events)
         self.metrics = self.result.metrics
         self.warnings = {caveat.code: caveat.message for caveat in self.result.reported}
@@ -56,7 +58,7 @@ def ran(path, *overrides):
     spec = make_spec(config=trial_config(*overrides))
     folder.write_spec(dataclasses.replace(spec, workdir=str(path), dataset_index="../index.json"))
     reporter = Reporter(os.open(folder.journal, os.O_WRONLY | os.O_CREAT | os.O_TRUNC))
-    reporter.send("header", format=JOURNAL_FORMAT, spec=spec.as_dict())
+    reporter.send(Header(JOURNAL_FORMAT, spec.as_dict()))
     here, paths = Path.cwd(), list(sys.path)
     try:
         return Ran(folder, run_trial(folder, reporter))

@@ -5,5 +5,4 @@ defaults:
 
 directory: /
 impl:
-  channel:
-    kind: EFS
+  option: efs

@@ -1,2 +1,4 @@
 # The files are read where they lie.
 cache: null
+impl:
+  option: local

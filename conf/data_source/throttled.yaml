@@ -2,5 +2,4 @@
 latency_ms: 20
 mb_per_sec: 100
 impl:
-  entry: bench.data.sources.throttled:throttled
-  reads: [latency_ms, mb_per_sec]
+  option: throttled

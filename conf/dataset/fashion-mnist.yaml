@@ -2,6 +2,4 @@
 shape: [1, 28, 28]
 recipe: fashion-mnist
 impl:
-  entry: bench.vision.datasets.published:fashion_mnist
-  check: bench.vision.datasets.published:check
-  reads: [archive, url, shape]
+  option: fashion-mnist

@@ -1,4 +1,3 @@
 # No files: loader.factory brings its own data.
 impl:
-  entry: null
-  reads: []
+  option: none

@@ -2,6 +2,4 @@
 count: 1024
 classes: 10
 impl:
-  entry: bench.vision.datasets.sample:generate
-  check: bench.vision.datasets.sample:check
-  reads: [count, classes]
+  option: sample

@@ -3,6 +3,4 @@ count: 1024
 classes: 10
 shape: [3, 224, 224]
 impl:
-  entry: bench.vision.datasets.synthetic:generate
-  check: bench.vision.datasets.synthetic:check
-  reads: [count, classes, shape]
+  option: synthetic

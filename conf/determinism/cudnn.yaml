@@ -1,3 +1,5 @@
 seeded: true
 cudnn: true
 algorithms: false
+impl:
+  option: cudnn

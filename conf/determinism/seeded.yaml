@@ -1,3 +1,5 @@
 seeded: true
 cudnn: false
 algorithms: false
+impl:
+  option: seeded

@@ -4,4 +4,4 @@ algorithms: true
 # PyTorch then fills uninitialised memory, which costs time and matters only to code that reads it.
 fill_memory: true
 impl:
-  reads: [fill_memory]
+  option: strict

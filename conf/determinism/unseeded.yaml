@@ -1,3 +1,5 @@
 seeded: false
 cudnn: false
 algorithms: false
+impl:
+  option: unseeded

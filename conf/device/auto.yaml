@@ -1,5 +1,4 @@
 # A GPU if the machine has one, else the CPU. The result says which.
 index: 0
 impl:
-  entry: bench.workload.devices:open_auto
-  reads: [index]
+  option: auto

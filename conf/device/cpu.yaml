@@ -1,2 +1,2 @@
 impl:
-  entry: bench.workload.devices:open_cpu
+  option: cpu

@@ -1,5 +1,4 @@
 # Holds each step for step_ms, with no model and no core in use.
 step_ms: 20
 impl:
-  entry: bench.workload.devices:open_emulated
-  reads: [step_ms]
+  option: emulated

@@ -1,2 +1,4 @@
 # Your own loader: loader.factory=path/to/file.py:function
 factory: null
+impl:
+  option: custom

@@ -1,7 +1,2 @@
 impl:
-  entry: bench.vision.loaders.pytorch_cpu:batches
-  reads: []
-  evaluates: true
-  tunable: true
-  packages: [torchvision]
-  install: pip install torchvision
+  option: pytorch-cpu

@@ -1,6 +1,3 @@
 lr: 0.001
 impl:
-  entries:
-    pytorch: bench.frameworks.pytorch.optimizers:adamw
-    tensorflow: bench.frameworks.tensorflow.optimizers:adamw
-  reads: []
+  option: adamw

@@ -1,3 +1,2 @@
 impl:
-  entry: bench.workload.schedules:constant
-  reads: [interval, warmup]
+  option: constant

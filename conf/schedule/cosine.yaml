@@ -1,4 +1,3 @@
 # From optimizer.lr down to 0 over the window.
 impl:
-  entry: bench.workload.schedules:cosine
-  reads: [interval, warmup]
+  option: cosine

@@ -2,5 +2,4 @@
 period: 30
 gamma: 0.1
 impl:
-  entry: bench.workload.schedules:stepwise
-  reads: [interval, warmup, period, gamma]
+  option: step

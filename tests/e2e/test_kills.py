@@ -16,7 +16,7 @@ from support import QUICK, Project, codes, statuses, wait_for
 
 def finished_journals(project):
     paths = project.path.glob("outputs/sweeps/[0-9]*/trials/*/journal.jsonl")
-    return {p: p.read_bytes() for p in paths if (read_end(p) or {}).get("status") == "finished"}
+    return {p: p.read_bytes() for p in paths if (end := read_end(p)) and end.status == "finished"}
 
 
 def killed_and_resumed(project, sweep, points):

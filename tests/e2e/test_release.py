@@ -11,6 +11,7 @@ import pytest
 
 import surface
 from bench.core.code import load_function
+from bench.core.upgrade import with_current_names
 from support import STORED, is_within, planned, statuses
 
 RELEASE = STORED / "release-4d5c779"
@@ -107,7 +108,7 @@ def test_its_option_files_give_the_same_settings(old_project, monkeypatch):
             json.dumps(cell.config.params()).replace(str(old_project.path), "/project")
         )
         assert {key: trial["params"].get(key, value) for key, value in params.items()} == params
-    assert plan.cells[3].config.loader.impl.readers == 1
+    assert plan.cells[3].config.loader.option.readers == 1
 
 
 @pytest.mark.heavy
@@ -115,4 +116,4 @@ def test_every_function_that_its_option_files_named_is_found():
     references = (RELEASE / "entries.txt").read_text().split()
     # MXNet has an environment of its own.
     for reference in (name for name in references if "mxnet" not in name and "gluon" not in name):
-        assert callable(load_function(reference))
+        assert callable(load_function(with_current_names(reference)))

@@ -9,6 +9,7 @@ import planted
 from bench.core.code import load_function
 from bench.core.errors import CannotRunError, InputError
 from bench.vision.probes.check import check_loader
+from bench.workload.job import counting
 from bench.workload.seeding import seed_generators
 from probes import LOADERS, entry_of
 from support import PLAIN, QUICK, SMALL_DATA, opened_job, planned
@@ -24,7 +25,8 @@ CIFAR = [
 def checked(*overrides, loader=None):
     seed_generators(0)
     with opened_job("image_size=32", *overrides, workers=2) as job:
-        return check_loader(job, loader or load_function(job.config.loader.impl.entry))
+        entry = loader or load_function(job.config.loader.option.entry)
+        return check_loader(job, counting(entry)).content()
 
 
 def custom(reference):

@@ -241,7 +241,7 @@ def test_a_profile_leaves_the_result_as_it_was(tmp_path):
         ran(tmp_path, *POINTS, "measure.steps=3", f"profile={p}") for p in (False, True)
     )
     assert plain.digest == traced.digest and traced.metrics["steps"] == 3
-    phases = [event["name"] for event in traced.events if event["event"] == "phase"]
+    phases = [event.name for event in traced.phases]
     assert phases[-2:] == ["finish", "profile"]
     events = json.loads((traced.folder.artifacts / "profile/trace.json").read_text())["traceEvents"]
     assert {"step", "wait for data", "aten::linear"} <= {event["name"] for event in events}

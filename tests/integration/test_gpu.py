@@ -10,7 +10,8 @@ import simulated_gpu
 from bench.core.errors import CannotRunError
 from bench.frameworks.pytorch.gpu import CudaClock, select_gpu
 from bench.frameworks.pytorch.stepper import TorchStepper
-from bench.workload import devices as auto
+from bench.workload import devices
+from bench.workload.batches import counted
 from bench.workload.job import Device
 from gpu_accuracy import gpu_step
 from gpu_support import SMALL_MODEL, any_gpu, count_in_windows, paced_loader
@@ -40,10 +41,10 @@ def test_a_step_never_waits_for_the_device(precision):
     stepper = TorchStepper(make_job(f"precision={precision}", device=Device("cuda", "cuda:0")))
     batch = torch.randn(4, 3, 64, 64).pin_memory(), torch.zeros(4, dtype=torch.long).pin_memory()
     for _ in range(3):
-        stepper.step(batch)
+        stepper.step(counted(batch))
     torch.cuda.set_sync_debug_mode("error")
     try:
-        loss = stepper.step(batch)
+        loss = stepper.step(counted(batch))
     finally:
         torch.cuda.set_sync_debug_mode("default")
     stepper.clock.synchronize()
@@ -201,7 +202,7 @@ def test_a_gpu_that_is_not_there_is_a_skip():
 def test_auto_does_not_fall_back_from_a_gpu_that_pytorch_cannot_use(monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     with pytest.raises(CannotRunError, match="device=cpu"):
-        auto.open_device(planned().cells[0].config)
+        devices.open_auto(planned().cells[0].config)
 
 
 @pytest.mark.simulated

@@ -15,7 +15,7 @@ from PIL import Image
 from bench.core.code import load_function
 from bench.core.errors import CannotRunError, WorkloadError
 from bench.vision.images import has_usual_subsampling
-from bench.workload.batches import content_of
+from bench.workload.batches import counted
 from bench.workload.job import Device
 from gpu_support import SMALL_MODEL, any_gpu, count_in_windows
 from probes import load
@@ -33,7 +33,7 @@ CPU_LOADERS = [
 
 
 def started(job, epochs=None):
-    return load_function(job.config.loader.impl.entry)(job, job.timed_split, epochs)
+    return load_function(job.config.loader.option.entry)(job, job.timed_split, epochs)
 
 
 def take(job, count):
@@ -68,7 +68,7 @@ def test_pinning_and_copying_leave_the_images_as_they_were(loader):
     settings = [f"loader={loader}", "image_size=64"]
     on_host, on_gpu = (take(make_job(*settings, device=device), 2) for device in (None, GPU))
     for (images, _), batch in zip(on_host, on_gpu, strict=True):
-        assert np.allclose(images, content_of(batch)[0].cpu(), atol=1e-4)
+        assert np.allclose(images, counted(batch).content[0].cpu(), atol=1e-4)
 
 
 @pytest.mark.simulated
@@ -234,7 +234,7 @@ def test_tensorflows_gpu_tensors_are_taken_without_a_stream_and_kept_until_copie
     gc.collect()
     before = torch.cuda.memory_allocated()
     stepper.clock.delay(0.3)
-    inputs, _ = stepper.placed((tensor, np.zeros(8, np.int64)))
+    inputs, _ = stepper.placed(counted((tensor, np.zeros(8, np.int64)))).content
     assert inputs.is_cuda
     del inputs, _
     assert torch.cuda.memory_allocated() - before == 8 * 3 * 32 * 32 * 4

@@ -7,6 +7,7 @@ import torch
 from bench.core.code import load_function
 from bench.core.errors import WorkloadError
 from bench.frameworks.pytorch.stepper import TorchStepper
+from bench.workload.batches import counted
 from bench.workload.job import Device
 from support import PARTS, make_job
 
@@ -25,7 +26,7 @@ def stepper(*overrides, device=None):
 
 
 def losses(made, steps):
-    values = [made.step(BATCH) for _ in range(steps)]
+    values = [made.step(counted(BATCH)) for _ in range(steps)]
     made.clock.synchronize()
     return [float(value) for value in values]
 
@@ -83,7 +84,7 @@ def test_training_lowers_the_loss(setting, device):
 def test_settings_reach_the_layers(overrides, dtype, channels_last, grad):
     made, seen = stepper(*overrides.split()), []
     made.model[0].register_forward_hook(lambda layer, _, out: seen.append((layer.training, out)))
-    made.step(BATCH)
+    made.step(counted(BATCH))
     ((training, output),) = seen
     assert (output.dtype, output.requires_grad, training) == (dtype, grad, grad)
     assert output.is_contiguous(memory_format=torch.channels_last) == channels_last
@@ -111,7 +112,7 @@ def test_determinism_flags(mode, flags):
 def test_the_digest_follows_the_weights():
     one, other = stepper(), stepper()
     assert one.digest() == other.digest()
-    one.step(BATCH)
+    one.step(counted(BATCH))
     assert one.digest() != other.digest()
 
 

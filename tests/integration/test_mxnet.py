@@ -11,6 +11,7 @@ import recipe_checks
 from bench.core.errors import InputError
 from bench.executors.local.environments import python_for
 from bench.frameworks.pytorch.stepper import TorchStepper
+from bench.workload.batches import counted
 from probes import assert_whole_epochs, load
 from support import QUICK, make_job, planned
 
@@ -50,7 +51,7 @@ def test_from_the_same_weights_it_takes_pytorchs_steps(model, optimizer, tmp_pat
     batch = np.random.default_rng(0).normal(size=(6, 3, 64, 64)).astype("f"), np.arange(6) % 3
     weights = [weight.detach().numpy() for weight in stepper.model.parameters()]
     np.savez(tmp_path / "given.npz", *batch, *weights)
-    expected = [float(stepper.step(batch)) for _ in range(2)]
+    expected = [float(stepper.step(counted(batch))) for _ in range(2)]
     job = make_job(*settings, *MXNET)
     losses = in_mxnet.call(job, in_mxnet.first_losses, str(tmp_path / "given.npz"))
     assert abs(expected[1] / expected[0] - 1) > 0.03

@@ -58,7 +58,7 @@ def test_the_rehearsal_leaves_the_digest_as_it_was(tmp_path, monkeypatch, device
 
     def noting(stepper, batch):
         rehearse(stepper, batch)
-        rehearsed.append(len(batch[0]))
+        rehearsed.append(batch.samples)
 
     monkeypatch.setattr(TorchStepper, "rehearse", noting)
     for tunes in (False, True):

@@ -18,6 +18,7 @@ from bench.frameworks.pytorch import stepper as torch_stepper
 from bench.frameworks.tensorflow import runtime
 from bench.frameworks.tensorflow import stepper as keras_stepper
 from bench.frameworks.tensorflow.clock import WatcherClock
+from bench.workload.batches import counted
 from support import PARTS, SMALL_DATA, make_job, planned
 
 IMAGES = np.random.default_rng(0).standard_normal((6, 32, 32, 3)).astype(np.float32)
@@ -81,8 +82,10 @@ def test_the_deeper_resnets_have_torchvisions_size(model, parameters):
 def test_from_the_same_weights_both_frameworks_give_the_same_losses(overrides, steps):
     made = stepper(*overrides.split())
     twin = twin_of(made, *overrides.split())
-    found = [float(made.step((IMAGES, LABELS))) for _ in range(steps)]
-    expected = [float(twin.step((IMAGES.transpose(0, 3, 1, 2), LABELS))) for _ in range(steps)]
+    found = [float(made.step(counted((IMAGES, LABELS)))) for _ in range(steps)]
+    expected = [
+        float(twin.step(counted((IMAGES.transpose(0, 3, 1, 2), LABELS)))) for _ in range(steps)
+    ]
     assert found == pytest.approx(expected, rel=0.01)
 
 
@@ -104,21 +107,23 @@ def test_from_the_same_weights_both_resnet50s_give_the_same_loss():
 def test_training_lowers_the_loss(setting):
     made = stepper(setting)
     before = made.digest()
-    first, *_, last = [float(made.step((IMAGES, LABELS))) for _ in range(8)]
+    first, *_, last = [float(made.step(counted((IMAGES, LABELS)))) for _ in range(8)]
     assert last < 0.8 * first
     assert made.digest() != before
     assert (made.model.layers[1].compute_dtype == "float32") == (setting == "compile=true")
 
 
 def test_labels_in_a_column_are_the_same_and_one_that_is_no_class_is_not_hidden():
-    losses = [float(stepper().step((IMAGES, y))) for y in (LABELS, LABELS[:, None], LABELS + 1)]
+    losses = [
+        float(stepper().step(counted((IMAGES, y)))) for y in (LABELS, LABELS[:, None], LABELS + 1)
+    ]
     assert losses[0] == losses[1] and np.isnan(losses[2])
 
 
 def test_a_short_batch_is_not_traced_again_and_inference_changes_nothing():
     made = stepper("task=infer")
     before = made.model.get_weights()
-    assert [made.step((IMAGES[:size], LABELS[:size])) for size in (6, 2)] == [None, None]
+    assert [made.step(counted((IMAGES[:size], LABELS[:size]))) for size in (6, 2)] == [None, None]
     assert len(made._graphs) == 1
     assert all(map(np.array_equal, before, made.model.get_weights()))
 
@@ -139,8 +144,10 @@ def test_a_users_loader_may_give_either_order_of_axes():
     made, again = stepper(*custom), stepper(*custom)
     twin = twin_of(made, *custom)
     twin_of(again, *custom)
-    losses = [made.step((IMAGES, LABELS)), again.step((turned, LABELS))]
-    assert np.allclose(losses, float(twin.step((tf.constant(IMAGES), tf.constant(LABELS)))))
+    losses = [made.step(counted((IMAGES, LABELS))), again.step(counted((turned, LABELS)))]
+    assert np.allclose(
+        losses, float(twin.step(counted((tf.constant(IMAGES), tf.constant(LABELS)))))
+    )
 
 
 def test_a_rehearsal_is_undone():
@@ -150,10 +157,10 @@ def test_a_rehearsal_is_undone():
     for rehearses in (False, True):
         keras.utils.set_random_seed(0)
         made = stepper("optimizer=adam", *model)
-        made.step(batch)
+        made.step(counted(batch))
         if rehearses:
-            made.rehearse((batch[0][:2], batch[1][:2]))
-        made.step(batch)
+            made.rehearse(counted((batch[0][:2], batch[1][:2])))
+        made.step(counted(batch))
         digests.add(made.digest())
     assert len(digests) == 1
 

@@ -55,7 +55,7 @@ def test_hooks_are_timed_apart_and_only_a_steps_count_against_the_speed(tmp_path
     assert metrics["window_sec"] >= metrics["step_hook_sec"] >= 0.1
     assert metrics["hook_sec"] - metrics["step_hook_sec"] >= 0.2 <= metrics["pause_sec"]
     assert "slow_hooks" in done.warnings
-    phases = [(e["name"], e["time"]) for e in done.events if e["event"] == "phase"]
+    phases = [(event.name, event.time) for event in done.phases]
     spans = [b[1] - a[1] for a, b in itertools.pairwise(phases) if a[0] == "window"]
     assert len(spans) == 2 and metrics["window_sec"] <= sum(spans) + 0.001
 

@@ -59,7 +59,7 @@ def test_nothing_is_tried_where_no_step_waits_and_nothing_wins_among_equals():
 
 def space_of(*overrides, kept=()):
     plan = planned(*SMALL_DATA, *overrides)
-    return Space(plan, prepared(), kept, lambda config: config.loader.impl.needs_gpu)
+    return Space(plan, prepared(), kept, lambda config: config.loader.option.needs_gpu)
 
 
 def test_what_changes_the_training_is_searched_only_if_it_is_asked_for():

@@ -14,6 +14,7 @@ from PIL import Image
 from bench.analysis.trial import reduce_trial
 from bench.bencher.experiment import Target, convert
 from bench.core.errors import InputError
+from bench.core.events import End, Metrics
 from bench.core.journal import JournalReader, JournalWriter, read_end
 from bench.core.spec import TrialFolder
 from bench.data.formats import shards, tfrecord
@@ -73,8 +74,8 @@ def journal(tmp_path_factory):
     path, spec = tmp_path_factory.mktemp("journal") / "journal.jsonl", make_spec()
     with JournalWriter(path, spec) as writer:
         for number in range(60):
-            writer.write("metrics", values={f"samples_{number}": 1234567890})
-        writer.end("finished", digest="0123456789")
+            writer.write(Metrics(values={f"samples_{number}": 1234567890}))
+        writer.write(End("finished", digest="0123456789"))
     return path, path.read_bytes(), reduce_trial(spec, JournalReader(path).events())
 
 
@@ -154,9 +155,9 @@ def test_a_jobs_damaged_journal_gives_no_figure(tmp_path):
         folder.path.mkdir()
     trial.write_spec(make_spec())
     with JournalWriter(sent.journal, make_spec()) as journal:
-        journal.write("metrics", values={"samples": 10})
-        journal.write("metrics", values={"samples_per_sec": 111})
-        journal.end("finished")
+        journal.write(Metrics(values={"samples": 10}))
+        journal.write(Metrics(values={"samples_per_sec": 111}))
+        journal.write(End("finished"))
     sent.journal.write_text(sent.journal.read_text().replace(":111}", ":911}"))
     sent.log.touch()
     job = {"TrainingJobName": "a", "TrainingJobArn": "b", "TrainingJobStatus": "Completed"}

@@ -11,10 +11,12 @@ from bench.analysis.sweep import reduce_sweep
 from bench.analysis.trial import TrialResult
 from bench.core.config import MeasureConfig, TrialConfig
 from bench.frameworks.pytorch.stepper import TorchStepper
-from bench.measure import meter as loop
-from bench.measure.trace import Tracing
+from bench.measure.meter import Meter
 from bench.report.tables.repeats import determinism_costs
+from bench.scenarios.loop import Start, take_steps
+from bench.scenarios.tracing import Tracing
 from bench.worker.failures import describe
+from bench.workload.batches import counted
 from support import make_job, make_spec, planned
 
 FIXED = TrialConfig(measure=MeasureConfig(steps=6))
@@ -32,9 +34,12 @@ def trained(spoil=lambda step, images, stepper: None, seed=0):
             spoil(step, images, stepper)
             yield torch.from_numpy(images), np.arange(4) % 3
 
-    window = loop.measure(loop.Start(batches()), Tracing(stepper, False), FIXED.measure, Mock())
-    window.recorder.take_points(final=True)
-    trace = {"first_digest": first_digest, "points": window.recorder.trace}
+    meter = Meter(stepper.clock, Mock())
+    meter.open(FIXED.measure)
+    take_steps(Start(map(counted, batches())), Tracing(stepper, False), meter)
+    meter.close()
+    meter.recorder.take_points(final=True)
+    trace = {"first_digest": first_digest, "points": meter.recorder.trace}
     return TrialResult(
         make_spec(config=FIXED), {}, "finished", digest=stepper.digest(), trace=trace
     )

@@ -79,14 +79,14 @@ def test_an_option_of_the_users_needs_no_config_folder(stored, tmp_path):
 
 def test_stored_text_names_no_code_and_reads_no_variable(stored):
     def plant(config):
-        config.model.impl.check = "os:abort"
+        config.model.impl["check"] = "os:abort"
         config.label = "${oc.env:HOME} \\${a}"
         config.env.requirements = ["numpy"]
 
     _, sweep = stored(*SMALL_DATA, change=plant)
     plan, asked = again(sweep)
     config = plan.cells[0].config
-    assert (config.model.impl.check, config.label) == (None, "${oc.env:HOME} \\${a}")
+    assert (config.model.option.check, config.label) == (None, "${oc.env:HOME} \\${a}")
     assert asked == ["env.requirements=['numpy']"]
 
 

@@ -156,7 +156,7 @@ def test_a_factory_named_by_module_is_shipped_unless_it_is_installed(monkeypatch
     assert (code.files, code.import_roots) == ([PARTS], [PARTS.parent])
 
 
-@pytest.mark.parametrize(("driver", "build"), [(0, "120"), (12080, "120"), (13000, "130")])
+@pytest.mark.parametrize(("driver", "build"), [(None, "120"), ((12, 8), "120"), ((13, 0), "130")])
 def test_the_dali_that_is_installed_suits_the_driver(monkeypatch, driver, build):
-    monkeypatch.setattr(install, "_driver_version", lambda: driver)
+    monkeypatch.setattr(install, "driver_cuda_version", lambda: driver)
     assert install.package_of("nvidia.dali") == f"nvidia-dali-cuda{build}"

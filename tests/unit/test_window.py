@@ -12,10 +12,13 @@ from hypothesis import strategies as st
 from bench.core.config import MeasureConfig, TrialConfig
 from bench.core.errors import WorkloadError
 from bench.core.groups import LoaderConfig
-from bench.measure import meter as loop
+from bench.measure import meter as meter_module
 from bench.measure.clock import Clock
+from bench.measure.meter import Meter
 from bench.measure.recorder import Recorder
-from bench.scenarios import warmup as lead_in
+from bench.scenarios import warmup
+from bench.scenarios.loop import Start, take_steps
+from bench.workload.batches import Batch
 from bench.workload.job import Device
 from bench.workload.stepper import Stepper
 
@@ -42,7 +45,7 @@ class World(Stepper):
             made.append(max(free, taken[-room] if number >= room else 0) + self.batch_sec)
             self.now = max(self.now, made[-1])
             taken.append(self.now)
-            yield [0], [0]
+            yield Batch(None, 1)
 
     @contextmanager
     def loader(self, job, split, epochs):
@@ -59,11 +62,16 @@ class World(Stepper):
         )
         job.source.set_cache = lambda *_: self.events.append("cache set")
         with pytest.MonkeyPatch.context() as patch:
-            for module in (lead_in, loop):
+            for module in (warmup, meter_module):
                 patch.setattr(module, "perf_counter", lambda: self.now)
-            patch.setattr(lead_in, "_settle", lambda: None)
-            with lead_in.lead_in(job, self.loader, self, reporter) as start:
-                return loop.measure(start, self, config.measure, reporter)
+            patch.setattr(warmup, "_settle", lambda: None)
+            with warmup.lead_in(job, self.loader, self, reporter) as start:
+                meter = Meter(self.clock, reporter)
+                meter.open(config.measure, start.stall, start.workers)
+                take_steps(start, self, meter)
+                meter.close()
+        self.step_metrics = meter.step_metrics()
+        return meter.totals
 
 
 @given(
@@ -103,17 +111,35 @@ def test_a_cold_cache_is_emptied_after_the_warm_up_with_no_loader_running(length
 
 
 def test_epochs_pay_for_their_start():
-    window = World(workers=1, depth=2, batch_sec=0.1, step_sec=0.01).measure(epochs=2)
+    world = World(workers=1, depth=2, batch_sec=0.1, step_sec=0.01)
+    window = world.measure(epochs=2)
     assert (window.steps, window.seconds) == (20, pytest.approx(2.01))
-    assert window.recorder.metrics(window.seconds)["data_wait_fraction"] == pytest.approx(
-        1.81 / 2.01
-    )
+    assert world.step_metrics["data_wait_fraction"] == pytest.approx(1.81 / 2.01)
 
 
 def test_an_empty_window_is_an_error():
-    start = loop.Start(iter([([], [])] * 9), ([], []))
+    meter = Meter(Clock(), Mock())
+    meter.open(MeasureConfig(steps=3))
+    take_steps(Start(iter([Batch(None, 0)] * 9)), Stepper(), meter)
     with pytest.raises(WorkloadError, match="empty"):
-        loop.measure(start, Stepper(), MeasureConfig(steps=3), Mock())
+        meter.close()
+
+
+@pytest.mark.parametrize(("wanted", "steps"), [(4, 4), (100, 10)])
+def test_any_loop_can_report_to_the_meter(monkeypatch, wanted, steps):
+    world = World(workers=1, depth=2, batch_sec=0.1, step_sec=0.01)
+    monkeypatch.setattr(meter_module, "perf_counter", lambda: world.now)
+    meter = Meter(world.clock, Mock())
+    meter.open(MeasureConfig(steps=wanted))
+    for batch in world.batches(10):
+        if meter.batch_ready():
+            break
+        world.now += 0.01
+        meter.step_done(8 * batch.samples, tokens=100)
+    meter.close()
+    values = meter_module.throughput_metrics([meter.totals])
+    assert (values["steps"], values["samples"], values["tokens"]) == (steps, 8 * steps, 100 * steps)
+    assert values["tokens_per_sec"] == pytest.approx(100 * steps / world.now)
 
 
 def test_the_series_is_bounded_and_still_accounts_for_every_step():

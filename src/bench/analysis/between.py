@@ -160,7 +160,7 @@ def _match(first: CellResult, second: CellResult, metric: str) -> Match:
     for name, cell in (("A", first), ("B", second)):
         if not cell.finished:
             match.problem = f"{cell.trials[0].status} in {name}"
-        elif not cell.points(metric) and cell.spec.config.stage == "check":
+        elif not cell.points(metric) and not cell.spec.config.scenario.is_timed:
             match.problem = f"a check in {name}, which times nothing"
         elif len(cell.points(metric)) < len(cell.finished):
             # Those that have it, such as the rounds that met a target, are no fair sample.

@@ -34,7 +34,7 @@ def checked_by(trial: TrialResult) -> Work:
 
 def work_of(cell: CellResult) -> Work | None:
     """None where no check was due."""
-    if cell.spec.config.stage == "check":
+    if not cell.spec.config.scenario.is_timed:
         found = map(checked_by, cell.trials)
         return min(found, key=lambda work: (False, True, None).index(work.same_work))
     return from_dict(Work, cell.spec.check) if cell.spec.check and cell.finished else None

@@ -263,7 +263,7 @@ def _per_sample(found: Diagnosis, stage: str, milliseconds: str) -> float:
 
 def _computing(found: Diagnosis, stage: str) -> float:
     """0 if it is not known. A loader on the GPU spins as it waits, and that is no work."""
-    if stage != "step" and found.whole.spec.config.loader.impl.needs_gpu:
+    if stage != "step" and found.whole.spec.config.loader.option.needs_gpu:
         return 0.0
     rate = found.metric(stage) if stage == "step" else _loader_rate(found, stage)
     return (found.metric(stage, "trial_cores") or 0.0) / (rate or math.inf)

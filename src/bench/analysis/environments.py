@@ -84,7 +84,7 @@ def _surroundings(trial: TrialResult) -> dict[str, Any]:
     found = {"dataset files": environment.get("dataset", "")[:_HASH_DIGITS] or None}
     found |= {f"code of {key}": h[:_HASH_DIGITS] for key, h in environment.get("code", {}).items()}
     found |= {key: environment.get(key) for key in _OF_MACHINE}
-    if trial.spec.config.on_sagemaker:
+    if trial.spec.config.machine.is_rented:
         del found["host"]  # each job has its own
     gpus = describe_gpus(environment)
     git = environment.get("git")

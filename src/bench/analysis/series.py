@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from bench.core.journal import Event
+from bench.core.events import Event, Record, Steps
 
 Row = dict[str, float]
 
@@ -10,11 +10,10 @@ Row = dict[str, float]
 def rows_of(events: Iterable[Event]) -> list[Row]:
     rows: list[Row] = []
     for event in events:
-        if event["event"] == "steps":
-            rows += event["points"]
-        elif event["event"] == "record":
-            place = {key: event[key] for key in ("step", "epoch", "train_sec") if key in event}
-            rows.append(place | event["values"])
+        if isinstance(event, Steps):
+            rows += event.points
+        elif isinstance(event, Record):
+            rows.append(event.row)
     return rows
 
 

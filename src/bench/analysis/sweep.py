@@ -19,7 +19,7 @@ from bench.analysis.statistics import (
 from bench.analysis.trial import Caveat, TrialResult
 from bench.analysis.warnings import sweep_warnings
 from bench.core.errors import InputError, choices_hint
-from bench.core.journal import UNFINISHED, Status
+from bench.core.events import UNFINISHED, Status
 from bench.core.spec import TrialSpec
 
 

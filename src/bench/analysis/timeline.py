@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from bench.analysis.series import Row, rows_of
 from bench.analysis.sweep import CellResult
-from bench.core.journal import Event
+from bench.core.events import Event, Phase, Record, Steps, SystemSample
 
 # In the order in which a trial goes through them.
 STAGES = {
@@ -30,20 +30,21 @@ class Timeline:
 
 def timeline_of(events: Iterable[Event], most_samples: int | None = None) -> Timeline:
     """Beyond `most_samples`, the system's are thinned evenly."""
-    found, series, phases = Timeline(), [], []
+    found, phases = Timeline(), []
+    series: list[Event] = []
     began, stride, count, was_in_window = None, 1, 0, False
     for event in events:
         # A SageMaker job's journal begins long before its worker does.
-        if event["event"] == "phase":
-            began = began or event["time"]
-            phases.append((event["name"], event["time"] - began))
+        if isinstance(event, Phase):
+            began = began or event.time
+            phases.append((event.name, event.time - began))
             was_in_window = False
-        elif event["event"] in ("steps", "record"):
+        elif isinstance(event, (Steps, Record)):
             series.append(event)
-        elif event["event"] == "system" and began:
+        elif isinstance(event, SystemSample) and began:
             if not count % stride:
-                values = {key.removeprefix("system/"): v for key, v in event["values"].items()}
-                place = {"seconds": event["time"] - began, "in_window": was_in_window}
+                values = {key.removeprefix("system/"): v for key, v in event.values.items()}
+                place = {"seconds": event.time - began, "in_window": was_in_window}
                 found.system.append(place | values)
             # A sample is of the time since the last, which must all have been in the window.
             count, was_in_window = count + 1, phases[-1][0] == "window"

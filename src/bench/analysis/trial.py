@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from bench.core.journal import DamagedJournalError, Event, Status
+from bench.core import events
+from bench.core.events import Event, Status
+from bench.core.journal import DamagedJournalError, damaged_event
 from bench.core.spec import TrialSpec
 
 # How the cards of the stand-in in tests/simulated_gpu name themselves.
@@ -65,45 +67,46 @@ class TrialResult:
         try:
             self._absorb(event)
         except (LookupError, TypeError, ValueError):
-            raise DamagedJournalError(f"Its journal's {event['event']} event is damaged") from None
+            raise damaged_event(event.kind) from None
 
     def _absorb(self, event: Event) -> None:
-        kind = event["event"]
-        fields = {key: value for key, value in event.items() if key not in ("event", "time")}
-        self.ended = event["time"]
-        if kind == "header":
-            self.started = event["time"]
-            self.status, self.reason = "interrupted", "The trial was cut off before it ended."
-        elif kind == "environment":
-            self.environment |= fields
-        elif kind == "resolved":
-            self.params |= fields.pop("params")
-            self.environment |= fields
-        elif kind == "ranks":
-            self.ranks = event["ranks"]
-        elif kind in ("metrics", "record"):
-            self.metrics |= event["values"]
-            for name in event.get("lost", ()):
-                self.metrics.pop(name, None)
-        elif kind == "window":
-            self.window = fields
-        elif kind == "trace":
-            self.trace = fields
-        elif kind == "check":
-            self.check = fields
-        elif kind == "job":
-            self.job = fields
-        elif kind == "warning":
-            self.reported.append(Caveat(event["code"], event["message"]))
-        elif kind == "end":
-            self.has_end, self.status, self.reason = True, event["status"], event["reason"]
-            self.log_tail, self.digest = event.get("log_tail"), event.get("digest")
+        self.ended = event.time
+        match event:
+            case events.Header():
+                self.started = event.time
+                self.status, self.reason = "interrupted", "The trial was cut off before it ended."
+            case events.Environment():
+                self.environment |= event.facts
+            case events.Resolved():
+                self.params |= event.params
+                self.environment |= {k: v for k, v in event.content().items() if k != "params"}
+            case events.Ranks():
+                self.ranks = event.ranks
+            case events.Metrics():
+                self.metrics |= event.values
+            case events.Record():
+                self.metrics |= event.values
+                for name in event.lost or ():
+                    self.metrics.pop(name, None)
+            case events.WindowEvidence():
+                self.window = event.content()
+            case events.Trace():
+                self.trace = event.content()
+            case events.CheckResult():
+                self.check = event.content()
+            case events.SageMakerJob():
+                self.job = event.content()
+            case events.Warned():
+                self.reported.append(Caveat(event.code, event.message))
+            case events.End():
+                self.has_end, self.status, self.reason = True, event.status, event.reason
+                self.log_tail, self.digest = event.log_tail, event.digest
 
 
-def reduce_trial(spec: TrialSpec, events: Iterable[Event]) -> TrialResult:
+def reduce_trial(spec: TrialSpec, journal: Iterable[Event]) -> TrialResult:
     result = TrialResult(spec, spec.config.params())
     try:
-        for event in events:
+        for event in journal:
             result.absorb(event)
     except DamagedJournalError as error:
         reason = f"{error}, so the trial's figures are not used. `resume` measures it again."

@@ -59,7 +59,7 @@ def _busy_machine(trial: TrialResult) -> Iterator[Caveat]:
 
 def _starved_gpu(trial: TrialResult) -> Iterator[Caveat]:
     busy, waiting = trial.metrics.get("gpu_busy_fraction"), trial.metrics.get("data_wait_fraction")
-    steps_there = trial.params.get("device.kind") == "cuda" and trial.spec.config.stage == "all"
+    steps_there = trial.params.get("device.kind") == "cuda" and trial.spec.config.scenario.is_whole
     if busy is None or waiting is None or not steps_there:
         return
     if 1 - busy - waiting > LARGEST_UNEXPLAINED_IDLE:

@@ -55,7 +55,7 @@ class FastLoader:
             raise InputError(f"rank={rank} is not one of world_size={world_size}. Count from 0.")
         config = TrialConfig(batch_size=batch_size, image_size=image_size, aug_load=aug_load)
         config.loader.prefetch = prefetch
-        config.framework.impl.axes = "NHWC" if device is None else "NCHW"
+        config.framework.impl["axes"] = "NHWC" if device is None else "NCHW"
         config.dataset.path = str(Path(path).expanduser().absolute())
         index = Preparer(lambda line: print(line, file=sys.stderr)).prepare(config.dataset)
         if split not in index.splits:

@@ -11,7 +11,8 @@ from bench.analysis.timeline import Timeline, timeline_of
 from bench.analysis.trial import TrialResult
 from bench.analysis.warnings import trial_warnings
 from bench.core.errors import InputError, choices_hint
-from bench.core.journal import JournalReader, Status
+from bench.core.events import Status
+from bench.core.journal import JournalReader
 from bench.report.answer import answer, limits
 from bench.report.cells import beside_baselines
 from bench.report.csv_output import OF_COMPARISON, trial_rows

@@ -27,7 +27,7 @@ _STAND_IN = (
     "the figures with each other and not with Bencher's."
 )
 # Options that do not read such a key drop it, so it can be given once for all cells.
-_DROPPED = {key for key, item in SETTINGS.items() if item.rules.get("optional")}
+_DROPPED = {key for key, item in SETTINGS.items() if item.is_of_some_options}
 _DROPPED -= {"dataset.shape"}
 
 

@@ -47,7 +47,7 @@ def _options() -> list[dict[str, Any]]:
     groups = [(key, group) for key in keys for group in builtin_groups(key)]
     rows = []
     for key, group in groups:
-        reason = try_option(key, group)
+        reason = try_option(key, group.name, group.option)
         rows.append({"option": f"{key}={group.name}", "available": not reason, "reason": reason})
     for name, (module, install) in LAUNCHERS.items():
         option = f"hydra/launcher={name}"

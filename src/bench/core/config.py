@@ -10,12 +10,14 @@ from bench.core.groups import (
     DataSourceConfig,
     DeterminismConfig,
     DeviceConfig,
+    FrameworkConfig,
     Group,
     LoaderConfig,
     ModelConfig,
     OptimizerConfig,
     ScheduleConfig,
 )
+from bench.core.options import FRAMEWORKS, SCENARIOS, Framework, Scenario
 from bench.core.secrets import Hider, secrets_in
 from bench.core.sections import (
     BUILT_IN_METERS,
@@ -23,6 +25,7 @@ from bench.core.sections import (
     CostConfig,
     EvalConfig,
     HooksConfig,
+    Machine,
     MetersConfig,
     ParallelConfig,
     Part,
@@ -30,9 +33,6 @@ from bench.core.sections import (
     WeightsConfig,
 )
 from bench.core.settings import setting
-
-# What a trial runs: everything, one part of it alone, or its loader on probe images.
-STAGES = ("all", "step", "transfer", "loader", "preprocess", "read-cold", "read-warm", "check")
 
 
 @dataclass
@@ -57,7 +57,7 @@ class MeasureConfig:
 
 @dataclass
 class TrialConfig:
-    framework: Group = field(default_factory=Group)
+    framework: FrameworkConfig = field(default_factory=FrameworkConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     schedule: ScheduleConfig = field(default_factory=ScheduleConfig)
@@ -67,7 +67,7 @@ class TrialConfig:
     dataset: DatasetConfig = field(default_factory=DatasetConfig)
     determinism: DeterminismConfig = field(default_factory=DeterminismConfig)
     task: str = setting("train", choices=("train", "infer", "load"))
-    stage: str = setting("all", choices=STAGES)
+    stage: str = setting("all", choices=SCENARIOS)
     batch_size: int = setting(32, at_least=1, at_most=10_000_000)
     image_size: int = setting(224, at_least=1, at_most=16_384)
     seed: int = setting(1, at_least=0, at_most=2**32 - 1)
@@ -102,15 +102,23 @@ class TrialConfig:
         return self.sagemaker.instance_type is not None
 
     @property
+    def machine(self) -> Machine:
+        return self.sagemaker.machine
+
+    @property
+    def scenario(self) -> Scenario:
+        return SCENARIOS[self.stage]
+
+    @property
     def takes_steps(self) -> bool:
-        return self.task != "load" and self.stage in ("all", "step", "transfer")
+        return self.task != "load" and self.scenario.takes_steps
 
     @property
     def may_use_gpu(self) -> bool:
         return (
-            "index" in self.device.impl.reads
-            or self.device.impl.needs_gpu
-            or self.loader.impl.needs_gpu
+            "index" in self.device.option.reads
+            or self.device.option.needs_gpu
+            or self.loader.option.needs_gpu
         )
 
     @property
@@ -123,8 +131,7 @@ class TrialConfig:
 
     @property
     def emulates_storage(self) -> bool:
-        reads_it = self.stage not in ("step", "transfer", "preprocess", "check")
-        return reads_it and self.data_source.latency_ms is not None
+        return self.scenario.reads_storage and self.data_source.latency_ms is not None
 
     @property
     def emulations(self) -> list[str]:
@@ -152,7 +159,7 @@ class TrialConfig:
 
     @property
     def trains(self) -> bool:
-        return self.builds_model and self.task == "train" and self.stage != "transfer"
+        return self.builds_model and self.task == "train" and self.scenario.runs_model
 
     @property
     def must_evaluate(self) -> bool:
@@ -177,17 +184,31 @@ class TrialConfig:
         watched = self.hooks.factories or self.output.factory or self.plots
         return bool(watched) or (self.trains and any(in_training))
 
+    @property
+    def restarts_loader(self) -> bool:
+        """Whether each epoch has a new loader, so that none runs on during the callbacks."""
+        return self.has_callbacks and bool(self.measure.epochs)
+
+    @property
+    def rank_framework(self) -> Framework:
+        """The one that starts the ranks. Without a model, it need not be the chosen one."""
+        candidates = (self.framework.option, *FRAMEWORKS.builtin.values())
+        return next(framework for framework in candidates if framework.launcher_modules)
+
     def entry(self, group: Group) -> str | None:
         """The code behind an option, for this trial's framework."""
-        impl = group.impl
-        return impl.entries.get(self.framework.name) if impl.entries else impl.entry
+        option = group.option
+        return option.entries.get(self.framework.name) if option.entries else option.entry
 
     def groups(self) -> dict[str, Group]:
         return {key: value for key, value in vars(self).items() if isinstance(value, Group)}
 
     def groups_in_use(self) -> dict[str, Group]:
-        idle = [] if self.builds_model else ["model", "optimizer", "schedule"]
-        idle += [] if self.has_model else ["framework"]
+        idle = []
+        if not self.builds_model:
+            idle += ["model", "optimizer", "schedule"]
+        if not self.has_model:
+            idle.append("framework")
         return {key: group for key, group in self.groups().items() if key not in idle}
 
     @property
@@ -196,7 +217,7 @@ class TrialConfig:
         if self.env.requirements or self.env.python:
             return self.env.requirements
         groups = self.groups_in_use().values()
-        return list(dict.fromkeys(line for group in groups for line in group.impl.requirements))
+        return list(dict.fromkeys(line for group in groups for line in group.option.requirements))
 
     @property
     def has_own_python(self) -> bool:
@@ -229,6 +250,7 @@ class TrialConfig:
     def params(self) -> dict[str, Any]:
         """The settings under the keys that users type. What is unset is absent."""
         content = dataclasses.asdict(self)
+        content["loader"] |= content["loader"].pop("own_keys")
         if not self.checkpoint.enabled:
             content["checkpoint"] = {"enabled": False}
         in_use = {
@@ -236,7 +258,7 @@ class TrialConfig:
             "weights": self.weights.source,
             "parallel": self.world_size > 1,
             "plots": False,
-            "stage": self.stage != "all",
+            "stage": not self.scenario.is_whole,
             "profile": self.profile,
         }
         content = {key: value for key, value in content.items() if in_use.get(key, True)}

@@ -32,7 +32,10 @@ class HaltedError(Exception):
 def describe_os_error(error: OSError, usual_place: object = None) -> str:
     place = error.filename or usual_place
     remedy = _OS_REMEDIES.get(error.errno or 0, "")
-    return f"{error.strerror or error}{f': {place}' * bool(place)}. {remedy}".strip()
+    cause = error.strerror or str(error)
+    if place:
+        cause += f": {place}"
+    return f"{cause}. {remedy}".strip()
 
 
 def choices_hint(given: str, choices: Iterable[str]) -> str:

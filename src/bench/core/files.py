@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -38,15 +38,27 @@ def write_json(path: Path, content: dict[str, Any], version: int, mode: int = 0o
             file.write("\n")
 
 
-def read_as(kind: type[T], path: Path, version: int) -> T:
+def read_as(
+    kind: type[T], path: Path, version: int, upgrade: Callable[[dict[str, Any]], None] | None = None
+) -> T:
+    """`upgrade` brings the content of a file of an older format up to date."""
+    content = _read_versioned(path, version)
     try:
-        return from_dict(kind, read_json(path, version))
-    except TypeError as error:
+        if upgrade and content["format"] < version:
+            upgrade(content)
+        return from_dict(kind, {key: value for key, value in content.items() if key != "format"})
+    except (AttributeError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from None
 
 
 def read_json(path: Path, version: int) -> dict[str, Any]:
     """Return the file's content, without its format number."""
+    content = _read_versioned(path, version)
+    del content["format"]
+    return content
+
+
+def _read_versioned(path: Path, version: int) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
@@ -54,7 +66,7 @@ def read_json(path: Path, version: int) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from None
     check_format(content, version, path)
-    return {key: value for key, value in content.items() if key != "format"}
+    return dict(content)
 
 
 def check_format(content: Any, version: int, path: Path) -> None:

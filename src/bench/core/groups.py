@@ -1,15 +1,31 @@
 """The settings of each config group, whose options are YAML files."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, TypeVar
 
-from bench.core.settings import setting
+from bench.core.options import (
+    DATA_SOURCES,
+    DATASETS,
+    DETERMINISM,
+    DEVICES,
+    FRAMEWORKS,
+    LOADERS,
+    MODELS,
+    OPTIMIZERS,
+    SCHEDULES,
+    DataSource,
+    Framework,
+    Loader,
+    Option,
+    Registry,
+)
+from bench.core.settings import from_dict, setting
 
 SHARD_FORMATS = ("tfrecord", "tfrecord-raw", "webdataset")
 FORMATS = ("files", *SHARD_FORMATS, "memory")
 PIXEL_FORMATS = ("memory", "tfrecord-raw")
-# Each recipe's number of channels. `workloads/recipe.py` has the rest.
+# Each recipe's number of channels. `vision/recipe.py` has the rest.
 RECIPES = {"imagenet": 3, "cifar10": 3, "fashion-mnist": 1, "plain": 3, "plain-grey": 1}
 # Images no larger than this are taken at their own size, with a plain recipe.
 SMALL_IMAGE = 64
@@ -19,71 +35,42 @@ def is_small(shape: Sequence[int]) -> bool:
     return len(shape) == 3 and 0 < min(shape) <= max(shape) <= SMALL_IMAGE
 
 
-@dataclass
-class Channel:
-    """What a data source becomes in a SageMaker job."""
-
-    # An input mode, or the type of a file system.
-    kind: str = "File"
-    # These replace the source's own. None keeps it.
-    entry: str | None = None
-    reads: list[str] | None = None
-
-
-@dataclass
-class Impl:
-    """How an option's YAML file names the code behind it, and what that code needs."""
-
-    entry: str | None = None
-    # Instead of `entry`, by framework.
-    entries: dict[str, str] = field(default_factory=dict)
-    # Given the TrialConfig before any trial starts; raises InputError.
-    check: str | None = None
-    reads: list[str] = field(default_factory=list)
-    packages: list[str] = field(default_factory=list)
-    programs: list[str] = field(default_factory=list)
-    install: str | None = None
-    # For an option that cannot share bench's environment: what one of its own is built from.
-    requirements: list[str] = field(default_factory=list)
-    needs_linux: bool = False
-    needs_gpu: bool = False
-    without_gpu: str | None = None
-    # Given a GPU's index; raises CannotRunError if the installed library cannot use that GPU.
-    check_gpu: str | None = None
-    # True of a loader that is known to deliver the split that it is asked for.
-    evaluates: bool = False
-    # Of a loader: why `check` does not apply; how many files it reads at once, if not one for each
-    # worker; and whether `tune` may choose it.
-    unchecked: str | None = None
-    readers: int | None = None
-    tunable: bool = False
-    # Of a loader: what to know of its results when `aug_load` is above 0.
-    note: str | None = None
-    # Of a data source: puts the dataset where the source reads it, before the sweep starts.
-    stage: str | None = None
-    channel: Channel = field(default_factory=Channel)
-    # Of a framework: the order of a batch's axes, the function that makes a GPU current, and
-    # variables that must be set before it is imported.
-    axes: str = "NCHW"
-    select_gpu: str | None = None
-    environment: dict[str, str] = field(default_factory=dict)
-
-
-def _impl(entry: str, *reads: str) -> Any:
-    """The default is the user's own part, so that a YAML file for one needs no `impl`."""
-    return field(default_factory=lambda: Impl(entry=entry, reads=list(reads)))
+T = TypeVar("T")
+G = TypeVar("G", bound="Group")
 
 
 @dataclass
 class Group:
-    # The chosen option. The planner fills it in.
+    registry: ClassVar[Registry[Any]]
+
+    # The chosen option file. The planner fills it in.
     name: str = ""
-    impl: Impl = field(default_factory=Impl)
+    # `option` is a name in the registry. The user's file may add fields that it changes.
+    impl: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls: type[G], name: str) -> G:
+        return cls(name, {"option": name})
+
+    @property
+    def option(self) -> Option:
+        found: Option = self.registry.resolve(self.impl)
+        return found
+
+
+@dataclass
+class FrameworkConfig(Group):
+    registry = FRAMEWORKS
+
+    @property
+    def option(self) -> Framework:
+        return FRAMEWORKS.resolve(self.impl)
 
 
 @dataclass
 class ModelConfig(Group):
-    impl: Impl = _impl("bench.workload.custom_parts:custom_model", "factory", "options")
+    registry = MODELS
+
     num_classes: int | None = setting(None, at_least=1)
     init: str | None = setting(None, optional=True, choices=("xavier",))
     arch: str | None = setting(None, optional=True, needed=True)
@@ -93,7 +80,8 @@ class ModelConfig(Group):
 
 @dataclass
 class OptimizerConfig(Group):
-    impl: Impl = _impl("bench.workload.custom_parts:custom_optimizer", "factory", "options")
+    registry = OPTIMIZERS
+
     lr: float = setting(0.01, at_least=0)
     weight_decay: float = setting(0.0, at_least=0)
     momentum: float | None = setting(None, optional=True, at_least=0, at_most=1)
@@ -103,7 +91,8 @@ class OptimizerConfig(Group):
 
 @dataclass
 class ScheduleConfig(Group):
-    impl: Impl = _impl("bench.workload.schedules:custom", "interval", "factory", "options")
+    registry = SCHEDULES
+
     # What it counts in. None is epochs if the window has them, and else steps.
     interval: str | None = setting(None, optional=True, choices=("step", "epoch"))
     warmup: int | None = setting(None, optional=True, at_least=0)
@@ -119,25 +108,48 @@ class ScheduleConfig(Group):
 
 @dataclass
 class LoaderConfig(Group):
-    impl: Impl = _impl("bench.workload.custom_loader:batches", "factory", "options")
+    registry = LOADERS
+
     # None leaves it to the machine that runs the trial.
     workers: int | None = setting(None, at_least=0, at_most=1024)
     prefetch: int = setting(2, at_least=1, at_most=10_000)
     shuffle_buffer: int = setting(1000, at_least=1)
-    # tf.data's own. -1 leaves a number to its autotuner.
-    prefetch_size: int | None = setting(None, optional=True, at_least=-1)
-    prefetch_first: bool | None = setting(None, optional=True)
-    prefetch_to_gpu: bool | None = setting(None, optional=True)
-    parallel_calls: int | None = setting(None, optional=True, at_least=-1)
-    parallel_reads: int | None = setting(None, optional=True, at_least=-1)
-    private_threads: int | None = setting(None, optional=True, at_least=0, at_most=1024)
-    cache: str | None = setting(None, optional=True, choices=("none", "memory", "disk"))
     factory: str | None = setting(None, optional=True, needed=True, path=True)
     options: dict[str, Any] = setting({}, optional=True)
+    # The values of the keys that the loader declares. Users type them beside those above.
+    own_keys: dict[str, Any] = setting({}, omegaconf_ignore=True)
+
+    @property
+    def option(self) -> Loader:
+        return LOADERS.resolve(self.impl)
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether it picks its samples itself, as the user's factory does."""
+        return bool(self.factory) or self.option.opaque
+
+    @property
+    def gpu_keys(self) -> list[str]:
+        """Those of its own keys that are on, and put it on the GPU."""
+        declared = fields(self.option.keys) if self.option.keys else ()
+        return [k.name for k in declared if "needs_gpu" in k.metadata and self.own_keys.get(k.name)]
+
+    def keys_as(self, kind: type[T]) -> T:
+        """Its own keys, as the dataclass that declares them."""
+        return from_dict(kind, self.own_keys)
+
+
+def gather_own_keys(loader: dict[str, Any]) -> None:
+    """Move the keys that only some loaders have into `own_keys`."""
+    shared = {item.name for item in fields(LoaderConfig)}
+    own = {name: loader.pop(name) for name in list(loader) if name not in shared}
+    loader["own_keys"] = {name: value for name, value in own.items() if value is not None}
 
 
 @dataclass
 class DeviceConfig(Group):
+    registry = DEVICES
+
     # On each host.
     count: int = setting(1, at_least=1, at_most=64)
     index: int | None = setting(None, optional=True, at_least=0)
@@ -146,9 +158,8 @@ class DeviceConfig(Group):
 
 @dataclass
 class DatasetConfig(Group):
-    impl: Impl = _impl(
-        "bench.data.folder:locate", "path", "image_key", "label_key", "shape", "survey"
-    )
+    registry = DATASETS
+
     path: str | None = setting(None, optional=True, needed=True, path=True)
     image_key: str | None = setting(None, optional=True)
     label_key: str | None = setting(None, optional=True)
@@ -173,7 +184,7 @@ class DatasetConfig(Group):
     @property
     def is_absent(self) -> bool:
         """Whether the user's loader brings its own data."""
-        return self.impl.entry is None
+        return self.option.entry is None and not self.option.unavailable
 
     @property
     def channels(self) -> int:
@@ -182,7 +193,8 @@ class DatasetConfig(Group):
 
 @dataclass
 class DataSourceConfig(Group):
-    impl: Impl = _impl("bench.data.sources.local:local", "cache")
+    registry = DATA_SOURCES
+
     # None leaves the page cache as it is found.
     cache: str | None = setting(None, optional=True, choices=("cold", "warm"))
     uri: str | None = setting(None, optional=True)
@@ -197,9 +209,16 @@ class DataSourceConfig(Group):
     latency_ms: float | None = setting(None, optional=True, needed=True, at_least=0)
     mb_per_sec: float | None = setting(None, optional=True, above=0)
 
+    @property
+    def option(self) -> DataSource:
+        found = DATA_SOURCES.resolve(self.impl)
+        return found.in_job() if self.impl.get("in_job") else found
+
 
 @dataclass
 class DeterminismConfig(Group):
+    registry = DETERMINISM
+
     seeded: bool = True
     cudnn: bool = False
     algorithms: bool = False

@@ -7,39 +7,34 @@ import contextlib
 import itertools
 import json
 import re
-import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Literal
+from typing import Any
 
+from bench.core.channel import encode
+from bench.core.events import End, Event, Header, holds_text, parse_event
 from bench.core.files import check_format
 from bench.core.secrets import Hider
 from bench.core.spec import TrialSpec
 
 JOURNAL_FORMAT = 1
 LONGEST_LINE = 10**8
-_OF_NUMBERS = ("system", "steps", "metrics", "record", "trace")
 _ENDINGS = ("finished", "failed", "skipped", "interrupted")
 _SEAL = re.compile(rb',"crc":(\d{1,10})\}\r?\n')
-
-Event = dict[str, Any]
-Status = Literal["finished", "failed", "skipped", "interrupted", "pending"]
-UNFINISHED = {"interrupted", "pending"}
 
 
 class DamagedJournalError(Exception):
     """A line other than the last cannot be read."""
 
 
-def encode(kind: str, **fields: Any) -> bytes:
-    event = {"event": kind, "time": round(time.time(), 4), **fields}
-    return json.dumps(event, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+def damaged_event(kind: str) -> DamagedJournalError:
+    return DamagedJournalError(f"Its journal's {kind} event is damaged")
 
 
-def without_secrets(kind: str, fields: Event, hider: Hider) -> Event:
-    return fields if kind in _OF_NUMBERS else dict(hider.content(fields))
+def without_secrets(line: dict[str, Any], hider: Hider) -> dict[str, Any]:
+    return dict(hider.content(line)) if holds_text(line["event"]) else line
 
 
 class Seals:
@@ -48,8 +43,8 @@ class Seals:
     def __init__(self, crc: int = 0) -> None:
         self._crc = crc
 
-    def line(self, kind: str, **fields: Any) -> bytes:
-        body = encode(kind, **fields).removesuffix(b"}\n")
+    def line(self, content: dict[str, Any]) -> bytes:
+        body = encode(content).removesuffix(b"}\n")
         self._crc = zlib.crc32(body, self._crc)
         return b'%s,"crc":%d}\n' % (body, self._crc)
 
@@ -66,14 +61,11 @@ class JournalWriter:
         self._file.truncate(before.offset)
         self._line = Seals(before.crc).line if before.is_sealed else encode
         if not before.offset:
-            self.write("header", format=JOURNAL_FORMAT, spec=spec.as_dict())
+            self.write(Header(JOURNAL_FORMAT, spec.as_dict()))
 
-    def write(self, kind: str, **fields: Any) -> None:
-        self._file.write(self._line(kind, **without_secrets(kind, fields, self._hider)))
+    def write(self, event: Event) -> None:
+        self._file.write(self._line(without_secrets(event.as_dict(), self._hider)))
         self._file.flush()
-
-    def end(self, status: Status, reason: str | None = None, **fields: Any) -> None:
-        self.write("end", status=status, reason=reason, **fields)
 
     def __enter__(self) -> "JournalWriter":
         return self
@@ -94,6 +86,16 @@ class JournalReader:
         self.is_sealed = True
 
     def events(self) -> Iterator[Event]:
+        for line in self.lines():
+            try:
+                event = parse_event(line)
+            except TypeError:
+                raise damaged_event(line["event"]) from None
+            if event:
+                yield event
+
+    def lines(self) -> Iterator[dict[str, Any]]:
+        """As they were written, with whatever a later release has added."""
         if not self._path.exists():
             return
         with self._path.open("rb") as file:
@@ -116,17 +118,17 @@ class JournalReader:
                     yield event
 
     def read_through(self) -> None:
-        for _ in self.events():
+        for _ in self.lines():
             pass
 
-    def _check_header(self, event: Event) -> None:
+    def _check_header(self, event: dict[str, Any]) -> None:
         if event["event"] != "header" or not isinstance(event.get("format"), int):
             raise DamagedJournalError(f"{self._path} does not start with a header")
         check_format(event, JOURNAL_FORMAT, self._path)
 
 
-def read_end(path: Path) -> Event | None:
-    """The end record, if there is one, found without reading the whole journal."""
+def read_end(path: Path) -> End | None:
+    """Its status and reason, if it has ended, found without reading the whole journal."""
     if not path.exists():
         return None
     with path.open("rb") as file:
@@ -136,7 +138,7 @@ def read_end(path: Path) -> Event | None:
         event, (body, crc), (_, earlier) = _decode(line), _split(line), _split(before)
         fits = crc == (None if earlier is None else zlib.crc32(body, earlier))
         if fits and event and event["event"] == "end" and event.get("status") in _ENDINGS:
-            return event
+            return End(event["status"], event.get("reason"), time=event["time"])
     return None
 
 
@@ -145,7 +147,7 @@ def _split(line: bytes) -> tuple[bytes, int | None]:
     return (line[: seal.start()], int(seal[1])) if seal else (line, None)
 
 
-def _decode(line: bytes) -> Event | None:
+def _decode(line: bytes) -> dict[str, Any] | None:
     if not line.endswith(b"\n"):
         return None
     try:

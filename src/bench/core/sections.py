@@ -80,6 +80,22 @@ class ParallelConfig:
 _LONGEST_RUN = 28 * 24 * 3600
 
 
+@dataclass(frozen=True)
+class Machine:
+    """Where a trial runs, as far as its worker and its result need to know."""
+
+    # As in "It would run here".
+    where: str = "here"
+    # Its type and region, if it is rented for this trial alone. Then the provider says what it
+    # cost, and its host name means nothing.
+    instance_type: str | None = None
+    region: str | None = None
+
+    @property
+    def is_rented(self) -> bool:
+        return self.instance_type is not None
+
+
 @dataclass
 class SageMakerConfig:
     # None for a trial that runs elsewhere. The default is in conf/config.yaml.
@@ -104,6 +120,12 @@ class SageMakerConfig:
     security_group_ids: list[str] = setting([])
     tags: dict[str, Any] = setting({})
     max_cost_usd: float | None = setting(None, above=0)
+
+    @property
+    def machine(self) -> Machine:
+        if self.instance_type is None:
+            return Machine()
+        return Machine("on SageMaker", self.instance_type, self.region)
 
     @property
     def root(self) -> str:

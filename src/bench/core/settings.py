@@ -13,8 +13,9 @@ def setting(default: Any, **rules: Any) -> Any:
     """Declare a key with rules for the planner.
 
     `choices`, `at_least`, `above` and `at_most` bound the value. `optional=True` marks a key that
-    has an effect only on the options that name it in `impl.reads`, and `needed=True` one that
+    has an effect only on the options that name it in `reads`, and `needed=True` one that
     those options cannot do without. `path=True` says that it names a file or folder.
+    `needs_gpu=True` marks a loader's own key that puts it on the GPU.
     """
     if isinstance(default, (dict, list)):
         return field(default_factory=default.copy, metadata=rules)

@@ -9,8 +9,10 @@ from bench.core.config import TrialConfig
 from bench.core.files import read_as, write_json
 from bench.core.secrets import Hider, redact
 from bench.core.settings import from_dict
+from bench.core.studies import STUDIES, Study
+from bench.core.upgrade import upgrade_spec
 
-SPEC_FORMAT = 1
+SPEC_FORMAT = 2
 # Printing this much takes time, and MLflow gets no more of a log.
 LONG_LOG_BYTES = 10**7
 
@@ -29,6 +31,10 @@ class Design:
     # Of a diagnosis: the overrides that its next steps build on, and the steps to predict for.
     overrides: list[str] = field(default_factory=list)
     what_if: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def kind(self) -> Study:
+        return STUDIES.get(self.study, STUDIES[None])
 
 
 @dataclass(frozen=True)
@@ -99,7 +105,7 @@ class TrialFolder:
         write_json(self.spec, dataclasses.asdict(spec), SPEC_FORMAT, mode)
 
     def read_spec(self) -> TrialSpec:
-        return read_as(TrialSpec, self.spec, SPEC_FORMAT)
+        return read_as(TrialSpec, self.spec, SPEC_FORMAT, upgrade_spec)
 
     def log_tail(self, lines: int = 40) -> str:
         try:

@@ -12,7 +12,7 @@ from bench.data.work import Say
 def check(config: TrialConfig) -> None:
     path, source = str(config.dataset.path), config.data_source
     if path.startswith(S3):
-        if "uri" not in source.impl.reads and not source.path:
+        if "uri" not in source.option.reads and not source.path:
             raise InputError(
                 f"data_source={source.name} reads local files, and dataset.path is in S3. "
                 "Add data_source=file, data_source=fastfile or data_source=pipe."

@@ -33,7 +33,7 @@ class Preparer:
         self, config: DatasetConfig, endpoint: str | None = None, thorough: bool = False
     ) -> tuple[DatasetIndex, Storage]:
         """The dataset as it comes."""
-        root = str(load_function(config.impl.entry)(config, self._say))
+        root = str(load_function(config.option.entry)(config, self._say))
         wanted = Layout("", False, config.image_key, config.label_key, shape=config.shape)
         thorough = thorough or config.damaged == "skip"
         return self._index(root, endpoint, wanted, thorough or config.survey, thorough)

@@ -1,4 +1,4 @@
-"""Where a timed window may open and close.
+"""The meter, which any loop tells of its batches and steps, and which decides when the window ends.
 
 W workers tend to deliver W batches at once and then nothing for a while. A window that opens at
 the start of one burst and closes at the end of another gets W-1 batches for free. So both edges
@@ -7,18 +7,23 @@ the workers are out of step a cycle has several waits, so a window also holds wh
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from time import perf_counter
+from typing import Any, SupportsFloat
 
 from bench.core.config import MeasureConfig
 from bench.core.errors import WorkloadError
+from bench.host.disks import bytes_read
+from bench.measure.clock import Clock
 from bench.measure.recorder import MOST_PENDING, Recorder
 from bench.measure.reporter import Reporter
-from bench.workload.batches import Batch, Batches
-from bench.workload.stepper import Stepper
 
 # A wait shorter than this share of the window cannot move the result.
 NEGLIGIBLE_SHARE = 0.003
+EMPTY_WINDOW = (
+    "The timed window is empty: the loader gave no samples. Check the loader and its data."
+)
 
 
 class Edge:
@@ -58,118 +63,16 @@ class Edge:
         return now - self._stalled_at > 1.5 * self._period or now >= self._give_up
 
 
-_EMPTY = "The timed window is empty: the loader gave no samples. Check the loader and its data."
-
-
-@dataclass(frozen=True)
-class Start:
-    batches: Batches
-    # The batch in hand as the window opens, and how long it was waited for. A window of epochs
-    # has none: it opens before the loader starts.
-    batch: Batch | None = None
-    stall: float = 0.0
-    # The batches that this loader gave before that one.
-    spent: int = 0
-    workers: int = 1
-
-
-@dataclass(frozen=True)
-class Window:
-    seconds: float
-    steps: int
-    samples: int
-    longest_wait: float
-    # The wait at the end that matches the stall with which the window began.
-    closing_wait: float
-    recorder: Recorder
-    # The batch in hand as it closed. None if the loader had ended.
-    left: Batch | None
-    # The host's time within the steps, if the device works on its own. Else 0.
-    host_seconds: float
-
-
-def measure(
-    start: Start,
-    stepper: Stepper,
-    length: MeasureConfig,
-    reporter: Reporter,
-    recorder: Recorder | None = None,
-) -> Window:
-    """A window that opens with a batch in hand closes with one: as many waits as steps.
-
-    Given a recorder, it goes on from the windows that are in it.
-    """
-    batches = start.batches
-    last_step = None if length.epochs else length.steps
-    clock, step, mark = stepper.clock, stepper.step, stepper.clock.mark
-    steps = samples = 0
-    longest_wait = waited = waited_before = host_seconds = 0.0
-
-    clock.synchronize()
-    reporter.phase("window")
-    recorder = reporter.recorder = recorder or Recorder(clock)
-    is_first = not recorder.open()
-    opened = perf_counter()
-    negligible = NEGLIGIBLE_SHARE * length.seconds
-    edge = None
-    if not length.fixed_work:
-        edge = Edge(opened, length.seconds, negligible, start.stall, start.workers)
-    began = mark()
-    batch: Batch | None = next_batch(batches) if start.batch is None else start.batch
-    started, step_began = mark(), perf_counter()
-    # After a step's sleep or wait, the processor's caches are cold, and each call here counts.
-    on_host, add, deadline = clock.is_host, recorder.pending.append, opened + length.seconds
-    while batch is not None:
-        loss = step(batch)
-        steps += 1
-        samples += len(batch[0])
-        ended = asked = perf_counter()
-        if not on_host:
-            ended = mark()
-        batch = next(batches, None)
-        over = now = perf_counter()
-        if not on_host:
-            over = mark()
-            host_seconds += asked - step_began
-            step_began = perf_counter()
-        add((began, started, ended, over, loss))
-        if not steps % MOST_PENDING:
-            recorder.catch_up()
-        began = started = over
-        waited_before, waited = waited, now - asked
-        if waited > longest_wait:
-            longest_wait = waited
-        if steps == last_step:
-            break
-        if (waited > negligible or now >= deadline) and edge and edge.reached(now, waited, steps):
-            break
-    clock.synchronize()
-    seconds = perf_counter() - opened
-
-    if not samples and is_first:
-        raise WorkloadError(_EMPTY)
-    # A window of steps opens one step after a stall, the wait for the loader's first batch.
-    closing_wait = waited if edge else waited_before
-    return Window(
-        seconds, steps, samples, longest_wait, closing_wait, recorder, batch, host_seconds
-    )
-
-
-def next_batch(batches: Batches) -> Batch:
-    batch = next(batches, None)
-    if batch is None:
-        raise WorkloadError(_EMPTY)
-    return batch
-
-
 @dataclass
-class Tally:
-    """Of this rank."""
+class Totals:
+    """What this rank's windows add up to. Checkpoints hold it under these names."""
 
     seconds: float = 0.0
     steps: int = 0
     samples: int = 0
+    tokens: int = 0
     longest_wait: float = 0.0
+    # The wait at the end that matches the stall with which the window began.
     closing_wait: float = 0.0
     # The host's time within the steps, if the device works on its own.
     host_seconds: float = 0.0
@@ -185,14 +88,6 @@ class Tally:
     # Further metrics that are sums.
     sums: dict[str, float] = field(default_factory=dict)
 
-    def add(self, window: Window) -> None:
-        self.seconds += window.seconds
-        self.host_seconds += window.host_seconds
-        self.steps += window.steps
-        self.samples += window.samples
-        self.longest_wait = max(self.longest_wait, window.longest_wait)
-        self.closing_wait = window.closing_wait
-
     def end_epochs(self, count: int) -> None:
         self.epochs += count
         self.epoch_seconds, self.epoch_samples = self.seconds, self.samples
@@ -200,3 +95,125 @@ class Tally:
     def count(self, **amounts: float) -> None:
         for name, amount in amounts.items():
             self.sums[name] = self.sums.get(name, 0) + amount
+
+
+class Meter:
+    """A loop reports to it like this:
+
+        meter.open(length)
+        for batch in loader:
+            if meter.batch_ready():
+                break
+            loss = step(batch)
+            meter.step_done(samples, tokens, loss)
+        meter.close()
+
+    A window that opens with a batch in hand closes with one, and so has as many waits as steps.
+    It may be opened again, and then adds to its totals.
+    """
+
+    def __init__(
+        self,
+        clock: Clock,
+        reporter: Reporter,
+        latencies: bool = False,
+        helpers: Collection[int] = (),
+    ) -> None:
+        """What the processes in `helpers` read is not counted as the trial's."""
+        self.totals, self.recorder = Totals(), Recorder(clock, latencies)
+        self._clock, self._reporter, self._helpers = clock, reporter, helpers
+        # After a step's sleep or wait the processor's caches are cold, and each call counts.
+        self._on_host, self._mark = clock.is_host, clock.mark
+        self._add = self.recorder.pending.append
+        # The step that has yet to be recorded, since its turn ends only with the next batch.
+        self._step: tuple[Any, SupportsFloat | None] | None = None
+
+    def open(self, length: MeasureConfig, stall: float = 0.0, workers: int = 1) -> None:
+        """`stall` is how long the batch in hand was waited for, if the loop has one."""
+        self._steps, self._last_step = 0, None if length.epochs else length.steps
+        self._waited = self._waited_before = 0.0
+        self._negligible = NEGLIGIBLE_SHARE * length.seconds
+        self._bytes_before = bytes_read(self._helpers)
+        self._clock.synchronize()
+        self._reporter.phase("window")
+        self._reporter.recorder = self.recorder
+        self._is_first = not self.recorder.open()
+        self._opened = perf_counter()
+        self._deadline = self._opened + length.seconds
+        self._edge = None
+        if not length.fixed_work:
+            self._edge = Edge(self._opened, length.seconds, self._negligible, stall, workers)
+        self._turn_began = self._mark()
+
+    def batch_ready(self) -> bool:
+        """The loop has its next batch. Return whether the window is complete without it."""
+        turn_ended = now = perf_counter()
+        if self._step is None:
+            self._step_began, self._host_began = self._mark(), perf_counter()
+            return False
+        if not self._on_host:
+            turn_ended = self._mark()
+            self.totals.host_seconds += self._asked - self._host_began
+            self._host_began = perf_counter()
+        step_ended, loss = self._step
+        self._add((self._turn_began, self._step_began, step_ended, turn_ended, loss))
+        self._step, self._turn_began, self._step_began = None, turn_ended, turn_ended
+        steps = self._steps = self._steps + 1
+        if not steps % MOST_PENDING:
+            self.recorder.catch_up()
+
+        waited = now - self._asked
+        self._waited_before, self._waited = self._waited, waited
+        if waited > self.totals.longest_wait:
+            self.totals.longest_wait = waited
+        if self._edge and (waited > self._negligible or now >= self._deadline):
+            return self._edge.reached(now, waited, steps)
+        return steps == self._last_step
+
+    def step_done(self, samples: int, tokens: int = 0, loss: SupportsFloat | None = None) -> None:
+        """The step has been started. Its loss is read only once the device has finished it."""
+        totals = self.totals
+        totals.samples += samples
+        totals.tokens += tokens
+        self._asked: float = perf_counter()
+        self._step = (self._asked if self._on_host else self._mark(), loss)
+
+    def close(self) -> tuple[int, float]:
+        """Return the steps and the seconds since `open`."""
+        if self._step is not None:  # the loader has ended
+            self.batch_ready()
+        self._clock.synchronize()
+        seconds, totals = perf_counter() - self._opened, self.totals
+        if self._is_first and not totals.samples:
+            raise WorkloadError(EMPTY_WINDOW)
+        before, after = self._bytes_before, bytes_read(self._helpers)
+        self._reporter.phase("pause")
+        totals.seconds += seconds
+        totals.steps += self._steps
+        # A window of steps opens one step after a stall, the wait for the loader's first batch.
+        totals.closing_wait = self._waited if self._edge else self._waited_before
+        if before and after:
+            totals.bytes_read = (totals.bytes_read or 0) + max(0, after - before)
+        return self._steps, seconds
+
+    def step_metrics(self) -> dict[str, float]:
+        """Send the rest of the series, and return what it adds up to."""
+        self._reporter.recorder = self.recorder
+        self._reporter.send_steps(final=True)
+        return self.recorder.metrics(self.totals.seconds)
+
+
+def throughput_metrics(ranks: list[Totals]) -> dict[str, float]:
+    """Of all ranks together."""
+    seconds, samples = max(t.seconds for t in ranks), sum(t.samples for t in ranks)
+    values = {
+        "samples_per_sec": samples / seconds,
+        "samples": samples,
+        "steps": ranks[0].steps,
+        "window_sec": seconds,
+    }
+    if tokens := sum(t.tokens for t in ranks):
+        values |= {"tokens": tokens, "tokens_per_sec": tokens / seconds}
+    if host_seconds := max(t.host_seconds for t in ranks):
+        values["host_step_ms"] = 1000 * host_seconds / ranks[0].steps
+    return values

@@ -1,11 +1,12 @@
-"""The trial's line to its supervisor, and the thread that keeps writes off the timed path."""
+"""Sends the trial's events to its supervisor. A thread keeps writes out of the timed loop."""
 
 import os
 import sys
 import threading
 from typing import Any, NoReturn
 
-from bench.core.journal import encode
+from bench.core import events
+from bench.core.channel import Channel
 from bench.host.memory import own_peak_mb
 from bench.measure.recorder import Recorder
 
@@ -15,7 +16,7 @@ _REPORT_SECONDS = 0.5
 class Reporter:
     def __init__(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
-        self._pipe = os.fdopen(descriptor, "wb")
+        self._channel = Channel(descriptor)
         self._lock = threading.RLock()
         self._stopped = threading.Event()
         self._warned: set[tuple[str, str]] = set()
@@ -25,42 +26,41 @@ class Reporter:
         self.recorder: Recorder | None = None
         threading.Thread(target=self._run, name="bench-reporter", daemon=True).start()
 
-    def send(self, kind: str, **fields: Any) -> None:
+    def send(self, event: events.Event) -> None:
         with self._lock:
-            self._pipe.write(encode(kind, **fields))
-            self._pipe.flush()
+            self._channel.send(event)
 
     def phase(self, name: str) -> None:
-        self.send("phase", name=name)
+        self.send(events.Phase(name))
 
-    def close_books(self) -> None:
+    def end_measuring(self) -> None:
         """What the trial uses from now on is not part of its result."""
-        self.send("books", peak_mb=own_peak_mb())
+        self.send(events.MeasuringEnded(own_peak_mb()))
 
     def metrics(self, **values: float) -> None:
         self.reported |= values
-        self.send("metrics", values=values)
+        self.send(events.Metrics(values))
 
     def params(self, values: dict[str, Any]) -> None:
-        self.send("resolved", params=values)
+        self.send(events.Resolved(values))
 
     def warn(self, code: str, message: str) -> None:
         """Once, though a loader may be built several times."""
         if (code, message) not in self._warned:
             self._warned.add((code, message))
-            self.send("warning", code=code, message=message)
+            self.send(events.Warned(code, message))
 
     def tick(self) -> None:
         self._progress += 1
 
     def fail(self, reason: str) -> NoReturn:
-        self.send("outcome", outcome={"status": "failed", "reason": reason}, peak_mb=own_peak_mb())
+        self.send(events.Outcome("failed", reason, peak_mb=own_peak_mb()))
         os._exit(0)
 
     def send_steps(self, final: bool = False) -> None:
         with self._lock:
             if self.recorder and (points := self.recorder.take_points(final)):
-                self.send("steps", points=points)
+                self.send(events.Steps(points))
 
     def stop(self) -> None:
         self._stopped.set()
@@ -74,5 +74,5 @@ class Reporter:
             recorder = self.recorder
             state = (self._progress, recorder.steps if recorder else 0, len(sys.modules))
             if state != last:
-                self.send("alive")
+                self.send(events.Alive())
                 last = state

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from bench.analysis.sweep import SweepResult
-from bench.core.journal import UNFINISHED
+from bench.core.events import UNFINISHED
 from bench.report.answer import rounds_to_settle
 from bench.report.links import links
 from bench.report.numbers import counted

@@ -98,7 +98,7 @@ class Progress:
 
 
 def _outcome(trial: TrialResult) -> str:
-    if trial.spec.config.stage == "check":
+    if not trial.spec.config.scenario.is_timed:
         work = checked_by(trial)
         return f"{work.word}, since {work.reason}." if work.reason else f"{work.word} work"
     if trial.status != "finished":

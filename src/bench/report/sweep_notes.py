@@ -25,7 +25,7 @@ def conditions(result: SweepResult) -> Iterator[str]:
     if not finished:
         return
     if result.study == "diagnose":
-        finished = [t for t in finished if t.spec.config.stage == "all"] or finished
+        finished = [t for t in finished if t.spec.config.scenario.is_whole] or finished
     keys = ["task", "loader", "dataset", "batch_size", "image_size", "loader.workers"]
     if result.study == "check":
         keys = ["dataset.recipe", "aug_load", "image_size", "dataset.format", "loader.workers"]
@@ -48,7 +48,7 @@ def place_of(trial: TrialResult) -> str:
     emulations = trial.emulations
     if config.emulates_device:
         device = emulations.pop(0)
-    instance = f" ({config.sagemaker.instance_type})" if config.on_sagemaker else ""
+    instance = f" ({config.machine.instance_type})" if config.machine.is_rented else ""
     return ". ".join([f"{device} on {describe_cores(environment)}{instance}", *emulations])
 
 

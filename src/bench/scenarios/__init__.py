@@ -1,1 +1,22 @@
-"""What a trial does."""
+"""What a trial does: all of training, one part of it alone, or a check of its loader."""
+
+from bench.core.options import Scenario
+
+SCENARIOS = {
+    "all": Scenario(
+        entry="bench.scenarios.stages:whole", takes_steps=True, runs_model=True, is_whole=True
+    ),
+    "step": Scenario(
+        entry="bench.scenarios.stages:step", takes_steps=True, runs_model=True, reads_storage=False
+    ),
+    "transfer": Scenario(
+        entry="bench.scenarios.stages:transfer", takes_steps=True, reads_storage=False
+    ),
+    "loader": Scenario(entry="bench.scenarios.stages:loader_alone"),
+    "preprocess": Scenario(entry="bench.scenarios.stages:preprocess", reads_storage=False),
+    "read-cold": Scenario(
+        entry="bench.scenarios.read:cold", runs_loader=False, needs_cold_cache=True
+    ),
+    "read-warm": Scenario(entry="bench.scenarios.read:warm", runs_loader=False),
+    "check": Scenario(entry="bench.scenarios.check:check", reads_storage=False, is_timed=False),
+}

@@ -5,13 +5,16 @@ import itertools
 import socket
 import statistics
 from collections.abc import Callable
+from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
+from bench.core.events import Ranks
 from bench.measure.meter import NEGLIGIBLE_SHARE, Edge
 from bench.measure.reporter import Reporter
-from bench.measure.trace import as_numbers, excerpts_of
-from bench.workload.batches import Batch, Batches, Whole, content_of
+from bench.measure.trace import as_numbers
+from bench.scenarios.tracing import excerpts_of
+from bench.workload.batches import Batch, Batches
 from bench.workload.job import Job
 
 
@@ -38,23 +41,24 @@ class Lockstep:
             batch = next(source, None)
             self.waited += perf_counter() - asked
             if self._meets:
-                own = 0 if batch is None else len(batch[0])
+                own = 0 if batch is None else batch.samples
                 total, stops = peers.add_up(own, is_over or self._wants_stop())
                 if stops or not total:
                     return
                 peers.weight = own * peers.size / total
                 # The window opened one step after a stall, so it closes one step after one.
                 is_over = bool(edge and edge.reached(now := perf_counter(), now - asked, count))
-            if batch is None and held is None:
+            if batch is not None:
+                held = batch
+            elif held is not None:
+                held = replace(held, samples=0, tokens=0)
+            else:
                 return
-            if batch is None and held is not None:
-                batch = Whole(content_of(held), 0), None
-            assert batch is not None
-            yield (held := batch)
+            yield held
 
 
 def check_sharded(job: Job, first: Batch) -> None:
-    if job.config.world_size == 1 or not job.config.loader.factory:
+    if job.config.world_size == 1 or not job.config.loader.is_opaque:
         return
     parts = [as_numbers(x) for x in excerpts_of(first, shares_stream=False) if x is not None]
     varied = any(len(set(x.flat)) > 1 for x in parts)
@@ -76,7 +80,7 @@ def across_ranks(
         {"rank": job.peers.rank, "host": socket.gethostname(), "alone_sec": seconds_alone}
         | {key: own[key] for key in ("samples", "data_wait_fraction", "loss") if key in own}
     )
-    reporter.send("ranks", ranks=ranks)
+    reporter.send(Ranks(ranks))
     slowest = max(ranks, key=lambda rank: rank["alone_sec"])
     others = statistics.median(rank["alone_sec"] for rank in ranks if rank is not slowest)
     values = {}

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bench.measure.meter import next_batch
-from bench.workload.job import Job, LoaderEntry
+from bench.scenarios.loop import next_batch
+from bench.workload.job import Job, OpenLoader
 from bench.workload.stepper import Stepper
 
 # The queue may hide a slow loader at first, so the trace goes on until that would be empty.
@@ -18,9 +18,10 @@ _UNTRACED_STEPS = 2
 _LONGEST_SECONDS = 10.0
 
 
-def save_profile(job: Job, loader: LoaderEntry, stepper: Stepper) -> None:
+def save_profile(job: Job, loader: OpenLoader, stepper: Stepper) -> None:
     """A failure is a warning, since the trial has its result."""
-    stem = job.artifacts / "profile" / ("trace" + f"-rank{job.peers.rank}" * (job.peers.size > 1))
+    name = f"trace-rank{job.peers.rank}" if job.peers.size > 1 else "trace"
+    stem = job.artifacts / "profile" / name
     try:
         stem.parent.mkdir(parents=True, exist_ok=True)
         with loader(job, job.timed_split, None) as batches:

@@ -12,6 +12,7 @@ from bench.core.errors import CannotRunError
 from bench.data.work import spans
 from bench.host import page_cache
 from bench.measure.reporter import Reporter
+from bench.scenarios.trial import Trial
 from bench.workload.job import Job
 
 # Files are made cold or warm so many at a time, between two timed stretches. Whatever is evicted
@@ -21,15 +22,26 @@ _FILES_A_STRETCH = 512
 _SHARE_OF_WINDOW = 0.5
 
 
-def time_reading(job: Job, reporter: Reporter) -> None:
+def cold(trial: Trial) -> None:
+    with trial.open_job() as job:
+        trial.report_source_code()  # for a rerun, though none of it is called
+        _time_reading(job, trial.reporter, is_cold=True)
+
+
+def warm(trial: Trial) -> None:
+    with trial.open_job() as job:
+        trial.report_source_code()
+        _time_reading(job, trial.reporter, is_cold=False)
+
+
+def _time_reading(job: Job, reporter: Reporter, is_cold: bool) -> None:
     """With as many readers as the loader has, and in a random order as it would."""
     config, split, source = job.config, job.timed_split, job.source
     if not job.dataset.layout.is_read_as_it_goes:
         raise CannotRunError("Nothing is read during a run, since the dataset is held in memory.")
-    is_cold = config.stage == "read-cold"
     if not is_cold and not source.cached:
         raise CannotRunError(f"data_source={config.data_source.name} keeps nothing in RAM.")
-    readers = 1 if source.sequential else config.loader.impl.readers or max(1, job.workers)
+    readers = 1 if source.sequential else config.loader.option.readers or max(1, job.workers)
     readers = min(readers, len(split.files))
     wanted, totals, seconds, resident = config.measure.seconds * _SHARE_OF_WINDOW, [0, 0], 0.0, None
     if is_cold and source.cached:
@@ -38,7 +50,10 @@ def time_reading(job: Job, reporter: Reporter) -> None:
     for number, files in enumerate(_stretches(job, readers)):
         paths = [source.path(split.files[n]) for n in files] if source.cached else []
         for path in paths:
-            (page_cache.evict if is_cold else page_cache.preload)(path)
+            if is_cold:
+                page_cache.evict(path)
+            else:
+                page_cache.preload(path)
             reporter.tick()
         if not number:
             resident = page_cache.resident_fraction(paths)
@@ -55,8 +70,9 @@ def time_reading(job: Job, reporter: Reporter) -> None:
         samples=samples,
         window_sec=seconds,
         bytes_read=size,
-        **({} if resident is None else {"resident_fraction": resident}),
     )
+    if resident is not None:
+        reporter.metrics(resident_fraction=resident)
 
 
 def _stretches(job: Job, readers: int) -> Iterator[list[int]]:

@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import Any, SupportsFloat
 
 from bench.measure.reporter import Reporter
-from bench.workload.batches import Batch, Whole, arrays_in, content_of, map_arrays
+from bench.workload.batches import Batch, arrays_in, map_arrays
 from bench.workload.job import Job
 from bench.workload.stepper import Stepper
 
@@ -22,7 +22,7 @@ _MOST_SHAPES = 10_000
 def tunes_for_each_shape(job: Job) -> bool:
     config = job.config
     is_tuned = job.device.kind == "cuda" or config.compiles
-    return is_tuned and config.builds_model and config.stage == "all"
+    return is_tuned and config.builds_model and config.scenario.is_whole
 
 
 def warm_up_short_batches(job: Job, stepper: Stepper, full: Batch, times: int) -> None:
@@ -30,12 +30,12 @@ def warm_up_short_batches(job: Job, stepper: Stepper, full: Batch, times: int) -
     if not tunes_for_each_shape(job):
         return
     # Ranks rehearse together, as they step.
-    own = _last_batch_sizes(job, len(full[0]))
-    sizes = sorted(set().union(*job.peers.gather(own)) - {0, len(full[0])})
+    own = _last_batch_sizes(job, full.samples)
+    sizes = sorted(set().union(*job.peers.gather(own)) - {0, full.samples})
     if not sizes:
         return
     # Autotuning empties the allocator's cache, so a full batch comes last and fills it again.
-    for size in (*sizes, len(full[0])):
+    for size in (*sizes, full.samples):
         try:
             for _ in range(times):
                 stepper.rehearse(_first_samples(full, size))
@@ -43,7 +43,7 @@ def warm_up_short_batches(job: Job, stepper: Stepper, full: Batch, times: int) -
         except Exception:
             # The user's batch may not be one that can be cut. If the fault is real, the window
             # will meet it too.
-            if not job.config.loader.factory:
+            if not job.config.loader.is_opaque:
                 raise
     stepper.clock.synchronize()
 
@@ -52,18 +52,17 @@ def _last_batch_sizes(job: Job, full_size: int) -> set[int]:
     if job.last_batch_sizes or not full_size:
         return job.last_batch_sizes
     # Built-in loaders run on across epochs, unless the window is one of epochs.
-    if job.config.measure.epochs or job.config.loader.factory:
+    if job.config.measure.epochs or job.config.loader.is_opaque:
         return {(job.timed_split.count or 0) % full_size}
     return set()
 
 
 def _first_samples(batch: Batch, count: int) -> Batch:
     def cut(values: Any) -> Any:
-        has_samples = tuple(values.shape[:1]) == (len(batch[0]),)
+        has_samples = tuple(values.shape[:1]) == (batch.samples,)
         return values[:count] if has_samples else values
 
-    content = map_arrays(cut, content_of(batch))
-    return (Whole(content, count), None) if isinstance(batch[0], Whole) else content
+    return Batch(map_arrays(cut, batch.content), count, is_pair=batch.is_pair)
 
 
 class ShapeWatcher(Stepper):
@@ -74,7 +73,7 @@ class ShapeWatcher(Stepper):
         self._seconds: dict[tuple[Any, ...], float] = {}
 
     def step(self, batch: Batch) -> SupportsFloat | None:
-        shape = tuple(tuple(values.shape) for values in arrays_in(content_of(batch)))
+        shape = tuple(tuple(values.shape) for values in arrays_in(batch.content))
         if shape in self._seconds or len(self._seconds) >= _MOST_SHAPES:
             return self._step(batch)
         began = perf_counter()

@@ -1,45 +1,88 @@
-"""A trial's loader and stepper, cut down to the one part that its stage measures."""
+"""The scenarios that time a training run: all of it, or cut down to one part."""
 
 import dataclasses
 import itertools
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import SupportsFloat
 
 from bench.core.errors import CannotRunError
-from bench.data.index import Split
+from bench.data.index import DatasetIndex, Split
+from bench.data.sources.ram import in_ram
+from bench.data.sources.source import Request, Source
 from bench.measure.clock import Clock
-from bench.measure.meter import next_batch
-from bench.workload.batches import Batch, Batches, Unfinished, arrays_in, content_of
-from bench.workload.job import Job, LoaderEntry
+from bench.scenarios.loop import next_batch
+from bench.scenarios.profiling import save_profile
+from bench.scenarios.training.run import TrainingRun
+from bench.scenarios.trial import Trial
+from bench.workload.batches import Batch, Batches, arrays_in
+from bench.workload.job import Job, OpenLoader
 from bench.workload.stepper import Stepper
 
 _HANDOVERS, _LONGEST_PAUSE_SECONDS = 3, 3.0
 _LAUNCH_TRIES, _LEAST_DELAY_SECONDS = 3, 0.02
 
 
-def isolated(job: Job, loader: LoaderEntry, stepper: Stepper) -> tuple[LoaderEntry, Stepper]:
-    stage = job.config.stage
-    if stage == "preprocess" and job.config.loader.factory:
-        loader = _excused(loader)
-    if stage in ("loader", "preprocess"):
-        return _timing_handover(loader), stepper
-    if stage == "step":
-        return _holding(loader, stepper, copies=False), stepper
-    if stage == "transfer":
+def whole(trial: Trial) -> str | None:
+    with trial.open_job() as job:
+        return _run(trial, job, *trial.build(job))
+
+
+def loader_alone(trial: Trial) -> str | None:
+    with trial.open_job() as job:
+        loader, stepper = trial.build(job)
+        return _run(trial, job, _timing_handover(loader), stepper)
+
+
+def preprocess(trial: Trial) -> str | None:
+    """The loader alone, on data in RAM."""
+
+    def in_memory(request: Request) -> AbstractContextManager[tuple[DatasetIndex, Source]]:
+        is_mount = bool(request.config.impl.get("in_job"))
+        return nullcontext(in_ram(request, max(1, trial.workers), is_mount))
+
+    with trial.open_job(in_memory) as job:
+        job.config.data_source.cache = None
+        loader, stepper = trial.build(job)
+        if job.config.loader.is_opaque:
+            loader = _skipping_on_missing_files(loader)
+        return _run(trial, job, _timing_handover(loader), stepper)
+
+
+def step(trial: Trial) -> str | None:
+    with trial.open_job() as job:
+        loader, stepper = trial.build(job)
+        return _run(trial, job, _holding(loader, stepper, copies=False), stepper)
+
+
+def transfer(trial: Trial) -> str | None:
+    with trial.open_job() as job:
+        loader, stepper = trial.build(job)
         if not stepper.copies_apart:
             raise CannotRunError("The copy can be timed alone only for a model in PyTorch.")
-        return _holding(loader, stepper, copies=True), _Copier(stepper)
-    return loader, stepper
+        return _run(trial, job, _holding(loader, stepper, copies=True), _Copier(stepper))
 
 
-def _excused(loader: LoaderEntry) -> LoaderEntry:
+def _run(trial: Trial, job: Job, loader: OpenLoader, stepper: Stepper) -> str | None:
+    run = TrainingRun(job, loader, stepper, trial.reporter, trial.folder.checkpoints)
+    trial.end_setup()
+    run.run()
+    trial.report_total()
+    digest = job.peers.share(stepper.digest())
+    if job.config.profile:
+        trial.reporter.end_measuring()
+        trial.reporter.phase("profile")
+        save_profile(job, loader, stepper)
+    return digest
+
+
+def _skipping_on_missing_files(loader: OpenLoader) -> OpenLoader:
     """A user's loader may need files that were not brought into RAM with the images."""
 
     @contextmanager
-    def excused(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
+    def skipping(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
         try:
             with loader(job, split, epochs) as batches:
                 yield batches
@@ -48,10 +91,10 @@ def _excused(loader: LoaderEntry) -> LoaderEntry:
                 f"The loader cannot run on a part of the dataset: {error}."
             ) from None
 
-    return excused
+    return skipping
 
 
-def _holding(loader: LoaderEntry, stepper: Stepper, copies: bool) -> LoaderEntry:
+def _holding(loader: OpenLoader, stepper: Stepper, copies: bool) -> OpenLoader:
     """The loader's first batch, again and again, with the loader itself stopped.
 
     It stays on the host if the stage times its `copies`, and else is on the device.
@@ -78,15 +121,16 @@ def _holding(loader: LoaderEntry, stepper: Stepper, copies: bool) -> LoaderEntry
 
 
 def _is_on_device(batch: Batch) -> bool:
-    if isinstance(batch[0], Unfinished):
+    if batch.is_unfinished:
         return False
-    return bool(getattr(next(arrays_in(content_of(batch)), None), "is_cuda", False))
+    return bool(getattr(next(arrays_in(batch.content), None), "is_cuda", False))
 
 
 def _unused(batch: Batch) -> Batch:
     """Unfinished inputs would be copied only once."""
-    if isinstance(batch[0], Unfinished):
-        return dataclasses.replace(batch[0]), batch[1]
+    if batch.is_unfinished:
+        inputs, labels = batch.data
+        return dataclasses.replace(batch, data=(dataclasses.replace(inputs), labels))
     return batch
 
 
@@ -133,7 +177,7 @@ class _Copier(Stepper):
         return None
 
 
-def _timing_handover(loader: LoaderEntry) -> LoaderEntry:
+def _timing_handover(loader: OpenLoader) -> OpenLoader:
     """After the window, let the queue fill, and time the taking of a batch. No prefetching can
     hide that from the step, and for a loader without any it is all of its work."""
 

@@ -1,12 +1,12 @@
-"""Sets one trial up, on one rank, and hands it to the runner."""
+"""One trial on one rank, as its scenario is given it."""
 
 import dataclasses
 import os
 import random
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -16,22 +16,19 @@ import numpy as np
 from bench.core.code import load_function
 from bench.core.config import TrialConfig
 from bench.core.errors import WorkloadError
+from bench.core.events import GpusInUse, Resolved, WindowEvidence
 from bench.core.spec import TrialFolder, TrialSpec
 from bench.data.index import DatasetIndex, Split
 from bench.data.sharding import share_for_rank
-from bench.data.sources.ram import in_ram
 from bench.data.sources.source import Request, Source
 from bench.host.cores import default_workers
 from bench.host.folders import clear_scratch, scratch_folder
 from bench.host.gpus import move_to_front
+from bench.measure.meter import Meter, throughput_metrics
 from bench.measure.reporter import Reporter
-from bench.scenarios.profiling import save_profile
-from bench.scenarios.read import time_reading
-from bench.scenarios.stages import isolated
-from bench.scenarios.training.run import TrainingRun
-from bench.workload.batches import Batches
+from bench.workload.batches import Batches, counted
 from bench.workload.devices import EmulatedStepper, select_gpu
-from bench.workload.job import Device, Job, LoaderEntry, Peers
+from bench.workload.job import Device, Job, OpenLoader, Peers, counting
 from bench.workload.preloading import importing
 from bench.workload.seeding import choose_seed, seed_generators
 from bench.workload.splits import makes_labels_up, splits_read
@@ -48,101 +45,121 @@ _OF_HOST = re.compile(
     r"(parallel\.(host_index|rendezvous)|device\.index|loader\.workers|timeout)=|(cost|env)\.|.*[='\"]/"
 )
 
+# Gives the dataset as the trial is to read it, and the source to read it through.
+OpenData = Callable[[Request], AbstractContextManager[tuple[DatasetIndex, Source]]]
+
 
 def run_trial(
     folder: TrialFolder, reporter: Reporter, local_rank: int = 0, import_sec: float = 0.0
 ) -> str | None:
-    """Run the trial, reporting as it goes, and return the digest of its final weights.
-
-    `import_sec` is what a template took for its imports, which a job of its own would pay for.
-    """
-    reporter.phase("setup")
-    began = perf_counter() - import_sec
-    spec = folder.read_spec()
-    config, dataset = spec.config, DatasetIndex.read(folder.path / spec.dataset_index)
-    os.chdir(spec.workdir)
-    sys.path[:] = [*config.env.paths, *sys.path, spec.workdir]
-    names = [split.name for split in splits_read(config, dataset)]
-    device, workers = _resolve(config, dataset, reporter, local_rank)
-    peers = _join(spec, dataset, device)
-    if peers.size > 1 and not config.loader.factory:
-        hands = {
-            n: share_for_rank(dataset.splits[n], dataset.layout, peers.rank, peers.size)
-            for n in names
-        }
-        dataset = dataclasses.replace(dataset, splits=dataset.splits | hands)
-    with ExitStack() as stack:
-        reporter.phase("source")
-        opening = perf_counter()
-        scratch = _new_scratch(scratch_folder(spec) / str(local_rank))
-        splits = [dataset.splits[name] for name in names]
-        request = Request(config.data_source, dataset, splits, scratch, reporter)
-        if config.stage == "preprocess":
-            dataset, source = in_ram(request, max(1, workers), is_mount=config.on_sagemaker)
-            config.data_source.cache = None
-        elif config.stage == "check":
-            source = Source(dataset.root)  # the probes take its place
-        else:
-            source = stack.enter_context(load_function(config.data_source.impl.entry)(request))
-        began += perf_counter() - opening
-        reporter.phase("setup")
-        if config.factories():
-            folder.artifacts.mkdir(exist_ok=True)
-        seed = peers.share(_seed_of(spec))
-        job = Job(
-            config,
-            dataset,
-            device,
-            workers,
-            seed,
-            source,
-            scratch,
-            reporter,
-            folder.artifacts,
-            peers,
-        )
-        return _run(job, reporter, folder, began)
-
-
-def _run(job: Job, reporter: Reporter, folder: TrialFolder, began: float) -> str | None:
-    if job.config.stage.startswith("read-"):
-        if job.config.factories():  # for a rerun, though none is called
-            reporter.send("source", **user_sources(job.config))
-        time_reading(job, reporter)
-        return None
-    loader, stepper = _build(job, reporter)
-    if job.config.stage == "check":
-        from bench.vision.probes.check import check_loader
-
-        reporter.metrics(setup_sec=perf_counter() - began)
-        reporter.phase("check")
-        began = perf_counter()
-        try:
-            reporter.send("check", **check_loader(job, loader))
-        finally:  # with the modules that the factory imported when it was called
-            if job.config.factories():
-                reporter.send("source", **user_sources(job.config))
-        reporter.metrics(check_sec=perf_counter() - began)
-        return None
-    loader, stepper = isolated(job, loader, stepper)
-    runner = TrainingRun(job, loader, stepper, reporter, folder.checkpoints)
-    reporter.metrics(setup_sec=perf_counter() - began)
-    runner.run()
-    reporter.metrics(total_sec=sum(reporter.reported.get(name, 0) for name in _PARTS_OF_TOTAL))
-    digest: str | None = job.peers.share(stepper.digest())
-    if job.config.profile:
-        reporter.close_books()
-        reporter.phase("profile")
-        save_profile(job, loader, stepper)
+    """Run the trial, reporting as it goes, and return the digest of its final weights."""
+    trial = Trial(folder, reporter, local_rank, import_sec)
+    digest: str | None = load_function(trial.config.scenario.entry)(trial)
     return digest
 
 
+@contextmanager
+def _through_data_source(request: Request) -> Iterator[tuple[DatasetIndex, Source]]:
+    with load_function(request.config.option.entry)(request) as source:
+        yield request.dataset, source
+
+
+class Trial:
+    """It has chosen its device and met the other ranks. The scenario does the rest."""
+
+    def __init__(
+        self, folder: TrialFolder, reporter: Reporter, local_rank: int, import_sec: float
+    ) -> None:
+        """`import_sec` is what the fork server's imports took, which a job would pay for."""
+        reporter.phase("setup")
+        self._began = perf_counter() - import_sec
+        self.folder, self.reporter, self._local_rank = folder, reporter, local_rank
+        spec = self._spec = folder.read_spec()
+        config = self.config = spec.config
+        self._dataset = DatasetIndex.read(folder.path / spec.dataset_index)
+        os.chdir(spec.workdir)
+        sys.path[:] = [*config.env.paths, *sys.path, spec.workdir]
+        self._splits = splits_read(config, self._dataset)
+        self._device, self.workers = _resolve(config, self._dataset, reporter, local_rank)
+        self._peers = _join(spec, self._dataset, self._device)
+
+    @contextmanager
+    def open_job(self, open_data: OpenData = _through_data_source) -> Iterator[Job]:
+        """The time that the data source takes to open is its own, and no part of the set-up."""
+        config, peers, dataset, splits = self.config, self._peers, self._dataset, self._splits
+        if peers.size > 1 and not config.loader.is_opaque:
+            splits = [share_for_rank(s, dataset.layout, peers.rank, peers.size) for s in splits]
+            shares = {split.name: split for split in splits}
+            dataset = dataclasses.replace(dataset, splits=dataset.splits | shares)
+        self.reporter.phase("source")
+        opening = perf_counter()
+        scratch = _new_scratch(scratch_folder(self._spec) / str(self._local_rank))
+        request = Request(config.data_source, dataset, splits, scratch, self.reporter)
+        with open_data(request) as (dataset, source):
+            self._began += perf_counter() - opening
+            self.reporter.phase("setup")
+            if config.factories():
+                self.folder.artifacts.mkdir(exist_ok=True)
+            yield Job(
+                config=config,
+                dataset=dataset,
+                device=self._device,
+                workers=self.workers,
+                seed=peers.share(_seed_of(self._spec)),
+                source=source,
+                scratch=scratch,
+                report=self.reporter,
+                artifacts=self.folder.artifacts,
+                peers=peers,
+            )
+
+    def build(self, job: Job) -> tuple[OpenLoader, Stepper]:
+        """The loader, and a stepper that does nothing unless the scenario takes steps."""
+        config = self.config
+        with importing():
+            loader = counting(load_function(config.loader.option.entry))
+            if config.builds_model:
+                model_stepper = load_function(config.framework.option.entry)
+        # Users' files may draw random numbers as they are imported, and may import a framework.
+        seed_generators(job.seed)
+        try:
+            for reference in config.factories().values():
+                load_function(reference)
+        finally:
+            self.report_source_code()
+        seed_generators(job.seed)
+        if config.emulates_device:
+            return loader, EmulatedStepper(config.device.step_ms or 0)
+        if not config.builds_model:
+            return loader, Stepper()
+        if makes_labels_up(config, job.dataset):
+            loader = _with_made_up_labels(loader)
+        return loader, model_stepper(job)
+
+    def report_source_code(self) -> None:
+        if self.config.factories():
+            self.reporter.send(user_sources(self.config))
+
+    def end_setup(self) -> None:
+        self.reporter.metrics(setup_sec=perf_counter() - self._began)
+
+    def report_window(self, meter: Meter) -> None:
+        """For a scenario with a loop of its own, once it has closed the meter."""
+        totals = meter.totals
+        self.reporter.phase("finish")
+        self.reporter.send(WindowEvidence(totals.longest_wait, totals.closing_wait))
+        self.reporter.metrics(**meter.step_metrics(), **throughput_metrics([totals]))
+        self.report_total()
+
+    def report_total(self) -> None:
+        parts = (self.reporter.reported.get(name, 0) for name in _PARTS_OF_TOTAL)
+        self.reporter.metrics(total_sec=sum(parts))
+
+
 def _seed_of(spec: TrialSpec) -> int:
-    """The short trials of a study read only the start of their order. With one order for all,
-    each would find in RAM what the one before had read."""
-    if spec.design.study in (None, "check"):
-        return choose_seed(spec.config)
-    return random.Random(f"{spec.sweep_key} {spec.index}").getrandbits(31)
+    if spec.design.kind.gives_each_trial_a_seed:
+        return random.Random(f"{spec.sweep_key} {spec.index}").getrandbits(31)
+    return choose_seed(spec.config)
 
 
 def _resolve(
@@ -150,22 +167,21 @@ def _resolve(
 ) -> tuple[Device, int]:
     if config.device.index is not None:
         config.device.index += local_rank
-    # TensorFlow is shown only its own GPU and calls it 0. A batch that passes to or from another
+    # A library that is shown only its own GPU calls it 0. A batch that passes to or from another
     # library carries that number, so all must count alike.
-    uses_tensorflow = config.framework.name == "tensorflow" or config.loader.prefetch_to_gpu
-    if uses_tensorflow and config.device.index and move_to_front(config.device.index):
+    by_loader = config.loader.option.sees_one_gpu and config.loader.gpu_keys
+    is_renumbered = config.framework.option.sees_one_gpu or by_loader
+    if is_renumbered and config.device.index and move_to_front(config.device.index):
         config.device.index = 0
-    device = load_function(config.device.impl.entry)(config)
+    device = load_function(config.device.option.entry)(config)
     workers = config.loader.workers
     workers = default_workers(config.device.count) if workers is None else workers
     resolved: dict[str, Any] = {"device.kind": device.kind, "loader.workers": workers}
     resolved["dataset.format"] = dataset.layout.format
-    if device.kind == "cuda" or config.loader.impl.needs_gpu:
+    if device.kind == "cuda" or config.loader.option.needs_gpu:
         uuid, resolved["device.gpu"] = select_gpu(config)
-        reporter.send("gpus", uuids=[uuid])
-    reporter.send(
-        "resolved", params=resolved, dataset=dataset.fingerprint, code=code_hashes(config)
-    )
+        reporter.send(GpusInUse([uuid]))
+    reporter.send(Resolved(resolved, dataset.fingerprint, code_hashes(config)))
     return device, workers
 
 
@@ -173,9 +189,7 @@ def _join(spec: TrialSpec, dataset: DatasetIndex, device: Device) -> Peers:
     config = spec.config
     if config.world_size == 1:
         return Peers()
-    from bench.frameworks.pytorch.ranks import TorchPeers
-
-    peers = TorchPeers(on_gpu=device.kind == "cuda")
+    peers: Peers = config.rank_framework.join_ranks(on_gpu=device.kind == "cuda")
     settings = {k: v for k, v in config.params().items() if not _OF_HOST.match(f"{k}={v}")}
     own = {"cell": spec.cell, "round": spec.round, "dataset files": dataset.fingerprint}
     own |= {"kind of device": device.kind, **settings}
@@ -199,33 +213,13 @@ def _new_scratch(folder: Path) -> Path:
     return folder
 
 
-def _build(job: Job, reporter: Reporter) -> tuple[LoaderEntry, Stepper]:
-    config = job.config
-    with importing():
-        loader = load_function(config.loader.impl.entry)
-        framework = load_function(config.framework.impl.entry) if config.builds_model else None
-    # Users' files may draw random numbers as they are imported, and may import a framework.
-    seed_generators(job.seed)
-    try:
-        for reference in config.factories().values():
-            load_function(reference)
-    finally:
-        if config.factories():
-            reporter.send("source", **user_sources(config))
-    seed_generators(job.seed)
-    if not framework:
-        emulated = config.emulates_device
-        return loader, EmulatedStepper(config.device.step_ms or 0) if emulated else Stepper()
-    return _labelled(loader) if makes_labels_up(config, job.dataset) else loader, framework(job)
-
-
-def _labelled(loader: LoaderEntry) -> LoaderEntry:
+def _with_made_up_labels(loader: OpenLoader) -> OpenLoader:
     """With one label for all, gradients would soon vanish, and run at another speed."""
 
     @contextmanager
     def labelled(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
         labels = np.arange(job.config.batch_size) % job.num_classes
         with loader(job, split, epochs) as batches:
-            yield ((inputs, labels[: len(inputs)]) for inputs, _ in batches)
+            yield (counted((batch.data[0], labels[: batch.samples])) for batch in batches)
 
     return labelled

@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
 
-from bench.measure.meter import NEGLIGIBLE_SHARE, Edge, Start, next_batch
+from bench.measure.meter import NEGLIGIBLE_SHARE, Edge
 from bench.measure.reporter import Reporter
 from bench.scenarios.lockstep import check_sharded
+from bench.scenarios.loop import Start, next_batch
 from bench.scenarios.shapes import warm_up_short_batches
 from bench.workload.batches import Batch, Batches
-from bench.workload.job import Job, LoaderEntry
+from bench.workload.job import Job, OpenLoader
 from bench.workload.seeding import seed_generators
 from bench.workload.stepper import Stepper
 
@@ -37,7 +38,7 @@ _NOTABLE_SHARE, _LARGE_SHARE = 0.01, 0.1
 @contextmanager
 def lead_in(
     job: Job,
-    loader: LoaderEntry,
+    loader: OpenLoader,
     stepper: Stepper,
     reporter: Reporter,
     when_warm: Callable[[], None] = lambda: None,
@@ -76,7 +77,7 @@ def lead_in(
             yield _in_step(job, stepper, step_sec, *drained)
 
 
-def warm_up_apart(job: Job, loader: LoaderEntry, stepper: Stepper, reporter: Reporter) -> float:
+def warm_up_apart(job: Job, loader: OpenLoader, stepper: Stepper, reporter: Reporter) -> float:
     """With a loader of its own, leaving all ready for a new one. Return the last step's seconds."""
     _set_cache(job, reporter, is_last=False)
     reporter.phase("first_batch")

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 from bench.analysis.sweep import SweepResult
 from bench.analysis.trial import TrialResult
 from bench.core.errors import InputError
-from bench.core.journal import UNFINISHED, DamagedJournalError, JournalReader
+from bench.core.events import UNFINISHED, SourceCode
+from bench.core.journal import DamagedJournalError, JournalReader
 from bench.core.secrets import Hider
 from bench.core.spec import LONG_LOG_BYTES
 from bench.sweep.store.runs import SHORT_ID, Runs
@@ -95,7 +96,8 @@ class Exporter:
         try:
             for event in upload.reader.events() if with_series else ():
                 upload.result.absorb(event)
-                upload.sources |= event["files"] if event["event"] == "source" else {}
+                if isinstance(event, SourceCode):
+                    upload.sources |= event.files
                 points += upload.series.points(event)
                 if len(points) > 10 * _POINTS_A_BATCH:
                     self._log_points(upload, points)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from bench.analysis.trial import TrialResult
 from bench.analysis.warnings import trial_warnings
-from bench.core.journal import Event
+from bench.core.events import Event, Metrics, Record, Steps, SystemSample
 from bench.core.secrets import redact
 from bench.core.settings import as_text
 from bench.sweep.store.sweep_folder import Manifest
@@ -97,17 +97,17 @@ class Series:
         self._samples = self._next_kept = 0
 
     def points(self, event: Event) -> Iterator[Point]:
-        if event["event"] == "metrics":
-            yield from _points(event["values"], event["time"], 0)
-        elif event["event"] == "record":
-            yield from _points(event["values"], event["time"], event["step"])
-        elif event["event"] == "steps":
-            for point in event["points"]:
+        if isinstance(event, Metrics):
+            yield from _points(event.values, event.time, 0)
+        elif isinstance(event, Record):
+            yield from _points(event.values, event.time, event.step)
+        elif isinstance(event, Steps):
+            for point in event.points:
                 values = {key: value for key, value in point.items() if key not in ("step", "time")}
-                yield from _points(values, point["time"], point["step"])
-        elif event["event"] == "system":
+                yield from _points(values, point["time"], int(point["step"]))
+        elif isinstance(event, SystemSample):
             if self._samples == self._next_kept:
-                yield from _points(event["values"], event["time"], self._samples)
+                yield from _points(event.values, event.time, self._samples)
                 self._next_kept += max(1, self._samples // _SYSTEM_RESOLUTION)
             self._samples += 1
 

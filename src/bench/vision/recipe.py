@@ -7,6 +7,8 @@ from typing import Any
 
 from bench.core.config import TrialConfig
 from bench.core.groups import RECIPES
+from bench.data.index import Split
+from bench.workload.job import Job
 
 Box = tuple[int, int, int, int]
 
@@ -86,3 +88,7 @@ class Recipe:
                 return rng.randint(0, height - rows), rng.randint(0, width - columns), rows, columns
         rows, columns = min(height, round(width / low)), min(width, round(height * high))
         return (height - rows) // 2, (width - columns) // 2, rows, columns
+
+
+def recipe_for(job: Job, split: Split) -> Recipe:
+    return Recipe.of(job.config, job.is_training(split))

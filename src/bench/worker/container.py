@@ -16,9 +16,11 @@ import traceback
 from pathlib import Path
 
 from bench.core.errors import WorkloadError
+from bench.core.events import End, Metrics
 from bench.core.files import split_s3
 from bench.core.job_order import ARTIFACTS, DATASET, ORDER, TRIAL, USER, Order
 from bench.core.journal import JournalWriter, read_end
+from bench.core.secrets import redact
 from bench.core.spec import TrialFolder
 from bench.worker.install import build_environment, install, python_in
 
@@ -34,17 +36,19 @@ def main(code: Path) -> int:
         with trial.log.open("a") as log:
             traceback.print_exc(file=log)
         reason = str(error) if isinstance(error, WorkloadError) else f"The job broke: {error!r}."
-    if read_end(trial.journal) is None:
+    if (end := read_end(trial.journal)) is None:
+        end = End("failed", reason, log_tail=trial.log_tail())
         with JournalWriter(trial.journal, trial.read_spec()) as journal:
-            journal.end("failed", reason, log_tail=trial.log_tail())
-    end = read_end(trial.journal) or {}
-    print(trial.log_tail(200), f"The trial's status: {end['status']}.", sep="\n", flush=True)
+            journal.write(end)
+    print(trial.log_tail(200), f"The trial's status: {end.status}.", sep="\n", flush=True)
     if os.environ["SM_CURRENT_HOST"] == _hosts()[0]:
         _send(trial, order.results)
-    if end["status"] in ("finished", "skipped"):
+    if end.status in ("finished", "skipped"):
         return 0
     # Or the toolkit would give SageMaker an empty reason.
-    Path(os.environ["SM_OUTPUT_DIR"], "failure").write_text(end["reason"], encoding="utf-8")
+    Path(os.environ["SM_OUTPUT_DIR"], "failure").write_text(
+        redact(end.reason or ""), encoding="utf-8"
+    )
     return 1
 
 
@@ -67,7 +71,7 @@ def _run(code: Path, order: Order, trial: TrialFolder) -> None:
             kept.mkdir(exist_ok=True)
             trial.checkpoints.symlink_to(kept)
         with JournalWriter(trial.journal, trial.read_spec()) as journal:
-            journal.write("metrics", values={"install_sec": seconds})
+            journal.write(Metrics({"install_sec": seconds}))
         roots = [code, *(f"{code / USER}{root}" for root in order.import_roots)]
         # The toolkit puts all of the image's packages there, where they would hide another's.
         inherited = [] if config.has_own_python else [os.environ.get("PYTHONPATH", "")]

@@ -9,10 +9,12 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from bench.core.errors import CannotRunError
+from bench.core.events import Outcome, RankStarted
 from bench.core.spec import TrialFolder
 from bench.host.folders import socket_folder
 from bench.host.memory import own_peak_mb, volunteer_for_oom_kill
@@ -24,7 +26,7 @@ from bench.worker.rank_launcher import RankLauncher, enlist
 
 
 def main(folder: TrialFolder, events: str, import_sec: float = 0.0) -> NoReturn:
-    """`events` is a descriptor, or for a rank the folder of the pipes to its host's rank launcher."""
+    """`events` is a descriptor, or for a rank the folder of the pipes to its launcher."""
     die_with_parent()
     volunteer_for_oom_kill()
     # Idle threads' stacks would push the trial's last words out of the log's tail.
@@ -36,7 +38,7 @@ def main(folder: TrialFolder, events: str, import_sec: float = 0.0) -> NoReturn:
     if not events.isdigit():
         rank = int(os.environ["LOCAL_RANK"])
         reporter = Reporter(enlist(Path(events), rank))
-        reporter.send("hello", pid=os.getpid())
+        reporter.send(RankStarted(os.getpid()))
         _finish(reporter, lambda: run_trial(folder, reporter, rank))
     faulthandler.register(signal.SIGUSR1)
     reporter = Reporter(int(events))
@@ -52,21 +54,21 @@ def _finish(reporter: Reporter, work: Callable[[], str | None]) -> NoReturn:
     if os.getpid() != own_pid:
         sys.exit(0)
     reporter.stop()
-    reporter.send("outcome", outcome=outcome, peak_mb=own_peak_mb())
+    reporter.send(replace(outcome, peak_mb=own_peak_mb()))
     # Tearing a framework down takes seconds and serves nobody; exit handlers may.
     atexit._run_exitfuncs()
     sys.stdout.flush()
     os._exit(0)
 
 
-def _attempt(work: Callable[[], str | None]) -> dict[str, Any]:
+def _attempt(work: Callable[[], str | None]) -> Outcome:
     try:
-        return {"status": "finished", "digest": work()}
+        return Outcome("finished", digest=work())
     except CannotRunError as error:
-        return {"status": "skipped", "reason": str(error)}
+        return Outcome("skipped", str(error))
     except BaseException as error:
         traceback.print_exc()
-        return {"status": "failed", "reason": describe(error)[:2000]}
+        return Outcome("failed", describe(error)[:2000])
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import contextlib
 import faulthandler
-import json
 import os
 import re
 import select
@@ -12,12 +11,13 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import psutil
 
+from bench.core.channel import Channel
+from bench.core.events import Alive, Event, GpusInUse, Outcome, Phase, RankStarted, Warned
 from bench.core.spec import TrialFolder, TrialSpec
 from bench.host.folders import scratch_folder
 from bench.host.processes import describe_exit
@@ -40,12 +40,10 @@ def enlist(folder: Path, local_rank: int) -> int:
 @dataclass
 class _Rank:
     number: int
-    events: int
+    channel: Channel
     stack: Path
     pid: int | None = None
-    unread: bytes = b""
-    outcome: dict[str, Any] | None = None
-    ended_at: float = 0.0
+    outcome: Outcome | None = None
     gpus: list[str] = field(default_factory=list)
 
     def is_gone(self) -> bool:
@@ -67,8 +65,6 @@ class RankLauncher:
 
     def run(self) -> None:
         """It ends the process, unless torchrun cannot start."""
-        from bench.frameworks.pytorch.ranks import torchrun
-
         count = self._config.device.count
         self._pipes.mkdir(parents=True, exist_ok=True)
         tempfile.tempdir = str(self._pipes)  # torchrun leaves a folder of logs there
@@ -76,25 +72,23 @@ class RankLauncher:
             (path := self._pipes / f"{local}.events").unlink(missing_ok=True)
             os.mkfifo(path)
             # Open for writing too, so that it never reads as closed.
-            number, events = (
-                self._config.parallel.host_index * count + local,
-                os.open(path, os.O_RDWR),
-            )
-            self._ranks.append(_Rank(number, events, path.with_suffix(".stack")))
+            channel = Channel(os.open(path, os.O_RDWR))
+            number = self._config.parallel.host_index * count + local
+            self._ranks.append(_Rank(number, channel, path.with_suffix(".stack")))
         self._heard = time.monotonic()
         watcher = threading.Thread(target=self._watch, daemon=True)
         watcher.start()
         program = ["--module", "bench.worker.process", str(self._folder.path), str(self._pipes)]
-        self._exit_codes = torchrun(self._config, program)
+        self._exit_codes = self._config.rank_framework.launch_ranks(self._config, program)
         watcher.join()
 
     def _watch(self) -> None:
         while not (outcome := self._outcome()):
             self._listen(_LOOK_SECONDS)
         self._reporter.stop()
-        if outcome["status"] == "finished":  # let their exit handlers run
+        if outcome.status == "finished":  # let their exit handlers run
             self._listen_until(lambda: self._exit_codes is not None)
-        self._reporter.send("outcome", outcome=outcome, peak_mb=0.0)
+        self._reporter.send(replace(outcome, peak_mb=0.0))
         os._exit(0)
 
     def _listen_until(self, condition: Callable[[], bool]) -> None:
@@ -104,45 +98,44 @@ class RankLauncher:
 
     def _listen(self, seconds: float) -> None:
         self._reporter.tick()  # whether the ranks hang is judged here
-        while ready := select.select([rank.events for rank in self._ranks], [], [], seconds)[0]:
+        while ready := select.select([rank.channel for rank in self._ranks], [], [], seconds)[0]:
             self._heard, seconds = time.monotonic(), 0
-            for rank in (rank for rank in self._ranks if rank.events in ready):
-                *lines, rank.unread = (rank.unread + os.read(rank.events, 1 << 20)).split(b"\n")
-                for line in lines:
-                    self._pass_on(rank, json.loads(line))
+            for rank in (rank for rank in self._ranks if rank.channel in ready):
+                for event in rank.channel.receive():
+                    self._pass_on(rank, event)
 
-    def _pass_on(self, rank: _Rank, event: dict[str, Any]) -> None:
-        kind = event.pop("event")
-        if kind == "hello":
-            rank.pid = event["pid"]
-        elif kind == "outcome":
-            rank.outcome, rank.ended_at = event["outcome"], event["time"]
-        elif kind == "gpus":
-            rank.gpus = event["uuids"]
-            self._reporter.send(kind, uuids=[gpu for each in self._ranks for gpu in each.gpus])
-        elif kind == "warning":
-            self._reporter.warn(event["code"], event["message"])
-        elif rank is self._ranks[0] and kind != "alive":
-            self._phase = event["name"] if kind == "phase" else self._phase
-            self._reporter.send(kind, **event)
+    def _pass_on(self, rank: _Rank, event: Event) -> None:
+        if isinstance(event, RankStarted):
+            rank.pid = event.pid
+        elif isinstance(event, Outcome):
+            rank.outcome = event
+        elif isinstance(event, GpusInUse):
+            rank.gpus = event.uuids
+            self._reporter.send(GpusInUse([gpu for each in self._ranks for gpu in each.gpus]))
+        elif isinstance(event, Warned):
+            self._reporter.warn(event.code, event.message)
+        elif rank is self._ranks[0] and not isinstance(event, Alive):
+            if isinstance(event, Phase):
+                self._phase = event.name
+            self._reporter.send(event)
 
-    def _outcome(self) -> dict[str, Any] | None:
+    def _outcome(self) -> Outcome | None:
         if self._dead():
             return self._death()
-        ended = sorted((rank for rank in self._ranks if rank.outcome), key=lambda r: r.ended_at)
-        for rank in ended:
-            assert rank.outcome
-            if rank.outcome["status"] == "skipped":
-                return rank.outcome
-            if rank.outcome["status"] == "failed":
+        ended = [(rank.number, rank.outcome) for rank in self._ranks if rank.outcome]
+        for number, outcome in sorted(ended, key=lambda pair: pair[1].time):
+            if outcome.status == "skipped":
+                return outcome
+            if outcome.status == "failed":
                 # A rank that was killed closes its sockets before it can be seen to be gone.
                 time.sleep(0.2)
-                reason = f"Rank {rank.number} failed: {rank.outcome['reason']}"
-                return self._death() if self._dead() else {"status": "failed", "reason": reason}
+                if self._dead():
+                    return self._death()
+                return Outcome("failed", f"Rank {number} failed: {outcome.reason}")
         if len(ended) == len(self._ranks):
             return self._ranks[0].outcome
         if time.monotonic() - self._heard > self._config.timeout:
-            return {"status": "failed", "reason": self._hang()}
+            return Outcome("failed", self._hang())
         return None
 
     def _dead(self) -> list[_Rank]:
@@ -150,7 +143,7 @@ class RankLauncher:
         self._listen(0)  # their last words
         return [rank for rank in gone if not rank.outcome]
 
-    def _death(self) -> dict[str, Any]:
+    def _death(self) -> Outcome:
         rank = self._dead()[0]
         stacks = self._stacks()
         self._listen_until(lambda: self._exit_codes is not None)
@@ -159,7 +152,7 @@ class RankLauncher:
         how = "ended" if code is None else describe_exit(code)
         memory = " That often means out of memory." * (code == -signal.SIGKILL)
         reason = f"Rank {rank.number} {how} in the {self._phase} phase, without a result.{memory}"
-        return {"status": "failed", "reason": f"{reason} The log has where the others were."}
+        return Outcome("failed", f"{reason} The log has where the others were.")
 
     def _hang(self) -> str:
         timeout, parallel = f"{self._config.timeout:g} s", self._config.parallel

@@ -5,7 +5,6 @@ the cause and clean up when the trial crashes or hangs.
 """
 
 import contextlib
-import json
 import os
 import select
 import signal
@@ -15,8 +14,20 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from bench.core.channel import Channel
+from bench.core.events import (
+    Alive,
+    End,
+    Environment,
+    GpusInUse,
+    MeasuringEnded,
+    Metrics,
+    Outcome,
+    Phase,
+    SystemSample,
+    Warned,
+)
 from bench.core.journal import JournalWriter
 from bench.core.secrets import Hider
 from bench.core.sections import cost_metrics
@@ -80,8 +91,6 @@ _EXIT_GRACE_SECONDS = 2.0
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _STOPPED = "The sweep was stopped."
 
-Outcome = dict[str, Any]
-
 
 @dataclass(frozen=True)
 class Terms:
@@ -100,13 +109,12 @@ def supervise(folder: TrialFolder, terms: Terms) -> None:
     with JournalWriter(folder.journal, spec) as journal:
         if reason := skip_reason(spec.config):
             kill_descendants()
-            journal.end("skipped", reason)
+            journal.write(End("skipped", reason))
             return
-        journal.write(
-            "environment", **describe_machine(Path(spec.workdir)), forked=bool(terms.forked)
-        )
+        machine = describe_machine(Path(spec.workdir))
+        journal.write(Environment(machine | {"forked": bool(terms.forked)}))
         if any(key.startswith("env.") for key in spec.axes):
-            journal.write("environment", installed=installed_versions())
+            journal.write(Environment({"installed": installed_versions()}))
         neighbours = Neighbours(spec.sweep_key)
         try:
             watch = _Watch(folder, spec, journal, terms)
@@ -116,12 +124,12 @@ def supervise(folder: TrialFolder, terms: Terms) -> None:
             clear_trial(spec)
             with contextlib.suppress(OSError):
                 Hider(spec.secrets).rewrite(folder.log)
-        if outcome["status"] == "failed":
+        if outcome.status == "failed":
             check_writable(folder.path)  # a full disk is not its fault, so it is left to be resumed
         for code, message in _warnings(folder, neighbours):
-            journal.write("warning", code=code, message=message)
+            journal.write(Warned(code, message))
         # Only SageMaker can say what it billed.
-        if (price := spec.config.cost.usd_per_hour) and not spec.config.on_sagemaker:
+        if (price := spec.config.cost.usd_per_hour) and not spec.config.machine.is_rented:
             paid = (
                 (watch.closed_at or time.monotonic())
                 - began
@@ -129,10 +137,9 @@ def supervise(folder: TrialFolder, terms: Terms) -> None:
             )
             paid += terms.forked.import_sec if terms.forked else 0.0
             price *= spec.config.parallel.hosts / terms.among
-            journal.write("metrics", values=cost_metrics(price, paid, watch.metrics))
-        if outcome["status"] == "failed":
-            outcome["log_tail"] = folder.log_tail()
-        journal.end(**outcome)
+            journal.write(Metrics(cost_metrics(price, paid, watch.metrics)))
+        log_tail = folder.log_tail() if outcome.status == "failed" else None
+        journal.write(End(outcome.status, outcome.reason, outcome.digest, log_tail))
 
 
 def _warnings(folder: TrialFolder, neighbours: Neighbours) -> Iterator[tuple[str, str]]:
@@ -161,83 +168,80 @@ class _Watch:
         self._journal, self._timeout, self._until = journal, spec.config.timeout, terms.until
         self._lifeline = [sys.stdin.fileno()] if terms.lifeline else []
         self._stopped: str | None = None
-        self._outcome: Outcome | None = None
-        self._phase, self._unread, self._listening = "setup", b"", True
+        self._outcome: End | None = None
+        self._phase = "setup"
         for number in _STOP_SIGNALS:
             signal.signal(number, self._on_signal)
         self._oom_kills = oom_kills()
         self._hosts = spec.config.parallel.hosts
         template = os.getppid() if terms.forked else None
         self._sampler = Sampler(template, spec.config.may_use_gpu)
-        self._process, self._events = start(folder, spec, terms.forked)
+        self._process, descriptor = start(folder, spec, terms.forked)
+        self._channel = Channel(descriptor)
         self._heard = time.monotonic()
 
-    def run(self) -> Outcome:
+    def run(self) -> End:
         outcome = self._until_it_ends()
         gpus, values = self._sampler.gpus, self._summary or self._sampler.summary()
         if self._hosts == 1:  # else the samples are of all hosts, and the energy is of this one
             values |= gpus.energy(self.metrics)
-        self._journal.write("metrics", values=values)
-        if outcome["status"] == "finished" and (message := gpus.why_missing()):
-            self._journal.write("warning", code="gpu_metrics_missing", message=message)
+        self._journal.write(Metrics(values))
+        if outcome.status == "finished" and (message := gpus.why_missing()):
+            self._journal.write(Warned("gpu_metrics_missing", message))
         return outcome
 
-    def _until_it_ends(self) -> Outcome:
+    def _until_it_ends(self) -> End:
         due = time.monotonic() + SAMPLE_SECONDS
         while True:
             self._listen(max(0.0, due - time.monotonic()))
             if self._process.poll() is not None:
                 # Its last words may still be in the pipe, which its children can hold open.
-                while self._listening and select.select([self._events], [], [], 0)[0]:
+                while not self._channel.is_closed and select.select([self._channel], [], [], 0)[0]:
                     self._receive()
-                return self._outcome or {"status": "failed", "reason": self._cause_of_death()}
+                return self._outcome or End("failed", self._cause_of_death())
             now = time.monotonic()
             if self._outcome and (self._stopped or now - self._heard > _EXIT_GRACE_SECONDS):
                 return self._outcome
             if self._stopped:
-                return {"status": "interrupted", "reason": self._stopped}
+                return End("interrupted", self._stopped)
             if not self._outcome and now - self._heard > self._timeout:
-                return {"status": "failed", "reason": self._hung()}
+                return End("failed", self._hung())
             if now >= due:
                 due = now + SAMPLE_SECONDS
                 if self._until and self._until.exists():
                     self._stopped = _STOPPED
                 if not self._outcome:
-                    self._journal.write("system", values=self._sampler.sample())
+                    self._journal.write(SystemSample(self._sampler.sample()))
 
     def _listen(self, seconds: float) -> None:
-        sources = [self._events, *self._lifeline] if self._listening else self._lifeline
-        # Once the pipe has closed, the exit is moments away.
-        ready = select.select(sources, [], [], seconds if self._listening else 0.01)[0]
-        if self._events in ready:
+        sources = [*self._lifeline]
+        if self._channel.is_closed:
+            seconds = 0.01  # the exit is moments away
+        else:
+            sources.append(self._channel.fileno())
+        ready = select.select(sources, [], [], seconds)[0]
+        if self._channel.fileno() in ready:
             self._receive()
         if any(source in ready and not os.read(source, 4096) for source in self._lifeline):
             self._stopped = _STOPPED
 
     def _receive(self) -> None:
-        received = os.read(self._events, 1 << 20)
-        if not received:
-            self._listening = False
-            return
-        self._heard = time.monotonic()
-        *lines, self._unread = (self._unread + received).split(b"\n")
-        for line in lines:
-            event = json.loads(line)
-            kind = event.pop("event")
-            if kind == "outcome":
-                self._outcome = event["outcome"]
-                self._sampler.note_own_peak(event["peak_mb"])
-            elif kind == "books":
-                self._sampler.note_own_peak(event["peak_mb"])
+        for event in self._channel.receive():
+            self._heard = time.monotonic()
+            if isinstance(event, Outcome):
+                self._outcome = End(event.status, event.reason, event.digest)
+                self._sampler.note_own_peak(event.peak_mb)
+            elif isinstance(event, MeasuringEnded):
+                self._sampler.note_own_peak(event.peak_mb)
                 self.closed_at, self._summary = time.monotonic(), self._sampler.summary()
-            elif kind == "gpus":
-                self._sampler.gpus.watch(event["uuids"])
-            elif kind != "alive":
-                self._journal.write(kind, **event)
-            if kind == "metrics":
-                self.metrics |= event["values"]
-            if kind == "phase":
-                self._phase = event["name"]
+            elif isinstance(event, GpusInUse):
+                self._sampler.gpus.watch(event.uuids)
+            elif not isinstance(event, Alive):
+                self._journal.write(event)
+            if isinstance(event, Metrics):
+                self.metrics |= event.values
+            if isinstance(event, Phase):
+                self._phase = event.name
                 self._sampler.set_window(is_open=self._phase == "window")
 
     def _on_signal(self, number: int, _: object) -> None:

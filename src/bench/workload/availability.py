@@ -3,93 +3,105 @@
 import dataclasses
 import importlib
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from bench.core.code import is_installed, load_function
 from bench.core.config import TrialConfig
 from bench.core.errors import CannotRunError
-from bench.core.groups import Group
+from bench.core.options import FRAMEWORKS, Framework, Option
 from bench.host.gpus import why_no_gpu
 from bench.host.system import is_linux, needs_linux
 
 
 def skip_reason(config: TrialConfig, in_its_python: bool = True) -> str | None:
     """Why the trial must be skipped and what to do about it, or None. Imports no framework."""
+    chosen = [(key, group.name, group.option) for key, group in config.groups_in_use().items()]
     found: list[str | None] = []
-    for key, group in config.groups_in_use().items():
+    for key, name, option in (*chosen, ("stage", config.stage, config.scenario)):
         if config.has_own_python:
-            found += _lacking_there(key, group) if in_its_python else []
-            group = dataclasses.replace(group, impl=dataclasses.replace(group.impl, packages=[]))
-        found.append(option_skip_reason(key, group))
-    if not is_linux() and (config.data_source.cache == "cold" or config.stage == "read-cold"):
+            if in_its_python:
+                found += _missing_in_own_python(key, name, option)
+            option = dataclasses.replace(option, packages=[])
+        found.append(option_skip_reason(key, name, option))
+    if not is_linux() and (config.data_source.cache == "cold" or config.scenario.needs_cold_cache):
         found.append(f"{needs_linux('A cold page cache')} Leave out data_source.cache.")
     return " ".join(filter(None, [*found, *not_in_framework(config)])) or None
 
 
-def _lacking_there(key: str, group: Group) -> list[str | None]:
-    return [
-        f"{key}={group.name} needs {name}, which the trial's own environment lacks. Add it to "
-        f"env.requirements or to env.python, or choose another {key}"
-        f"{', such as gluon' * (key == 'loader' and is_installed('mxnet'))}."
-        for name in group.impl.packages
-        if not is_installed(name)
-    ]
-
-
-def not_in_framework(config: TrialConfig) -> Iterator[str]:
-    if config.world_size > 1 and config.builds_model and config.framework.name != "pytorch":
-        yield "Several devices need framework=pytorch. Use that, or one device."
-    if config.cuda_graphs and config.builds_model and config.framework.name != "pytorch":
-        yield "cuda_graphs=true needs framework=pytorch. Use that, or compile=true."
-    for key, group in config.groups_in_use().items():
-        if group.impl.entries and config.entry(group) is None:
+def _missing_in_own_python(key: str, name: str, option: Option) -> Iterator[str]:
+    other = f"another {key}"
+    if key == "loader" and is_installed("mxnet"):
+        other += ", such as gluon"
+    for package in option.packages:
+        if not is_installed(package):
             yield (
-                f"{key}={group.name} does not exist in framework={config.framework.name}. "
-                f"Use framework={' or '.join(group.impl.entries)}, or another {key}."
+                f"{key}={name} needs {package}, which the trial's own environment lacks. Add it "
+                f"to env.requirements or to env.python, or choose {other}."
             )
 
 
-def option_skip_reason(key: str, group: Group) -> str | None:
-    option, impl = f"{key}={group.name}", group.impl
-    if impl.needs_linux and not is_linux():
-        return f"{needs_linux(option)} Choose another {key}."
+def not_in_framework(config: TrialConfig) -> Iterator[str]:
+    framework = config.framework.option
+    if config.builds_model and config.world_size > 1 and not framework.launcher_modules:
+        able = _frameworks_that(lambda other: bool(other.launcher_modules))
+        yield f"Several devices need framework={able}. Use that, or one device."
+    if config.builds_model and config.cuda_graphs and not framework.has_cuda_graphs:
+        able = _frameworks_that(lambda other: other.has_cuda_graphs)
+        yield f"cuda_graphs=true needs framework={able}. Use that, or compile=true."
+    for key, group in config.groups_in_use().items():
+        if group.option.entries and config.entry(group) is None:
+            yield (
+                f"{key}={group.name} does not exist in framework={config.framework.name}. "
+                f"Use framework={' or '.join(group.option.entries)}, or another {key}."
+            )
+
+
+def _frameworks_that(can: Callable[[Framework], bool]) -> str:
+    return " or ".join(name for name, framework in FRAMEWORKS.builtin.items() if can(framework))
+
+
+def option_skip_reason(key: str, name: str, option: Option) -> str | None:
+    choice = f"{key}={name}"
+    if option.unavailable:
+        return f"{choice} {option.unavailable}"
+    if option.needs_linux and not is_linux():
+        return f"{needs_linux(choice)} Choose another {key}."
     problems = []
-    if impl.needs_gpu and (why := why_no_gpu()):
-        problems.append(lacks_gpu(key, group, why))
-    if missing := missing_parts(group):
-        remedy = f" Get it with: {impl.install}." if impl.install else ""
-        lacking = f"{' and '.join(missing)}, which {'are' if missing[1:] else 'is'} not installed"
-        problems.append(f"{option} needs {lacking}.{remedy}")
+    if option.needs_gpu and (why := why_no_gpu()):
+        problems.append(lacks_gpu(key, name, option, why))
+    if missing := missing_parts(option):
+        verb = "are" if len(missing) > 1 else "is"
+        problems.append(f"{choice} needs {' and '.join(missing)}, which {verb} not installed.")
+        if option.install:
+            problems.append(f"Get it with: {option.install}.")
     return " ".join(problems) or None
 
 
-def lacks_gpu(key: str, group: Group, why: str) -> str:
-    instead = f", or use {group.impl.without_gpu}" if group.impl.without_gpu else ""
-    return f"{key}={group.name} needs a CUDA GPU, and {why}. Run it where there is one{instead}."
+def lacks_gpu(key: str, name: str, option: Option, why: str) -> str:
+    instead = f", or use {option.without_gpu}" if option.without_gpu else ""
+    return f"{key}={name} needs a CUDA GPU, and {why}. Run it where there is one{instead}."
 
 
-def try_option(key: str, group: Group) -> str | None:
+def try_option(key: str, name: str, option: Option) -> str | None:
     """Slower and surer than `option_skip_reason`: it imports the packages and opens the GPU."""
-    if group.impl.requirements:
+    if option.requirements:
         return None  # it builds its own environment on first use
-    if reason := option_skip_reason(key, group):
+    if reason := option_skip_reason(key, name, option):
         return reason
     try:
-        for name in group.impl.packages:
-            importlib.import_module(name)
-        if group.impl.needs_gpu:
-            from bench.frameworks.pytorch.gpu import select_gpu
-
-            select_gpu(0)
-        if group.impl.check_gpu:
-            load_function(group.impl.check_gpu)(0)
+        for package in option.packages:
+            importlib.import_module(package)
+        if option.needs_gpu:
+            load_function(FRAMEWORKS["pytorch"].select_gpu)(0)
+        if option.check_gpu:
+            load_function(option.check_gpu)(0)
     except CannotRunError as error:
-        return f"{key}={group.name}: {error}"
+        return f"{key}={name}: {error}"
     except Exception as error:
-        return f"{key}={group.name} does not load ({error}). Try: {group.impl.install}."
+        return f"{key}={name} does not load ({error}). Try: {option.install}."
     return None
 
 
-def missing_parts(group: Group) -> list[str]:
-    packages = [name for name in group.impl.packages if not is_installed(name)]
-    return packages + [name for name in group.impl.programs if not shutil.which(name)]
+def missing_parts(option: Option) -> list[str]:
+    packages = [name for name in option.packages if not is_installed(name)]
+    return packages + [name for name in option.programs if not shutil.which(name)]

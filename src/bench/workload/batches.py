@@ -1,23 +1,42 @@
-"""A batch is a pair whose first part has the number of samples as its length."""
+"""A batch with its counts, and the arrays in one."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-Batch = tuple[Any, Any]
+# Inputs and labels. The length of the inputs is the number of samples.
+Pair = tuple[Any, Any]
+Pairs = Iterator[Pair]
+
+
+@dataclass(slots=True)
+class Batch:
+    """A loader gives one of these, or a pair, which `counted` makes into one."""
+
+    data: Any
+    samples: int
+    tokens: int = 0
+    # Whether `data` is (inputs, labels). Any other form needs the user's forward pass.
+    is_pair: bool = False
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.is_pair and isinstance(self.data[0], Unfinished)
+
+    @property
+    def content(self) -> Any:
+        """What a step is given."""
+        if self.is_unfinished:
+            return self.data[0].on_device, self.data[1]
+        return self.data
+
+
 Batches = Iterator[Batch]
 
 
-@dataclass(frozen=True)
-class Whole:
-    """Stands for the inputs of a batch that has another form, or that counts as fewer samples."""
-
-    content: Any
-    samples: int
-
-    def __len__(self) -> int:
-        return self.samples
+def counted(given: Batch | Pair) -> Batch:
+    return given if isinstance(given, Batch) else Batch(given, len(given[0]), 0, True)
 
 
 @dataclass(frozen=True)
@@ -33,13 +52,6 @@ class Unfinished:
     @cached_property
     def on_device(self) -> Any:
         return self.finish(self.on_host)
-
-
-def content_of(batch: Batch) -> Any:
-    """What the loader gave."""
-    if isinstance(batch[0], Unfinished):
-        return batch[0].on_device, batch[1]
-    return batch[0].content if isinstance(batch[0], Whole) else batch
 
 
 def is_array(value: Any) -> bool:

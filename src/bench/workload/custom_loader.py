@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Generator, Iterable, Iterator, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from bench.core.code import load_function
 from bench.core.errors import WorkloadError
 from bench.data.index import Split
-from bench.workload.batches import Batch, Batches, Whole, arrays_in
+from bench.workload.batches import Batch, Pair, arrays_in
 from bench.workload.job import Job
 
 _NOTABLE_SHARE = 0.03
@@ -21,7 +21,7 @@ class NoSuchSplitError(Exception):
 
 
 @contextmanager
-def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
+def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Iterator[Batch | Pair]]:
     settings, dataset = job.config.loader, job.dataset
     job.source.for_user_code()
     if dataset.subset and job.source.root == dataset.root:
@@ -58,11 +58,15 @@ def _last_batch_size(loader: Any) -> int | None:
     return None
 
 
-def _passes(job: Job, loader: Iterable[Any], epochs: int | None) -> Generator[Batch, None, None]:
+def _passes(
+    job: Job, loader: Iterable[Any], epochs: int | None
+) -> Generator[Batch | Pair, None, None]:
     # Seconds spent on the first batch of every pass but the first, and on all later batches.
     restarts, restarting, others, fetching = 0, 0.0, 0, 0.0
     began = asked = time.perf_counter()
-    checked = partial(_counted, loader) if job.config.forward.factory else _checked
+    checked: Callable[[Any], Any] = (
+        partial(_counted, loader) if job.config.forward.factory else _checked
+    )
     # The types of the last batch that was checked in full, and of its inputs and labels.
     usual: Any = None
     usual_inputs: Any = None
@@ -117,7 +121,7 @@ def _tell_epoch(loader: Any, epoch: int) -> None:
 def _counted(loader: Any, batch: Any) -> Batch:
     """A batch of any form, for the user's own forward pass."""
     if hasattr(loader, "samples_in"):
-        return Whole(batch, int(loader.samples_in(batch))), None
+        return Batch(batch, int(loader.samples_in(batch)))
     lengths = {int(array.shape[0]) for array in arrays_in(batch)}
     if len(lengths) != 1:
         found = f"arrays of the lengths {sorted(lengths)}" if lengths else "no array"
@@ -125,7 +129,7 @@ def _counted(loader: Any, batch: Any) -> Batch:
             f"The loader's batch has {found}, so its samples cannot be counted. Put the batch "
             "first in every array, or give the loader a method `samples_in(batch)`."
         )
-    return Whole(batch, lengths.pop()), None
+    return Batch(batch, lengths.pop())
 
 
 def _why_empty(epoch: int) -> str:
@@ -137,7 +141,7 @@ def _why_empty(epoch: int) -> str:
     )
 
 
-def _checked(batch: Any) -> Batch:
+def _checked(batch: Any) -> Pair:
     if not isinstance(batch, (tuple, list)) or len(batch) != 2:
         raise WorkloadError(
             f"The loader gave a {type(batch).__name__} that is not an (inputs, labels) pair. "

@@ -23,7 +23,7 @@ def open_cuda(config: TrialConfig) -> Device:
 
 def select_gpu(config: TrialConfig) -> tuple[str, str]:
     """Make the GPU current. Return its UUID, by which NVML knows it in any order, and its name."""
-    select = load_function(config.framework.impl.select_gpu)
+    select = load_function(config.framework.option.select_gpu)
     card: tuple[str, str] = select(config.device.index or 0)
     return card
 

@@ -2,20 +2,19 @@
 
 import copy
 import random
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from bench.core.code import load_function
 from bench.core.config import TrialConfig
-from bench.core.reporting import Reporting
+from bench.core.events import Reporting
 from bench.data.index import DatasetIndex, Split
 from bench.data.reading import Reader
 from bench.data.sources.source import Source
-from bench.vision.recipe import Recipe
-from bench.workload.batches import Batches
+from bench.workload.batches import Batch, Batches, Pair, counted
 from bench.workload.splits import timed_split
 
 T = TypeVar("T")
@@ -102,6 +101,8 @@ class Job:
     epoch: int = 0
     # The user's loader adds the size of an epoch's last batch, if it can tell that beforehand.
     last_batch_sizes: set[int] = field(default_factory=set)
+    # Whether the dataset is the probe images of a check.
+    probing: bool = False
 
     @property
     def data_seed(self) -> int:
@@ -122,16 +123,16 @@ class Job:
     @property
     def channels_first(self) -> bool:
         """Whether a batch of images is to be shaped N×C×H×W, and not N×H×W×C."""
-        return not self.config.has_model or self.config.framework.impl.axes == "NCHW"
+        return not self.config.has_model or self.config.framework.option.axes == "NCHW"
 
     @property
     def pins_batches(self) -> bool:
         """Whether the built-in CPU loaders hand over their batches in pinned memory."""
-        return self.device.kind == "cuda" and self.config.framework.name == "pytorch"
+        return self.device.kind == "cuda" and self.config.framework.option.pins_batches
 
     def is_turned(self, shape: Sequence[int]) -> bool:
         """Whether a user's loader gave a built-in model its images in the other order of axes."""
-        if len(shape) != 4 or self.config.model.factory or not self.config.loader.factory:
+        if len(shape) != 4 or self.config.model.factory or not self.config.loader.is_opaque:
             return False
         right, other = (shape[1], shape[3]) if self.channels_first else (shape[3], shape[1])
         return bool(right != other == self.config.dataset.channels)
@@ -150,9 +151,6 @@ class Job:
     def is_training(self, split: Split) -> bool:
         """Whether the split is shuffled and augmented."""
         return split.name == "train" and self.config.task != "infer"
-
-    def recipe(self, split: Split) -> Recipe:
-        return Recipe.of(self.config, self.is_training(split))
 
     def context(
         self, split: Split, options: dict[str, Any], model: Any = None, optimizer: Any = None
@@ -175,7 +173,7 @@ class Job:
             folder=self.artifacts,
             model=model,
             optimizer=optimizer,
-            probing=self.config.stage == "check",
+            probing=self.probing,
         )
 
     def make(
@@ -188,8 +186,21 @@ class Job:
 class LoaderEntry(Protocol):
     def __call__(
         self, job: Job, split: Split, epochs: int | None
-    ) -> AbstractContextManager[Batches]:
+    ) -> AbstractContextManager[Iterator[Batch | Pair]]:
         """Entering builds the loader, the first batch starts it, and leaving stops its workers.
 
         It gives that many whole epochs, or never ends if `epochs` is None.
         """
+
+
+# A loader whose batches have all been counted.
+OpenLoader = Callable[[Job, Split, int | None], AbstractContextManager[Batches]]
+
+
+def counting(loader: LoaderEntry) -> OpenLoader:
+    @contextmanager
+    def open_loader(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
+        with loader(job, split, epochs) as batches:
+            yield map(counted, batches)
+
+    return open_loader

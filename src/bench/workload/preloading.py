@@ -1,4 +1,4 @@
-"""What a trial imports before its own work begins, and so what a template may import for it."""
+"""What a trial imports before its own work begins, and so what a fork server may import for it."""
 
 import ast
 import contextlib
@@ -9,8 +9,11 @@ from collections.abc import Iterator
 
 from bench.core.code import source_file, split_reference
 from bench.core.config import TrialConfig
+from bench.core.groups import Group
+from bench.core.options import FRAMEWORKS
 
-_LIBRARIES = {"torch", "torchvision", "tensorflow", "keras", "nvidia", "numpy", "PIL"}
+# Beside the frameworks.
+_LIBRARIES = ("nvidia", "numpy", "PIL")
 _SETS_VARIABLES = re.compile(rb"\b(environb?|putenv)\b")
 
 
@@ -28,14 +31,18 @@ def importing() -> Iterator[None]:
 def imported_first(config: TrialConfig) -> list[str]:
     """Only modules that the user's code could not have set anything for."""
     if config.world_size > 1:
-        # Only the rank launcher is forked: torchrun starts each rank afresh.
-        return ["bench.frameworks.pytorch.ranks", "torch.distributed.run"]
-    if config.stage.startswith("read-"):
+        # Only the rank launcher is forked: it starts each rank afresh.
+        return config.rank_framework.launcher_modules
+    if not config.scenario.runs_loader:
         return []
-    groups = [config.loader, *[config.framework] * config.builds_model]
+    groups: list[Group] = [config.loader]
     sources = list(map(_source, config.factories().values()))
-    if not any(map(_SETS_VARIABLES.search, sources)):
-        groups += [config.model] * config.builds_model + [config.optimizer] * config.trains
+    if config.builds_model:
+        groups.append(config.framework)
+    if config.builds_model and not any(map(_SETS_VARIABLES.search, sources)):
+        groups.append(config.model)
+        if config.trains:
+            groups.append(config.optimizer)
     entries = (split_reference(config.entry(group) or "")[0] for group in groups)
     own = [module for module in entries if module.startswith("bench.")]
     return list(dict.fromkeys([*own, *_leading_imports(b"".join(sources[:1]))]))
@@ -56,7 +63,9 @@ def _leading_imports(source: bytes) -> Iterator[str]:
         module = ast.parse(source)
     except (SyntaxError, ValueError):
         return
-    for statement in module.body[ast.get_docstring(module) is not None :]:
+    libraries = set(_LIBRARIES).union(*(each.libraries for each in FRAMEWORKS.builtin.values()))
+    statements = module.body if ast.get_docstring(module) is None else module.body[1:]
+    for statement in statements:
         if isinstance(statement, ast.Import):
             names = [alias.name for alias in statement.names]
         elif isinstance(statement, ast.ImportFrom) and not statement.level:
@@ -64,7 +73,7 @@ def _leading_imports(source: bytes) -> Iterator[str]:
         else:
             return
         for name in names:
-            if (package := name.partition(".")[0]) in _LIBRARIES:
+            if (package := name.partition(".")[0]) in libraries:
                 yield name
             elif package not in sys.stdlib_module_names:
                 return

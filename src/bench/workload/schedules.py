@@ -37,8 +37,8 @@ def custom(job: Job, stepper: ModelStepper, total: int | None) -> Any:
     """It may also be one of PyTorch's schedulers."""
     settings = job.config.schedule
     made = job.make(settings.factory, settings.options, stepper.model, stepper.optimizer)
-    is_torch = job.config.framework.name == "pytorch" and hasattr(made, "state_dict")
-    if not callable(made) and not is_torch:
+    is_scheduler = job.config.framework.option.has_schedulers and hasattr(made, "state_dict")
+    if not callable(made) and not is_scheduler:
         raise WorkloadError(
             f"schedule.factory returned {type(made).__name__}. It must return a function from the "
             "steps or epochs done to a factor on the rate, or in PyTorch a scheduler."
@@ -59,7 +59,7 @@ class Schedule:
         if length.epochs:
             ticks = _steps_an_epoch(job) if self.by_step else 1
             total = ticks and ticks * (epochs_before + length.epochs)
-        made = load_function(settings.impl.entry)(job, stepper, total)
+        made = load_function(settings.option.entry)(job, stepper, total)
         self._stepper, self._curve = stepper, made if callable(made) else None
         self.scheduler = None if callable(made) else made
         # As ReduceLROnPlateau does.
@@ -91,5 +91,5 @@ class Schedule:
 
 
 def _steps_an_epoch(job: Job) -> int | None:
-    count = None if job.config.loader.factory else job.timed_split.count
+    count = None if job.config.loader.is_opaque else job.timed_split.count
     return max(job.peers.gather(math.ceil((count or 0) / job.config.batch_size))) or None

@@ -11,16 +11,16 @@ def timed_split(config: TrialConfig, dataset: DatasetIndex) -> Split:
 
 
 def makes_labels_up(config: TrialConfig, dataset: DatasetIndex) -> bool:
-    return dataset.unlabelled and not (config.loader.factory or config.forward.factory)
+    return dataset.unlabelled and not (config.loader.is_opaque or config.forward.factory)
 
 
 def evaluates_at_end(config: TrialConfig, dataset: DatasetIndex) -> bool:
-    if not config.builds_model or config.stage != "all":
+    if not config.builds_model or not config.scenario.is_whole:
         return False
     if config.eval.final is not None:
         return config.eval.final
     # Unasked, only where the loader is known to deliver the split, and the labels to be the aim.
-    known = config.loader.impl.evaluates and not dataset.unlabelled
+    known = config.loader.option.evaluates and not dataset.unlabelled
     return config.trains and (config.eval.is_periodic or bool(config.measure.epochs and known))
 
 
@@ -36,15 +36,16 @@ def splits_read(config: TrialConfig, dataset: DatasetIndex) -> list[Split]:
     """The timed split, then those that are evaluated."""
     timed = timed_split(config, dataset)
     splits = list(dict.fromkeys([timed, *evaluated_splits(config, dataset)]))
-    if config.loader.factory or config.stage == "check":
+    if config.loader.is_opaque or not config.scenario.is_timed:
         return splits
     # Whether the window happened to reach the damage must not decide the outcome.
     if damaged := [d for d in dataset.damaged if d.split in [split.name for split in splits]]:
         raise damaged[0].error(dataset.root, len(damaged) - 1)
     pieces = len(timed.files) if dataset.layout.sharded else len(timed)
     if pieces < config.world_size:
-        what = "shards" if dataset.layout.sharded else "samples"
-        remedy = ", or lower dataset.shard_size" * dataset.layout.sharded
+        what, remedy = "samples", ""
+        if dataset.layout.sharded:
+            what, remedy = "shards", ", or lower dataset.shard_size"
         raise CannotRunError(
             f"{config.world_size} devices cannot share {pieces} {what}. Use more data{remedy}."
         )

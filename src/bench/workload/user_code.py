@@ -5,7 +5,6 @@ import os
 import sys
 from importlib.util import decode_source
 from pathlib import Path
-from typing import Any
 
 from bench.core.code import (
     INSTALLED,
@@ -15,6 +14,7 @@ from bench.core.code import (
     split_reference,
 )
 from bench.core.config import TrialConfig
+from bench.core.events import SourceCode
 
 _MOST_BYTES = 2_000_000
 
@@ -28,7 +28,7 @@ def code_hashes(config: TrialConfig) -> dict[str, str]:
     }
 
 
-def user_sources(config: TrialConfig) -> dict[str, Any]:
+def user_sources(config: TrialConfig) -> SourceCode:
     """Each factory's file and the user's loaded modules, and the folders that they came from.
 
     `files` and `paths` count from `root`. An installed package's file goes by its module's name.
@@ -50,7 +50,7 @@ def user_sources(config: TrialConfig) -> dict[str, Any]:
             room -= path.stat().st_size
             texts[name] = decode_source(path.read_bytes())
     paths = [str(f.relative_to(root)) for f in dict.fromkeys(folders) if f.is_relative_to(root)]
-    return {"files": texts, "root": str(root), "paths": paths}
+    return SourceCode(texts, str(root), paths)
 
 
 def _imported_from(path: Path, folders: list[Path]) -> Path:

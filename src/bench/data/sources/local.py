@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bench.core.reporting import Reporting
+from bench.core.events import Reporting
 from bench.data.sources.source import Request, Source
 from bench.host.disks import mount_of
 

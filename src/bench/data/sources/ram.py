@@ -20,7 +20,7 @@ def in_ram(request: Request, readers: int, is_mount: bool) -> tuple[DatasetIndex
     dataset, split = request.dataset, request.splits[0]
     if not dataset.layout.is_read_as_it_goes:
         return dataset, Source(dataset.root)
-    if is_mount and request.config.impl.channel.kind == "Pipe":
+    if is_mount and request.config.option.channel.kind == "Pipe":
         raise CannotRunError("A job's pipe cannot be read into RAM first. Use data_source=file.")
     part = _part_of(split, dataset.layout.sharded, readers)
     storage, root = open_storage(dataset.root, request.config.endpoint), dataset.root

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from bench.core.errors import CannotRunError
+from bench.core.events import Reporting
 from bench.core.groups import DataSourceConfig
-from bench.core.reporting import Reporting
 from bench.data.index import DatasetIndex, Split
 from bench.data.storage import Storage
 from bench.data.work import ahead, spans

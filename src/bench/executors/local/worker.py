@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from bench.core.errors import InputError
+from bench.core.events import End
 from bench.core.journal import JournalWriter, read_end
 from bench.core.spec import TrialFolder
 from bench.executors.local.environments import python_for, worker_path
@@ -68,7 +69,7 @@ def run_worker(
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         reason = f"The worker {describe_exit(worker.returncode or 0)} and left no result."
         with JournalWriter(trial.journal, spec) as journal:
-            journal.end("failed", reason, log_tail=trial.log_tail())
+            journal.write(End("failed", reason, log_tail=trial.log_tail()))
 
 
 def await_worker(trial: TrialFolder) -> None:

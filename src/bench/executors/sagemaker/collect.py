@@ -5,13 +5,14 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from bench.analysis.trial import TrialResult, reduce_trial
+from bench.core.events import End, Environment, Event, Header, Metrics, SageMakerJob, Warned
 from bench.core.files import replacing
 from bench.core.job_order import ARTIFACTS
-from bench.core.journal import JOURNAL_FORMAT, Event, JournalReader, Seals
+from bench.core.journal import JOURNAL_FORMAT, JournalReader, Seals
 from bench.core.spec import TrialFolder, TrialSpec
 from bench.executors.sagemaker.api import AwsError, call, pages
 from bench.executors.sagemaker.instances import has_gpu
@@ -55,70 +56,64 @@ def write_result(trial: TrialFolder, sent: TrialFolder, job: Description) -> Non
         trial.log.write_text(_cloud_log(name, str(spec.config.sagemaker.region)), encoding="utf-8")
     with contextlib.suppress(FileNotFoundError), zipfile.ZipFile(sent.path / ARTIFACTS) as archive:
         archive.extractall(trial.artifacts)
-    end: dict[str, Any] = {
-        "status": result.status,
-        "reason": result.reason,
-        "digest": result.digest,
-    }
+    end = End(result.status, result.reason, result.digest)
     if result.is_damaged:
         reason = "The job sent a damaged journal, so its figures are not used. Use `rerun`."
-        end = {"status": "failed", "reason": reason}
+        end = End("failed", reason)
     elif not result.has_end or result.status == "interrupted":
         end = _ending(job, spec)
-    if end["status"] == "failed":
-        end["log_tail"] = trial.log_tail()
-    line = Seals().line
+    if end.status == "failed":
+        end = replace(end, log_tail=trial.log_tail())
+
+    seals = Seals()
+    header = Header(JOURNAL_FORMAT, spec.as_dict(), time=job["CreationTime"].timestamp())
     with replacing(trial.journal) as partial, partial.open("wb") as file:
-        created = job["CreationTime"].timestamp()
-        file.write(line("header", time=created, format=JOURNAL_FORMAT, spec=spec.as_dict()))
-        for event in () if result.is_damaged else JournalReader(sent.journal).events():
-            if (kind := event.pop("event")) not in ("header", "end"):
-                file.write(line(kind, **event))
+        file.write(seals.line(header.as_dict()))
+        for line in () if result.is_damaged else JournalReader(sent.journal).lines():
+            if line["event"] not in (Header.kind, End.kind):
+                file.write(seals.line(line))
         when = (job.get("TrainingEndTime") or job["LastModifiedTime"]).timestamp()
-        for kind, fields in (*_job_events(job, result), ("end", end)):
-            file.write(line(kind, time=when, **fields))
+        for event in (*_job_events(job, result), end):
+            file.write(seals.line(replace(event, time=when).as_dict()))
 
 
-def _job_events(job: Description, result: TrialResult) -> Iterator[tuple[str, Event]]:
+def _job_events(job: Description, result: TrialResult) -> Iterator[Event]:
     spec, measured = result.spec, result.metrics if result.status == "finished" else {}
     name, steps, settings = job["TrainingJobName"], transitions(job), spec.config.sagemaker
     # Every job calls its host algo-1, and none shares it with another.
-    yield "environment", {"host": name, "git": git_state(Path(spec.workdir))}
-    status = {"status": job["TrainingJobStatus"], "failure_reason": job.get("FailureReason")}
-    yield "job", {"name": name, "arn": job["TrainingJobArn"], **status, "transitions": steps}
-    yield "metrics", {"values": job_metrics(job, spec.config, measured)}
+    yield Environment({"host": name, "git": git_state(Path(spec.workdir))})
+    arn, status = job["TrainingJobArn"], job["TrainingJobStatus"]
+    yield SageMakerJob(name, arn, status, job.get("FailureReason"), steps)
+    yield Metrics(job_metrics(job, spec.config, measured))
     if lost := sum(step["status"] == "Interrupted" for step in steps):
         how = "went on from a checkpoint" if "resumed_epoch" in measured else "started again"
         message = (
             f"Spot capacity was taken back {lost} time{'s' * (lost != 1)}, and the trial {how}. "
             "Its phases, cost and overhead include the work that was lost."
         )
-        yield "warning", {"code": "spot_interrupted", "message": message}
+        yield Warned("spot_interrupted", message)
     fell_back = result.params.get("device.kind") == "cpu" and spec.config.device.index is not None
     if fell_back and spec.config.builds_model and has_gpu(str(settings.instance_type)):
         message = (
             f"The job saw no GPU on {settings.instance_type}, so the model ran on the CPU. Check "
             "that the image is one for GPUs, and add device=cuda to have such a trial skipped."
         )
-        yield "warning", {"code": "gpu_unseen", "message": message}
+        yield Warned("gpu_unseen", message)
 
 
-def _ending(job: Description, spec: TrialSpec) -> dict[str, Any]:
+def _ending(job: Description, spec: TrialSpec) -> End:
     """For a job whose worker did not come to an end of its own."""
     name, status = job["TrainingJobName"], job["TrainingJobStatus"]
     if job.get("SecondaryStatus") == "MaxRuntimeExceeded":
         limit = f"sagemaker.max_run_sec={spec.config.sagemaker.max_run_sec}"
-        return {
-            "status": "failed",
-            "reason": f"The job reached {limit}. Raise it, or measure less.",
-        }
+        return End("failed", f"The job reached {limit}. Raise it, or measure less.")
     if status == "Stopped":
-        return {"status": "interrupted", "reason": f"The job {name} was stopped."}
+        return End("interrupted", f"The job {name} was stopped.")
     if status == "Failed":
         reason = " ".join(job.get("FailureReason", "SageMaker gave no reason.").split())
-        return {"status": "failed", "reason": f"The job failed: {reason}"}
+        return End("failed", f"The job failed: {reason}")
     reason = "The job ended and sent no journal. Its image must run SageMaker's training toolkit."
-    return {"status": "failed", "reason": reason}
+    return End("failed", reason)
 
 
 def _cloud_log(name: str, region: str) -> str:

@@ -7,7 +7,8 @@ import time
 from typing import Protocol
 
 from bench.core.errors import CannotRunError, HaltedError, InputError, WorkloadError
-from bench.core.journal import Status, read_end
+from bench.core.events import Status
+from bench.core.journal import read_end
 from bench.executors.sagemaker.api import AwsError, call
 from bench.executors.sagemaker.collect import fetched, write_result
 from bench.executors.sagemaker.phases import Description, billed
@@ -224,7 +225,8 @@ class Fleet:
         no_capacity = reason.startswith("CapacityError")
         stopped_before = job.get("SecondaryStatus") == "Stopped" and index in self._inherited
         with fetched(spec, record.name) as sent:
-            has_result = (read_end(sent.journal) or {}).get("status") not in (None, "interrupted")
+            end = read_end(sent.journal)
+            has_result = end is not None and end.status != "interrupted"
             again = (no_capacity or stopped_before) and not has_result
             if not again:
                 write_result(self._sweep.trial(index), sent, job)

@@ -67,13 +67,13 @@ def conflicts(config: TrialConfig) -> Iterator[str]:
     subnets, groups = vpc_of(config)
     if bool(subnets) != bool(groups):
         yield "A VPC takes both sagemaker.subnets and sagemaker.security_group_ids. Add the other."
-    if source.impl.channel.kind in FILE_SYSTEMS:
+    if source.option.channel.kind in FILE_SYSTEMS:
         if not subnets and not groups:
             yield (
                 f"data_source={source.name} can be reached only from its VPC. Add "
                 "'sagemaker.subnets=[ID]' and 'sagemaker.security_group_ids=[ID]'."
             )
-        mount_name = "/\\w" if source.impl.channel.kind == "FSxLustre" else "/"
+        mount_name = "/\\w" if source.option.channel.kind == "FSxLustre" else "/"
         if not re.match(mount_name, str(source.directory)):
             yield (
                 f"data_source.directory={source.directory} is not possible. Start it with a "

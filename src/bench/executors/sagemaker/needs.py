@@ -15,9 +15,9 @@ _GB = 1e9
 
 def skip_reason(config: TrialConfig) -> str | None:
     found = [*_gpu_skip_reasons(config), *not_in_framework(config)]
-    if config.data_source.impl.channel.kind == "Pipe" and config.loader.factory:
+    if config.data_source.option.channel.kind == "Pipe" and config.loader.is_opaque:
         found.append(NO_FILES)
-    if config.data_source.impl.channel.kind == "Pipe" and config.world_size > 1:
+    if config.data_source.option.channel.kind == "Pipe" and config.world_size > 1:
         found.append(
             "A job's pipe cannot be divided among devices. Use data_source=fastfile, or one device."
         )
@@ -34,7 +34,7 @@ def check_dataset(config: TrialConfig, dataset: DatasetIndex, splits: list[Split
     _check_format(config, dataset.layout.format)
     job, size = config.sagemaker, sum(split.bytes for split in splits) / _GB
     room = disk_gb(str(job.instance_type)) or job.volume_size_gb
-    if config.data_source.impl.channel.kind == "File" and size > room:
+    if config.data_source.option.channel.kind == "File" and size > room:
         raise CannotRunError(
             f"The download needs {size:.0f} GB, and the job has {room}. Raise "
             "sagemaker.volume_size_gb, or choose a larger instance or data_source=fastfile."
@@ -43,19 +43,20 @@ def check_dataset(config: TrialConfig, dataset: DatasetIndex, splits: list[Split
 
 def _check_format(config: TrialConfig, format: str) -> None:
     source = config.data_source
-    if source.impl.channel.kind == "Pipe":
+    if source.option.channel.kind == "Pipe":
         needs_shards(format)
-    if source.impl.channel.kind == "FastFile" or source.latency_ms is not None:
+    if source.option.channel.kind == "FastFile" or source.latency_ms is not None:
         needs_storage_reads(source, format)
 
 
 def _gpu_skip_reasons(config: TrialConfig) -> Iterator[str]:
     instance = str(config.sagemaker.instance_type)
     for key, group in config.groups_in_use().items():
-        if group.impl.needs_gpu and not has_gpu(instance):
-            yield lacks_gpu(key, group, f"{instance} has none")
-    if config.loader.prefetch_to_gpu and not has_gpu(instance):
-        yield f"loader.prefetch_to_gpu=true needs a GPU, and {instance} has none."
+        if group.option.needs_gpu and not has_gpu(instance):
+            yield lacks_gpu(key, group.name, group.option, f"{instance} has none")
+    if not has_gpu(instance):
+        for key in config.loader.gpu_keys:
+            yield f"loader.{key}=true needs a GPU, and {instance} has none."
     if config.device.count > 1 and config.device.index is not None and has_one_gpu(instance):
         yield f"{instance} has one GPU. Use device.count=1, or a larger instance."
     if config.device.index and has_one_gpu(instance):

@@ -30,7 +30,7 @@ def data_of(config: TrialConfig, root: str, splits: Sequence[Split]) -> Data:
     if config.dataset.is_absent:
         return Data(root, {})
     folders = {split.name: split.folder for split in splits}
-    if config.data_source.impl.channel.kind == "Pipe":
+    if config.data_source.option.channel.kind == "Pipe":
         return Data(root, folders)
     paths = set(folders.values())
     if any(not a or b.startswith(f"{a}/") for a in paths for b in paths):
@@ -101,7 +101,7 @@ def build_request(spec: TrialSpec, name: str, data: Data) -> dict[str, Any]:
 
 def _channel(spec: TrialSpec, name: str, data: Data, channel: str) -> dict[str, Any]:
     settings = spec.config.data_source
-    kind, uri = settings.impl.channel.kind, f"{data.root}/{data.folders[channel]}".rstrip("/")
+    kind, uri = settings.option.channel.kind, f"{data.root}/{data.folders[channel]}".rstrip("/")
     if kind in FILE_SYSTEMS:
         in_bucket = split_s3(uri)[1]
         place = {

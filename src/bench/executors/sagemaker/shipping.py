@@ -52,7 +52,7 @@ def ship(
     trial: TrialFolder, name: str, dataset: DatasetIndex, splits: Sequence[Split], data: Data
 ) -> None:
     spec = trial.read_spec()
-    piped = spec.config.data_source.impl.channel.kind == "Pipe"
+    piped = spec.config.data_source.option.channel.kind == "Pipe"
     code = user_code(spec.config, Path(spec.workdir))
     order = Order(
         results=results_uri(spec, name),
@@ -79,7 +79,7 @@ def _modules(config: TrialConfig, dataset: DatasetIndex) -> list[str]:
         modules.append("torch")
     if dataset.layout.format.startswith("tfrecord"):
         modules += RECORD_MODULES
-    modules += [name for group in config.groups_in_use().values() for name in group.impl.packages]
+    modules += [name for group in config.groups_in_use().values() for name in group.option.packages]
     return list(dict.fromkeys(modules))
 
 

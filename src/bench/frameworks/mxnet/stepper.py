@@ -12,7 +12,7 @@ from mxnet import autograd, gluon
 from bench.core.code import load_function
 from bench.core.errors import CannotRunError
 from bench.host.gpus import cuda_uuid, list_gpus
-from bench.workload.batches import Batch, Whole, arrays_in, map_arrays
+from bench.workload.batches import Batch, arrays_in, map_arrays
 from bench.workload.checkpoint_io import ArrayCheckpointIO, CheckpointIO, Slot
 from bench.workload.custom_parts import forward_of, loss_of
 from bench.workload.devices import check_index
@@ -146,9 +146,9 @@ class GluonStepper(ModelStepper):
         return digest.hexdigest()
 
     def _on_device(self, batch: Batch) -> Any:
-        if isinstance(batch[0], Whole):
-            return map_arrays(self._moved, batch[0].content)
-        inputs, labels = map(self._moved, batch)
+        if not batch.is_pair:
+            return map_arrays(self._moved, batch.content)
+        inputs, labels = map(self._moved, batch.content)
         if self._job.is_turned(inputs.shape):
             inputs = inputs.transpose((0, 3, 1, 2))
         return inputs, labels.astype("float32", copy=False)

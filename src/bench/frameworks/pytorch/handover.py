@@ -13,21 +13,21 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from bench.data.work import in_background
-from bench.workload.batches import Batch
+from bench.workload.batches import Pair
 
 # TensorFlow's tensors that the GPU has yet to copy, each with the event after its copy.
 _still_read: collections.deque[tuple[Any, Tensor]] = collections.deque()
 
 
 def pinned(
-    batches: Generator[Batch, None, None], gpu: int, in_thread: bool = True
-) -> Generator[Batch, None, None]:
+    batches: Generator[Pair, None, None], gpu: int, in_thread: bool = True
+) -> Generator[Pair, None, None]:
     """As `DataLoader(pin_memory=True)` does it, in a thread of its own.
 
     A copy from memory that is not pinned waits for the step before it, and the host with it.
     """
 
-    def pin_each() -> Generator[Batch, None, None]:
+    def pin_each() -> Generator[Pair, None, None]:
         if in_thread:
             torch.set_num_threads(1)
             torch.cuda.set_device(gpu)  # or pinning would make a context on the first GPU

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import itertools
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, SupportsFloat
 
@@ -19,7 +20,7 @@ from bench.frameworks.pytorch.gpu import CudaClock
 from bench.frameworks.pytorch.handover import borrowed
 from bench.frameworks.pytorch.ranks import Replica
 from bench.host.cores import whole_cores
-from bench.workload.batches import Batch, Whole, content_of, map_arrays
+from bench.workload.batches import Batch, map_arrays
 from bench.workload.checkpoint_io import CheckpointIO
 from bench.workload.custom_parts import forward_of, loss_of
 from bench.workload.job import Job
@@ -135,13 +136,14 @@ class TorchStepper(ModelStepper):
         return result
 
     def placed(self, batch: Batch) -> Batch:
-        content = self._to_device(batch)
-        return (Whole(content, len(batch[0])), None) if isinstance(batch[0], Whole) else content
+        return replace(batch, data=self._to_device(batch))
 
     @contextlib.contextmanager
     def profiling(self, stem: Path) -> Iterator[Span]:
         kinds = torch.profiler.ProfilerActivity
-        watched = [kinds.CPU, *[kinds.CUDA] * (self._device.type == "cuda")]
+        watched = [kinds.CPU]
+        if self._device.type == "cuda":
+            watched.append(kinds.CUDA)
         with torch.profiler.profile(activities=watched) as profiler:
             yield torch.profiler.record_function
         profiler.export_chrome_trace(f"{stem}.json")
@@ -197,9 +199,9 @@ class TorchStepper(ModelStepper):
         return torch.autocast(self._device.type, self._dtype, enabled=self._dtype is not None)
 
     def _to_device(self, batch: Batch) -> Any:
-        if self._job.config.loader.factory and self._job.config.forward.factory:
-            return map_arrays(self._moved_if_numbers, content_of(batch))
-        inputs, labels = map(self._moved, content_of(batch))
+        if not batch.is_pair:
+            return map_arrays(self._moved_if_numbers, batch.content)
+        inputs, labels = map(self._moved, batch.content)
         if self._job.is_turned(inputs.shape):
             inputs = inputs.permute(0, 3, 1, 2)
         if self._channels_last and inputs.dim() == 4:

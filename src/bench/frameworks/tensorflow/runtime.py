@@ -34,7 +34,7 @@ def select_gpu(index: int) -> tuple[str, str]:
 def start(job: Job) -> None:
     config = job.config
     steps_here = config.builds_model and config.framework.name == "tensorflow"
-    uses_gpu = (steps_here and job.device.kind == "cuda") or config.loader.prefetch_to_gpu
+    uses_gpu = (steps_here and job.device.kind == "cuda") or bool(config.loader.gpu_keys)
     if uses_gpu:
         select_gpu(job.gpu_index)
     with contextlib.suppress(RuntimeError):  # it has started already

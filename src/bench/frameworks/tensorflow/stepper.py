@@ -16,7 +16,7 @@ from bench.core.errors import CannotRunError, WorkloadError
 from bench.frameworks.tensorflow import runtime
 from bench.frameworks.tensorflow.clock import WatcherClock
 from bench.frameworks.tensorflow.optimizers import COUPLED
-from bench.workload.batches import Batch, Whole
+from bench.workload.batches import Batch
 from bench.workload.checkpoint_io import ArrayCheckpointIO, CheckpointIO, Slot
 from bench.workload.custom_parts import forward_of, loss_of
 from bench.workload.job import Job
@@ -116,10 +116,10 @@ class KerasStepper(ModelStepper):
 
     def _run(self, work: Any, batch: Batch) -> Any:
         form: Any = (0, 0)
-        parts: Any = batch
-        if isinstance(batch[0], Whole):
-            parts = tf.nest.flatten(batch[0].content)
-            form = tf.nest.map_structure(lambda _: 0, batch[0].content)
+        parts = batch.content
+        if not batch.is_pair:
+            parts = tf.nest.flatten(batch.content)
+            form = tf.nest.map_structure(lambda _: 0, batch.content)
         tensors = [_borrowed(values, self._job.device.kind == "cuda") for values in parts]
         # One graph for batches of any length, so that an epoch's last is not traced anew.
         kinds = tuple((x.shape.rank, tuple(x.shape[1:]), x.dtype) for x in tensors)

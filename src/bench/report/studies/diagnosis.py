@@ -101,7 +101,7 @@ def _limits(found: Diagnosis) -> Iterator[str]:
         yield "The files could not be evicted from RAM, as on tmpfs, so the cold reads were warm."
     if found.on_gpu and found.metric("step"):
         yield from _gpu_limits(found)
-    if found.whole.spec.config.loader.impl.needs_gpu:
+    if found.whole.spec.config.loader.option.needs_gpu:
         yield "The cores that a GPU loader needs are not given, since it spins while it waits."
 
 

@@ -20,7 +20,7 @@ def next_steps(found: Diagnosis) -> list[tuple[str, str]]:
         for why, key, value in _REMEDIES[found.bottleneck](found)
     ]
     is_step = found.bottleneck in ("launch", "compute")
-    if not is_step and not found.whole.spec.config.on_sagemaker:
+    if not is_step and not found.whole.spec.config.machine.is_rented:
         steps.append(("Search the loader's settings", _command(found, "tune", {})))
     if found.whole.spec.config.builds_model and is_step:
         steps.append(("See where a step's time goes", _command(found, "-m", {"profile": "true"})))
@@ -43,12 +43,12 @@ def _typed(value: object) -> str:
 
 def _of_storage(found: Diagnosis) -> Iterator[Remedy]:
     config, params = found.whole.spec.config, found.whole.finished[0].params
-    if params["dataset.format"] == "files" and not config.loader.factory:
+    if params["dataset.format"] == "files" and not config.loader.is_opaque:
         yield "Read a few large files", "dataset.format", "webdataset"
-    if not config.loader.impl.readers and params["dataset.format"] in ("files", "none"):
+    if not config.loader.option.readers and params["dataset.format"] in ("files", "none"):
         yield "Have more reads under way", "loader.workers", 4 * max(1, params["loader.workers"])
     if config.data_source.name not in ("local", "file"):
-        nearer = "file" if config.data_source.impl.stage else "local"
+        nearer = "file" if config.data_source.option.stage else "local"
         yield "Copy the data to this machine first", "data_source", nearer
 
 
@@ -63,7 +63,7 @@ def _of_preprocessing(found: Diagnosis) -> Iterator[Remedy]:
     if config.loader.name != "fast-cpu":
         yield "Use bench's own CPU loader", "loader", "fast-cpu"
     is_encoded = trial.params["dataset.format"] not in ("tfrecord-raw", "memory")
-    if is_encoded and not config.aug_load and not config.loader.factory:
+    if is_encoded and not config.aug_load and not config.loader.is_opaque:
         yield "Store the images decoded", "dataset.format", "tfrecord-raw"
 
 
@@ -72,7 +72,7 @@ def _on_gpu(
 ) -> Iterator[Remedy]:
     config = found.whole.spec.config
     has_gpu = found.whole.finished[0].environment["gpus"]
-    if has_gpu and not config.loader.impl.needs_gpu and not config.dataset.is_absent:
+    if has_gpu and not config.loader.option.needs_gpu and not config.dataset.is_absent:
         yield why, "loader", "dali-gpu,pytorch-gpu"
 
 
@@ -93,7 +93,7 @@ def _of_launch(found: Diagnosis) -> Iterator[Remedy]:
     yield why, "batch_size", 4 * config.batch_size
     if not config.compiles:
         yield "Compile the model into fewer kernels", "compile", "true"
-    if config.framework.name == "pytorch" and not config.cuda_graphs:
+    if config.framework.option.has_cuda_graphs and not config.cuda_graphs:
         yield "Launch the model's kernels at once, as CUDA graphs", "cuda_graphs", "true"
 
 

@@ -91,11 +91,13 @@ def _prices(result: SweepResult) -> Iterator[str]:
     found: dict[str, None] = {}
     for config in (cell.spec.config for cell in result.cells if cell.finished):
         cost, job = config.cost, config.sagemaker
-        machine = f"{job.instance_type} in {job.region}" if config.on_sagemaker else "the machine"
+        machine = (
+            f"{job.instance_type} in {job.region}" if config.machine.is_rented else "the machine"
+        )
         if cost.usd_per_hour:
             price = f"${cost.usd_per_hour:g} an hour ({cost.price_source}, {cost.price_date})"
             found[f"Price of {machine}: {price}, without storage or traffic."] = None
-        elif config.on_sagemaker:
+        elif config.machine.is_rented:
             found[f"No price is known for {machine}, so no cost. Give cost.usd_per_hour."] = None
     yield from found
 

@@ -44,7 +44,7 @@ def print_plan(console: Console, dry_run: DryRun) -> None:
             f"in {sweep.order} order{compared}. Nothing was run.\n"
         )
     )
-    table = make_table("cell", "on SageMaker" if plan.cells[0].config.on_sagemaker else "here")
+    table = make_table("cell", plan.cells[0].config.machine.where)
     for cell, skip_reason in zip(plan.cells, skip_reasons, strict=True):
         runs = "runs (emulated)" if cell.config.emulated else "runs"
         table.add_row(plain(cell.label), plain(f"skipped: {skip_reason}") if skip_reason else runs)

@@ -10,7 +10,7 @@ from typing import Any
 
 from bench.core.errors import WorkloadError
 from bench.host.memory import MB
-from bench.measure.meter import Tally
+from bench.measure.meter import Totals
 from bench.scenarios.training.evaluation import Standing
 from bench.scenarios.training.progress import Progress
 from bench.workload.checkpoint_io import CheckpointIO, Stored, UnreadableFileError
@@ -70,34 +70,34 @@ class Checkpoints:
 
 
 class Saver:
-    def __init__(self, job: Job, stepper: ModelStepper, now: Progress, folder: Path) -> None:
-        self._job, self._stepper, self._now, self._folder = job, stepper, now, folder
+    def __init__(self, job: Job, stepper: ModelStepper, progress: Progress, folder: Path) -> None:
+        self._job, self._stepper, self._progress, self._folder = job, stepper, progress, folder
         self._settings, self._began = job.config.checkpoint, perf_counter()
         self._earlier_sec = 0.0
 
     def save_if_due(self, is_last: bool) -> None:
-        if is_last or not self._now.run.epoch % self._settings.every_epochs:
-            self.save(f"epoch-{self._now.run.epoch:04d}")
+        if is_last or not self._progress.run.epoch % self._settings.every_epochs:
+            self.save(f"epoch-{self._progress.run.epoch:04d}")
 
     def save(self, name: str) -> None:
         if not self._settings.enabled:
             return
-        now, began = self._now, perf_counter()
-        scheduler = now.schedule and now.schedule.scheduler
-        now.tally.count(checkpoints=1)
+        progress, began = self._progress, perf_counter()
+        scheduler = progress.schedule and progress.schedule.scheduler
+        progress.totals.count(checkpoints=1)
         size = self._files().save(name, self._notes(), scheduler)
         seconds = perf_counter() - began
-        now.tally.count(checkpoint_sec=seconds)
-        now.tally.sums["checkpoint_mb"] = size / MB
+        progress.totals.count(checkpoint_sec=seconds)
+        progress.totals.sums["checkpoint_mb"] = size / MB
         if name.startswith("epoch"):
-            now.tally.count(pause_sec=seconds)
+            progress.totals.count(pause_sec=seconds)
 
     def restore(self, given: Stored | None) -> None:
         """From this trial's last checkpoint, or else from the one that it was told to go on from.
 
         Call it after the warm-up, which it undoes.
         """
-        now = self._now
+        progress = self._progress
         own = self._files().latest() if self._settings.enabled else None
         if (stored := own or given) is None:
             return
@@ -105,16 +105,18 @@ class Saver:
         checkpoint_io.set_weights(stored.weights)
         if stored.notes:
             checkpoint_io.set_state(
-                stored, now.schedule and now.schedule.scheduler, own is not None
+                stored, progress.schedule and progress.schedule.scheduler, own is not None
             )
-            now.run.step, now.run.epoch = stored.notes["step"], stored.notes["epoch"]
+            progress.run.step, progress.run.epoch = stored.notes["step"], stored.notes["epoch"]
             ranks = stored.notes["ranks"]
             if len(ranks) == self._job.peers.size:
                 restore_generators(ranks[self._job.peers.rank]["generators"])
         if own and own.notes:
             self._go_on(own.notes)
-        if now.schedule:
-            now.schedule.go_to(now.run.step if now.schedule.by_step else now.run.epoch)
+        if progress.schedule:
+            progress.schedule.go_to(
+                progress.run.step if progress.schedule.by_step else progress.run.epoch
+            )
         elif not own:
             self._stepper.scale_learning_rate(1)
 
@@ -123,51 +125,51 @@ class Saver:
         return Checkpoints(self._job, self._folder, self._stepper.checkpoint_io())
 
     def _notes(self) -> dict[str, Any]:
-        now = self._now
-        now.count_hooks()
-        assert now.evaluator
+        progress = self._progress
+        progress.count_hooks()
+        assert progress.evaluator
         try:
-            hooks = json.loads(json.dumps(now.hooks.states()))
+            hooks = json.loads(json.dumps(progress.hooks.states()))
         except (TypeError, ValueError) as error:
             raise WorkloadError(
                 f"A hook's state_dict() may hold only what JSON can ({error})."
             ) from None
         own = {
             "generators": generator_states(),
-            "tally": dataclasses.asdict(now.tally),
-            "recorder": now.recorder.state(),
+            "tally": dataclasses.asdict(progress.totals),
+            "recorder": progress.meter.recorder.state(),
             "hooks": hooks,
         }
         return {
-            "step": now.run.step,
-            "epoch": now.run.epoch,
-            "stopped": stop_reason(now.run),
+            "step": progress.run.step,
+            "epoch": progress.run.epoch,
+            "stopped": stop_reason(progress.run),
             "device": self._job.device.name,
-            "train_sec": now.train_sec,
+            "train_sec": progress.train_sec,
             "wall_sec": self._earlier_sec + perf_counter() - self._began,
-            "first_digest": now.first_digest,
-            **dataclasses.asdict(now.evaluator.standing),
-            "records": now.records.sent,
+            "first_digest": progress.first_digest,
+            **dataclasses.asdict(progress.evaluator.standing),
+            "records": progress.records.state(),
             "ranks": self._job.peers.gather(own),
         }
 
     def _go_on(self, notes: dict[str, Any]) -> None:
-        job, now = self._job, self._now
-        own, run = notes["ranks"][job.peers.rank], now.run
-        assert now.evaluator
-        now.evaluator.standing = Standing(notes["best"], notes["best_step"], notes["target"])
-        now.train_sec, now.first_digest = notes["train_sec"], notes["first_digest"]
-        now.is_between_epochs, self._earlier_sec = True, notes["wall_sec"]
-        now.hooks.restore(own["hooks"])
-        now.records.restore(notes["records"])
+        job, progress = self._job, self._progress
+        own, run = notes["ranks"][job.peers.rank], progress.run
+        assert progress.evaluator
+        progress.evaluator.standing = Standing(notes["best"], notes["best_step"], notes["target"])
+        progress.train_sec, progress.first_digest = notes["train_sec"], notes["first_digest"]
+        progress.is_between_epochs, self._earlier_sec = True, notes["wall_sec"]
+        progress.hooks.restore(own["hooks"])
+        progress.records.restore(notes["records"])
         if notes["stopped"]:
             run.stop(notes["stopped"])
-        is_over = notes["stopped"] or run.epoch >= now.last_epoch
+        is_over = notes["stopped"] or run.epoch >= progress.last_epoch
         joins = notes["device"] == self._job.device.name or bool(is_over)
-        now.recorder.restore(own["recorder"], with_times=joins)
+        progress.meter.recorder.restore(own["recorder"], with_times=joins)
         message = f"The trial went on from its checkpoint of epoch {run.epoch}."
         if joins:
-            now.tally = Tally(**own["tally"])
+            progress.meter.totals = Totals(**own["tally"])
             message += f" Its figures join those of the epochs before, on {notes['device']}."
         else:
             message += (

@@ -11,7 +11,7 @@ from bench.data.index import Split
 from bench.measure.recorder import Histogram
 from bench.workload.batches import Batches, map_arrays
 from bench.workload.custom_loader import NoSuchSplitError
-from bench.workload.job import Job, LoaderEntry
+from bench.workload.job import Job, OpenLoader
 from bench.workload.meters import Meters
 from bench.workload.seeding import generator_states, restore_generators
 from bench.workload.splits import evaluated_splits
@@ -41,7 +41,7 @@ class Standing:
 
 
 class Evaluator:
-    def __init__(self, job: Job, loader: LoaderEntry, stepper: ModelStepper) -> None:
+    def __init__(self, job: Job, loader: OpenLoader, stepper: ModelStepper) -> None:
         self._job, self._loader, self._stepper = job, loader, stepper
         entries = job.config.meters.eval
         self._meters = Meters(job, BUILT_IN_METERS if entries is None else entries, stepper.model)
@@ -52,7 +52,7 @@ class Evaluator:
 
     def has(self, split: Split) -> bool:
         """Only by calling a user's factory can one tell."""
-        if self._job.config.loader.factory:
+        if self._job.config.loader.is_opaque:
             try:
                 with _undisturbed(), self._loader(self._job, split, 1):
                     pass
@@ -69,17 +69,16 @@ class Evaluator:
                 own = None
                 if (batch := next(batches, None)) is not None:
                     started = perf_counter()
-                    own = self._stepper.evaluate(batch), len(batch[0])
+                    own = self._stepper.evaluate(batch), batch.samples
                     # The first pays for tuning and tracing, and a short one is other work.
                     if own[1] == size:
                         latencies.add(perf_counter() - started)
                     size = size or own[1]
-                if not (
-                    results := self._of_all_ranks(own) if peers.size > 1 else [own] * bool(own)
-                ):
+                results = self._of_all_ranks(own)
+                if not results:
                     break
-                for result in filter(None, results):
-                    meters.update(*result)
+                for result, samples in results:
+                    meters.update(result, samples)
                 self._job.report.tick()
             seconds = perf_counter() - began
         latencies = Histogram.of_all(peers.gather(latencies))
@@ -109,8 +108,10 @@ class Evaluator:
             return contextlib.nullcontext(iter(()))
         return self._loader(self._job, split, 1)
 
-    def _of_all_ranks(self, own: tuple[Result, int] | None) -> list[tuple[Result, int] | None]:
+    def _of_all_ranks(self, own: tuple[Result, int] | None) -> list[tuple[Result, int]]:
         """Every rank's meters see every batch, so they need not know how to be merged."""
+        if self._job.peers.size == 1:
+            return [own] if own else []
         if own:
             own = map_arrays(lambda x: x.cpu().clone() if hasattr(x, "cpu") else x, own)
         target = self._job.device.target

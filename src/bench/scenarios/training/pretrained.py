@@ -17,7 +17,7 @@ def load_pretrained(job: Job, checkpoint_io: CheckpointIO) -> Stored | None:
     stored = _read(job, checkpoint_io)
     shapes = checkpoint_io.shapes()
     if not shapes or (
-        job.config.framework.name == "mxnet" and any(0 in s for s in shapes.values())
+        job.config.framework.option.defers_shapes and any(0 in s for s in shapes.values())
     ):
         raise WorkloadError(
             "The model's weights have no shapes yet, so none can be loaded. Have model.factory "

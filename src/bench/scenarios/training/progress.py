@@ -1,15 +1,14 @@
 """Where a run stands: its records, and the callbacks around each step."""
 
 import math
-import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, SupportsFloat
 
-from bench.measure.meter import Tally
-from bench.measure.recorder import Recorder
+from bench.core.events import Record
+from bench.measure.meter import Meter, Totals
 from bench.measure.reporter import Reporter
 from bench.scenarios.training.evaluation import Evaluator
-from bench.workload.batches import Batch, content_of
+from bench.workload.batches import Batch
 from bench.workload.custom_parts import output_of
 from bench.workload.hooks import Hooks, Run, take_logged
 from bench.workload.job import Job
@@ -23,7 +22,7 @@ class Records:
         self._job, self._run, self._reporter = job, run, reporter
         self._output = None if job.peers.rank else output_of(job)
         self._pending: dict[str, float] = {}
-        self.sent: list[dict[str, Any]] = []
+        self.sent: list[Record] = []
 
     def note(self, values: dict[str, float], all_of: str | None = None) -> None:
         """Hooks see them at once. A series of the split `all_of` that is not among them is lost."""
@@ -49,22 +48,23 @@ class Records:
         if not noted:
             return
         values = {name: value for name, value in noted.items() if not math.isnan(value)}
-        lost = {"lost": sorted(noted.keys() - values.keys())} if values != noted else {}
-        place = {"step": self._run.step} | ({"epoch": self._run.epoch} if ends_epoch else {})
-        place_and_time = place | {"train_sec": train_sec}
-        self.sent.append(
-            {"time": round(time.time(), 4), **place_and_time, "values": values, **lost}
-        )
-        self._reporter.send("record", **self.sent[-1])
+        lost = sorted(noted.keys() - values.keys()) or None
+        epoch = self._run.epoch if ends_epoch else None
+        record = Record(self._run.step, train_sec, values, epoch, lost)
+        self.sent.append(record)
+        self._reporter.send(record)
         if self._output:
-            self._output.write(place_and_time | values)
+            self._output.write(record.row)
 
-    def restore(self, earlier: list[dict[str, Any]]) -> None:
+    def state(self) -> list[dict[str, Any]]:
+        return [{"time": record.time, **record.content()} for record in self.sent]
+
+    def restore(self, state: list[dict[str, Any]]) -> None:
         """The output has had them already."""
-        self.sent = earlier
-        for record in earlier:
-            self._reporter.send("record", **record)
-            self._run.metrics |= record["values"] | dict.fromkeys(record.get("lost", ()), math.nan)
+        self.sent = [Record(**content) for content in state]
+        for record in self.sent:
+            self._reporter.send(record)
+            self._run.metrics |= record.values | dict.fromkeys(record.lost or (), math.nan)
 
     def close(self) -> None:
         if close := getattr(self._output, "close", None):
@@ -76,22 +76,25 @@ class Progress:
     run: Run
     hooks: Hooks
     records: Records
-    recorder: Recorder
+    meter: Meter
     schedule: Schedule | None
     evaluator: Evaluator | None
     last_epoch: int
-    tally: Tally = field(default_factory=Tally)
     # Of all attempts, also those on another device.
     train_sec: float = 0.0
     first_digest: str | None = None
     is_between_epochs: bool = False
 
+    @property
+    def totals(self) -> Totals:
+        return self.meter.totals
+
     def count_hooks(self) -> None:
-        """Move their seconds so far into the tally."""
+        """Move their seconds so far into the totals."""
         seconds = self.hooks.seconds
         if any(seconds.values()):
             in_window = seconds["before_step"] + seconds["after_step"]
-            self.tally.count(hook_sec=sum(seconds.values()), step_hook_sec=in_window)
+            self.totals.count(hook_sec=sum(seconds.values()), step_hook_sec=in_window)
             seconds.update(dict.fromkeys(seconds, 0.0))
 
 
@@ -115,13 +118,13 @@ class WithCallbacks(Stepper):
     def step(self, batch: Batch) -> SupportsFloat | None:
         run, hooks, stepper = self._run, self._hooks, self._stepper
         if hooks:
-            run.batch = content_of(batch)
+            run.batch = batch.content
             hooks.fire("before_step")
         loss = self._step(batch)
         run.step += 1
         if result := stepper.last:
             run.loss, stepper.last = result.loss, None
-            if self._meters and (samples := len(batch[0])):
+            if self._meters and (samples := batch.samples):
                 self._meters.update(result, samples)
         if self._schedule:
             self._schedule.advance(run.step)

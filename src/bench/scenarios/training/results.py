@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from bench.measure.meter import Tally
+from bench.core.events import Trace, WindowEvidence
+from bench.measure.meter import Totals, throughput_metrics
 from bench.measure.recorder import Histogram
 from bench.measure.reporter import Reporter
 from bench.measure.trace import joined
@@ -29,15 +30,13 @@ class Pace(NamedTuple):
 
 
 def report_results(
-    job: Job, now: Progress, final: list[Pass], pace: Pace, reporter: Reporter
+    job: Job, progress: Progress, final: list[Pass], pace: Pace, reporter: Reporter
 ) -> None:
-    config, tally = job.config, now.tally
-    now.count_hooks()
-    of_hooks = tally.sums.get("step_hook_sec", 0.0) / tally.seconds
-    reporter.recorder = now.recorder
-    reporter.send_steps(final=True)
-    values = now.recorder.metrics(tally.seconds)
-    if latencies := now.recorder.latencies:
+    config, totals = job.config, progress.totals
+    progress.count_hooks()
+    of_hooks = totals.sums.get("step_hook_sec", 0.0) / totals.seconds
+    values = progress.meter.step_metrics()
+    if latencies := progress.meter.recorder.latencies:
         values |= Histogram.of_all(job.peers.gather(latencies)).latencies()
     stepping = pace.seconds * (1 - values["data_wait_fraction"])
     if job.peers.size > 1 and pace.seconds:  # between two steps, it also waits for other ranks
@@ -51,34 +50,34 @@ def report_results(
     if job.peers.size > 1 and pace.seconds:
         working = stepping if pace.working is None else pace.working + of_hooks * pace.seconds
         alone = pace.loading + working
-        values |= across_ranks(job, values | {"samples": tally.samples}, alone, reporter)
+        values |= across_ranks(job, values | {"samples": totals.samples}, alone, reporter)
     if final and "top1" in final[0].values:
         values["accuracy"] = final[0].values["top1"]
     if final and config.trains:
         values |= {"infer_sec": final[-1].seconds, **final[-1].latencies}
-    if now.evaluator and config.trains and config.eval.is_periodic:
-        values |= now.evaluator.standing.best | now.evaluator.standing.target
-    _report_evidence(job, tally, reporter)
-    reporter.metrics(**values | _window_metrics(job, tally))
-    if now.first_digest:
-        points = joined(job.peers.gather(now.recorder.trace))
-        reporter.send("trace", first_digest=now.first_digest, points=points)
-    _warn(job, now)
+    if progress.evaluator and config.trains and config.eval.is_periodic:
+        values |= progress.evaluator.standing.best | progress.evaluator.standing.target
+    _report_evidence(job, totals, reporter)
+    reporter.metrics(**values | _window_metrics(job, totals))
+    if progress.first_digest:
+        points = joined(job.peers.gather(progress.meter.recorder.trace))
+        reporter.send(Trace(progress.first_digest, points))
+    _warn(job, progress)
 
 
-def _warn(job: Job, now: Progress) -> None:
-    config, run = job.config, now.run
-    if step := now.recorder.first_bad_loss:
+def _warn(job: Job, progress: Progress) -> None:
+    config, run = job.config, progress.run
+    if step := progress.meter.recorder.first_bad_loss:
         job.report.warn(
             "loss_not_finite",
             f"The loss was not finite at step {step}, and arithmetic on such values can run at "
             "another speed. Lower optimizer.lr, or check the inputs.",
         )
     length = config.measure
-    is_whole = run.epoch == now.last_epoch if length.epochs else run.step == length.steps
+    is_whole = run.epoch == progress.last_epoch if length.epochs else run.step == length.steps
     if (reason := stop_reason(run)) and not is_whole:
         job.report.warn("stopped_early", f"The run was stopped after step {run.step}: {reason}.")
-    standing = now.evaluator.standing if now.evaluator and config.trains else None
+    standing = progress.evaluator.standing if progress.evaluator and config.trains else None
     if config.eval.target is not None and standing and not standing.target:
         best = "".join(f": {name} is {value:.4g}" for name, value in standing.best.items())
         job.report.warn(
@@ -88,62 +87,55 @@ def _warn(job: Job, now: Progress) -> None:
         )
 
 
-def _window_metrics(job: Job, tally: Tally) -> dict[str, float]:
+def _window_metrics(job: Job, totals: Totals) -> dict[str, float]:
     """Of all ranks together."""
-    config, all_ = job.config, job.peers.gather(tally)
-    seconds, samples = max(t.seconds for t in all_), sum(t.samples for t in all_)
-    sums = {name: max(t.sums.get(name, 0) for t in all_) for each in all_ for name in each.sums}
-    values = sums | {
-        "samples_per_sec": samples / seconds,
-        "samples": samples,
-        "steps": tally.steps,
-        "window_sec": seconds,
-    }
-    if config.takes_steps and config.stage != "transfer":
-        values[f"{config.task}_sec"] = seconds
-    if host_seconds := max(t.host_seconds for t in all_):
-        values["host_step_ms"] = 1000 * host_seconds / tally.steps
-    if tally.epochs:
-        values["epoch_sec"] = max(t.epoch_seconds for t in all_) / tally.epochs
-        values["epoch_samples"] = sum(t.epoch_samples for t in all_) // tally.epochs
-    elif job.timed_split.count and not config.loader.factory:
+    config, ranks = job.config, job.peers.gather(totals)
+    names = {name for rank in ranks for name in rank.sums}
+    values = {name: max(rank.sums.get(name, 0) for rank in ranks) for name in sorted(names)}
+    values |= throughput_metrics(ranks)
+    if config.takes_steps and config.scenario.runs_model:
+        values[f"{config.task}_sec"] = values["window_sec"]
+    if totals.epochs:
+        values["epoch_sec"] = max(t.epoch_seconds for t in ranks) / totals.epochs
+        values["epoch_samples"] = sum(t.epoch_samples for t in ranks) // totals.epochs
+    elif job.timed_split.count and not config.loader.is_opaque:
         values["epoch_samples"] = sum(job.peers.gather(job.timed_split.count))
     # The kernel's counts cannot be told from what ranks send each other.
-    if tally.bytes_read is not None and job.dataset.layout.is_read_as_it_goes and len(all_) == 1:
-        values["bytes_read"] = tally.bytes_read
+    if totals.bytes_read is not None and job.dataset.layout.is_read_as_it_goes and len(ranks) == 1:
+        values["bytes_read"] = totals.bytes_read
     return values
 
 
-def _report_evidence(job: Job, tally: Tally, reporter: Reporter) -> None:
+def _report_evidence(job: Job, totals: Totals, reporter: Reporter) -> None:
     """What limits the figures."""
-    evidence = {"longest_wait_sec": tally.longest_wait, "closing_wait_sec": tally.closing_wait}
+    repeated = None
     if job.source.cached and job.dataset.layout.is_read_as_it_goes and job.timed_split.count:
-        evidence["repeated_fraction"] = max(0.0, 1 - _unread(job, tally) / tally.samples)
-    reporter.send("window", **evidence)
-    if (share := tally.sums.get("step_hook_sec", 0) / tally.seconds) > _NOTABLE_SHARE:
+        repeated = max(0.0, 1 - _unread(job, totals) / totals.samples)
+    reporter.send(WindowEvidence(totals.longest_wait, totals.closing_wait, repeated))
+    if (share := totals.sums.get("step_hook_sec", 0) / totals.seconds) > _NOTABLE_SHARE:
         reporter.warn(
             "slow_hooks",
             f"The hooks of each step took {share:.0%} of the window, and count against the "
             "throughput, since the loader works on meanwhile. Do less in them, or sweep "
             "hooks.factories to price them.",
         )
-    free = min(tally.steps, tally.breaks * job.queue_depth)
-    if free > _NOTABLE_SHARE * tally.steps:
+    free = min(totals.steps, totals.breaks * job.queue_depth)
+    if free > _NOTABLE_SHARE * totals.steps:
         every = math.ceil(job.queue_depth / _NOTABLE_SHARE)
         reporter.warn(
             "queue_refilled",
-            f"The loader ran on during {tally.breaks} evaluations, and may have made {free} of the "
-            f"{tally.steps} batches outside the window. If it is the bottleneck, the throughput is "
-            f"too high. Use eval.every_epochs, or eval.every_steps={every} or more.",
+            f"The loader ran on during {totals.breaks} evaluations, and may have made {free} of "
+            f"the {totals.steps} batches outside the window. If it is the bottleneck, the "
+            f"throughput is too high. Use eval.every_epochs, or eval.every_steps={every} or more.",
         )
 
 
-def _unread(job: Job, tally: Tally) -> int:
+def _unread(job: Job, totals: Totals) -> int:
     """About how many samples the loader had yet to read for the first time as the window opened."""
     config, split = job.config, job.timed_split
     if config.measure.epochs:
         return len(split)
-    read = (tally.spent + job.queue_depth) * config.batch_size
+    read = (totals.spent + job.queue_depth) * config.batch_size
     if job.dataset.layout.sharded and job.is_training(split):
         read += config.loader.shuffle_buffer
     return max(0, len(split) - read)

@@ -1,6 +1,6 @@
-"""A trial's run: timed stretches of the loop, and all that is done between them.
+"""A training run: timed windows of the loop, and all that is done between them.
 
-A plain trial is one stretch. An attended one starts a new loader for each epoch, so that nothing
+A plain run has one window. One with callbacks starts a new loader for each epoch, so that nothing
 is prefetched while it evaluates or saves, and so that an epoch's data depends on none before it.
 """
 
@@ -14,13 +14,12 @@ from time import perf_counter
 from bench.core.config import MeasureConfig
 from bench.core.errors import WorkloadError
 from bench.data.index import Split
-from bench.host.disks import bytes_read
-from bench.measure.meter import Start, measure
-from bench.measure.recorder import Recorder
+from bench.measure.meter import Meter
 from bench.measure.reporter import Reporter
-from bench.measure.trace import Tracing
 from bench.scenarios.lockstep import Lockstep
+from bench.scenarios.loop import Start, take_steps
 from bench.scenarios.shapes import ShapeWatcher, tunes_for_each_shape
+from bench.scenarios.tracing import Tracing
 from bench.scenarios.training.checkpoints import Saver
 from bench.scenarios.training.evaluation import Evaluator, Pass
 from bench.scenarios.training.pretrained import load_pretrained
@@ -29,10 +28,10 @@ from bench.scenarios.training.results import Pace, report_results
 from bench.scenarios.warmup import lead_in, warm_up_apart
 from bench.workload.batches import Batches
 from bench.workload.hooks import Hooks, Run, stop_reason
-from bench.workload.job import Job, LoaderEntry
+from bench.workload.job import Job, OpenLoader
 from bench.workload.meters import Meters
 from bench.workload.schedules import Schedule
-from bench.workload.seeding import seed_opaque_generators
+from bench.workload.seeding import seed_unsaved_generators
 from bench.workload.splits import evaluates_at_end, makes_labels_up
 from bench.workload.stepper import ModelStepper, Stepper
 
@@ -41,7 +40,7 @@ _TO_THE_END = MeasureConfig(epochs=1)
 
 class TrainingRun:
     def __init__(
-        self, job: Job, loader: LoaderEntry, stepper: Stepper, reporter: Reporter, saves: Path
+        self, job: Job, loader: OpenLoader, stepper: Stepper, reporter: Reporter, saves: Path
     ) -> None:
         config = job.config
         self._job, self._loader, self._stepper, self._reporter = job, loader, stepper, reporter
@@ -50,7 +49,8 @@ class TrainingRun:
         if model and config.weights.source:
             self._given = load_pretrained(job, model.checkpoint_io())
         run = self._run = Run(stepper.model, stepper.optimizer, job.peers.rank)
-        run.epoch = (self._given and self._given.epoch) or 0
+        if self._given and self._given.epoch:
+            run.epoch = self._given.epoch
         self._evaluator = Evaluator(job, loader, model) if model else None
         self._evaluated: tuple[int, Pass] | None = None
         self._meters = schedule = None
@@ -58,11 +58,12 @@ class TrainingRun:
             own = [] if makes_labels_up(config, job.dataset) else ["loss"]
             self._meters = Meters(job, [*own, *(config.meters.train or ())], model.model)
             schedule = Schedule(job, model, run.epoch) if config.schedule.varies else None
-        self._now = now = Progress(
+        has_latencies = config.task == "infer" and model is not None
+        self._progress = progress = Progress(
             run,
             Hooks(job, run),
             Records(job, run, reporter),
-            Recorder(stepper.clock, latencies=config.task == "infer" and bool(model)),
+            Meter(stepper.clock, reporter, has_latencies, job.source.helpers),
             schedule,
             self._evaluator,
             last_epoch=run.epoch + (config.measure.epochs or 0),
@@ -72,81 +73,73 @@ class TrainingRun:
             self._timed = self._shapes = ShapeWatcher(stepper)
         if config.measure.fixed_work and config.trains:
             self._timed = Tracing(self._timed, shares_stream=stepper.clock.marks_torch_stream)
-            now.first_digest = stepper.digest()
+            progress.first_digest = stepper.digest()
         if config.has_callbacks:
             self._timed = WithCallbacks(
-                stepper, self._timed, run, now.hooks, self._meters, schedule
+                stepper, self._timed, run, progress.hooks, self._meters, schedule
             )
-        self._saver = Saver(job, model, now, saves) if model and config.trains else None
+        self._saver = Saver(job, model, progress, saves) if model and config.trains else None
         self._lockstep = Lockstep(job, lambda: bool(stop_reason(run)))
         self._alone_before = self._seconds_here = 0.0
 
     def run(self) -> None:
-        config, now = self._job.config, self._now
+        config, progress = self._job.config, self._progress
         self._find_splits()
-        if config.has_callbacks and config.measure.epochs:
-            self._epoch_by_epoch()
+        if config.restarts_loader:
+            self._with_a_loader_each_epoch()
         else:
-            self._in_one_go()
-        if not now.tally.steps:
+            self._with_one_loader()
+        if not progress.totals.steps:
             raise WorkloadError(f"The run was stopped before a step: {stop_reason(self._run)}.")
         self._note_training()
         final = self._final_passes()
         self._reporter.phase("finish")
-        now.hooks.fire("after_run")
-        now.records.send(now.train_sec, ends_epoch=now.is_between_epochs)
+        progress.hooks.fire("after_run")
+        progress.records.send(progress.train_sec, ends_epoch=progress.is_between_epochs)
         if self._saver:
             self._saver.save("final")
-        now.records.close()
+        progress.records.close()
         self._is_stopping()  # so that every rank knows why
         alone = self._stepper.seconds_alone()
         worked = None if alone is None else alone - self._alone_before
         pace = Pace(self._seconds_here, self._lockstep.waited, worked)
-        report_results(self._job, now, final, pace, self._reporter)
+        report_results(self._job, progress, final, pace, self._reporter)
         if self._shapes:
             self._shapes.warn_of_slow_ones(self._reporter, self._seconds_here)
 
-    def _in_one_go(self) -> None:
+    def _with_one_loader(self) -> None:
         job = self._job
         with lead_in(job, self._loader, self._stepper, self._reporter, self._begin) as start:
-            self._now.tally.spent = start.spent
-            self._go_through(start, job.config.measure)
-        if (
-            (every := job.config.eval.every_steps)
-            and job.config.trains
-            and not self._run.step % every
-        ):
+            self._progress.totals.spent = start.spent
+            self._time(start, job.config.measure)
+        every = job.config.eval.every_steps
+        if every and job.config.trains and self._run.step % every == 0:
             self._evaluate_on_the_way()
         if job.config.measure.epochs:
-            self._run.epoch, self._now.is_between_epochs = self._now.last_epoch, True
-            self._now.tally.end_epochs(job.config.measure.epochs)
+            self._run.epoch, self._progress.is_between_epochs = self._progress.last_epoch, True
+            self._progress.totals.end_epochs(job.config.measure.epochs)
 
-    def _epoch_by_epoch(self) -> None:
-        job, run, now = self._job, self._run, self._now
-        if job.config.loader.cache not in (None, "none"):
-            message = (
-                "Each epoch starts a new loader here, so loader.cache is filled and never read."
-            )
-            job.report.warn("cache_unused", f"{message} Leave it out, or time plain epochs.")
+    def _with_a_loader_each_epoch(self) -> None:
+        job, run, progress = self._job, self._run, self._progress
         warm_up_apart(job, self._loader, self._stepper, self._reporter)
         if self._saver:
             self._saver.restore(self._given)
         self._begin()
-        while run.epoch < self._now.last_epoch and not self._is_stopping():
+        while run.epoch < self._progress.last_epoch and not self._is_stopping():
             with self._paused():
-                now.hooks.fire("before_epoch")
+                progress.hooks.fire("before_epoch")
             if self._is_stopping():
                 return
             of_epoch = dataclasses.replace(job, epoch=run.epoch)
-            seed_opaque_generators(of_epoch.data_seed)
+            seed_unsaved_generators(of_epoch.data_seed)
             with ExitStack() as loader:
                 with self._paused():
                     batches = loader.enter_context(self._loader(of_epoch, job.timed_split, 1))
                     job.peers.wait()
-                now.is_between_epochs = self._go_through(Start(batches), _TO_THE_END)
+                progress.is_between_epochs = self._time(Start(batches), _TO_THE_END)
                 with self._paused():
                     loader.close()
-            if now.is_between_epochs:
+            if progress.is_between_epochs:
                 with self._paused():
                     self._end_epoch()
                 if self._saver:
@@ -155,41 +148,39 @@ class TrainingRun:
     def _begin(self) -> None:
         self._given = None
         self._alone_before = self._stepper.seconds_alone() or 0.0
-        self._now.hooks.fire("before_run")
+        self._progress.hooks.fire("before_run")
 
-    def _go_through(self, start: Start, length: MeasureConfig) -> bool:
+    def _time(self, start: Start, length: MeasureConfig) -> bool:
         """Time a loader, with breaks to evaluate. Return whether it came to its end."""
-        job, run, now = self._job, self._run, self._now
+        job, run, progress = self._job, self._run, self._progress
         every = job.config.eval.every_steps if job.config.trains else None
-        left = None if length.epochs else length.steps
+        remaining = None if length.epochs else length.steps
         ended: list[bool] = []
         start = dataclasses.replace(start, batches=self._watched(start, ended))
         if job.peers.size > 1 and not length.fixed_work:
             length = _TO_THE_END  # the ranks agree on when that is
         while True:
             if every:
-                length = MeasureConfig(steps=min(every - run.step % every, left or every))
-            before = bytes_read(job.source.helpers)
-            window = measure(start, self._timed, length, self._reporter, now.recorder)
-            after = bytes_read(job.source.helpers)
-            self._reporter.phase("pause")
-            now.tally.add(window)
-            now.train_sec += window.seconds
-            self._seconds_here += window.seconds
-            if before and after:
-                now.tally.bytes_read = (now.tally.bytes_read or 0) + max(0, after - before)
-            run.step += 0 if job.config.has_callbacks else window.steps
-            left = left and left - window.steps
-            if not every or window.left is None or left == 0:
+                length = MeasureConfig(steps=min(every - run.step % every, remaining or every))
+            progress.meter.open(length, start.stall, start.workers)
+            in_hand = take_steps(start, self._timed, progress.meter)
+            steps, seconds = progress.meter.close()
+            progress.train_sec += seconds
+            self._seconds_here += seconds
+            if not job.config.has_callbacks:  # which count them as they go
+                run.step += steps
+            if remaining is not None:
+                remaining -= steps
+            if not every or in_hand is None or remaining == 0:
                 return job.peers.add_up(not ended) == [0]
-            now.tally.breaks += 1
+            progress.totals.breaks += 1
             with self._paused():
                 self._note_training()
                 self._evaluate_on_the_way()
-                now.records.send(now.train_sec, ends_epoch=False)
+                progress.records.send(progress.train_sec, ends_epoch=False)
             if self._is_stopping():
                 return False
-            start = Start(start.batches, window.left)
+            start = Start(start.batches, in_hand)
 
     def _watched(self, start: Start, ended: list[bool]) -> Batches:
         """The loader's batches until the run is stopped. `ended` is filled if they ran out."""
@@ -206,24 +197,24 @@ class TrainingRun:
         return itertools.takewhile(lambda _: not stop_reason(run), own())
 
     def _end_epoch(self) -> None:
-        run, now, settings = self._run, self._now, self._job.config.eval
+        run, progress, settings = self._run, self._progress, self._job.config.eval
         run.epoch += 1
-        now.tally.end_epochs(1)
+        progress.totals.end_epochs(1)
         self._note_training()
         by_epoch = settings.every_epochs and not run.epoch % settings.every_epochs
         by_step = settings.every_steps and not run.step % settings.every_steps
         if self._evaluator and self._job.config.trains and (by_epoch or by_step):
             self._evaluate_on_the_way()
-        now.hooks.fire("after_epoch")
-        if now.schedule and not now.schedule.by_step:
-            now.schedule.advance(run.epoch)
-        now.records.send(now.train_sec, ends_epoch=True)
+        progress.hooks.fire("after_epoch")
+        if progress.schedule and not progress.schedule.by_step:
+            progress.schedule.advance(run.epoch)
+        progress.records.send(progress.train_sec, ends_epoch=True)
 
     def _note_training(self) -> None:
         meters = self._meters
         if self._model and meters and self._job.peers.add_up(meters.samples) != [0]:
-            self._now.records.note_training(meters)
-            self._now.records.note({"lr": self._model.learning_rate()})
+            self._progress.records.note_training(meters)
+            self._progress.records.note({"lr": self._model.learning_rate()})
 
     def _find_splits(self) -> None:
         if evaluator := self._evaluator:
@@ -239,8 +230,8 @@ class TrainingRun:
         run = self._run
         if self._evaluated is None or self._evaluated[0] != run.step:
             self._evaluated = run.step, self._evaluate(self._evaluator.splits[0], is_judged=True)
-            if self._now.schedule and self._evaluator.latest is not None:
-                self._now.schedule.hear(self._evaluator.latest)
+            if self._progress.schedule and self._evaluator.latest is not None:
+                self._progress.schedule.hear(self._evaluator.latest)
             is_best = self._evaluator.standing.best_step == run.step
             if self._saver and is_best and self._job.config.eval.is_periodic:
                 self._saver.save("best")
@@ -250,17 +241,17 @@ class TrainingRun:
 
     def _evaluate(self, split: Split, is_judged: bool) -> Pass:
         assert self._evaluator
-        run, now = self._run, self._now
+        run, progress = self._run, self._progress
         self._reporter.phase("eval")
         run.split = split.name
-        now.hooks.fire("before_eval")
+        progress.hooks.fire("before_eval")
         began = perf_counter()
         done = self._evaluator.go_through(split)
-        now.tally.count(eval_sec=perf_counter() - began)
-        now.records.note(done.series, all_of=split.name)
+        progress.totals.count(eval_sec=perf_counter() - began)
+        progress.records.note(done.series, all_of=split.name)
         if is_judged:
-            self._evaluator.judge(done, run.step, now.train_sec)
-        now.hooks.fire("after_eval")
+            self._evaluator.judge(done, run.step, progress.train_sec)
+        progress.hooks.fire("after_eval")
         run.split = None
         return done
 
@@ -281,4 +272,4 @@ class TrainingRun:
     def _paused(self) -> Iterator[None]:
         began = perf_counter()
         yield
-        self._now.tally.count(pause_sec=perf_counter() - began)
+        self._progress.totals.count(pause_sec=perf_counter() - began)

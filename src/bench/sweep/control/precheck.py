@@ -15,8 +15,9 @@ import bench
 from bench.analysis.checks import Work, checked_by
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError
+from bench.core.events import SourceCode
 from bench.core.files import read_json, write_json
-from bench.core.groups import DataSourceConfig, DeviceConfig, Impl
+from bench.core.groups import DataSourceConfig, DeviceConfig
 from bench.core.journal import JournalReader
 from bench.core.sections import CostConfig, SageMakerConfig
 from bench.core.spec import Design, TrialSpec
@@ -48,7 +49,7 @@ def with_checks(
 ) -> Plan:
     runs = [reason is None for reason in skip_reasons]
     configs = [cell.config for cell, will in zip(plan.cells, runs, strict=True) if will]
-    loaders = {(config.loader.name, config.loader.factory) for config in configs}
+    loaders = {(config.loader.name, config.factories().get("loader.factory")) for config in configs}
     if len(loaders) < 2 or plan.design.compare is None:
         return plan
     checker, unasked = Checker(datasets, templates), Work(reason="sweep.check=false")
@@ -91,7 +92,7 @@ class Checker:
         load = f" aug_load={config.aug_load}" if config.aug_load else ""
         which = f"loader={config.loader.name}{load}"
         say(f"Checking the work of {which}; later sweeps reuse the result.")
-        if config.loader.factory:
+        if config.loader.is_opaque:
             say("It is given probe images, which it must not cache: see context.probing.")
         with tempfile.TemporaryDirectory(prefix="bench-check-") as folder:
             sweep = SweepFolder(Path(folder))
@@ -104,11 +105,11 @@ class Checker:
             self._templates.expect([trial], and_others=True)
             run_worker(trial, templates=self._templates)
             result, events = sweep.read_trial(0), JournalReader(trial.journal).events()
-            sources = [event for event in events if event["event"] == "source"]
+            sources = [event for event in events if isinstance(event, SourceCode)]
         work = checked_by(result)
         # A skip for want of a package has no source, and may not hold tomorrow.
         if result.status == "finished" or (result.status == "skipped" and sources):
-            paths = [str(Path(s["root"], name)) for s in sources for name in s["files"]]
+            paths = [str(Path(s.root or "", name)) for s in sources for name in s.files]
             content = {"work": dataclasses.asdict(work), "files": {p: _hash(p) for p in paths}}
             with contextlib.suppress(OSError):
                 cache.parent.mkdir(parents=True, exist_ok=True)
@@ -121,16 +122,15 @@ def _for_here(config: TrialConfig) -> TrialConfig:
         as_check(config),
         sagemaker=SageMakerConfig(),
         cost=CostConfig(),
-        data_source=DataSourceConfig("local"),
+        data_source=DataSourceConfig.of("local"),
     )
-    if config.loader.factory:
+    if config.loader.is_opaque:
         return config
     # A built-in loader's work does not depend on these, so a sweep of them needs one check.
     config.loader = dataclasses.replace(config.loader, workers=2, prefetch=2)
     config.batch_size = TrialConfig.batch_size
-    if not config.loader.impl.needs_gpu and not config.loader.prefetch_to_gpu:
-        impl = Impl("bench.workload.devices:open_cpu")
-        config.device = DeviceConfig("cpu", impl, step_ms=config.device.step_ms)
+    if not config.loader.option.needs_gpu and not config.loader.gpu_keys:
+        config.device = dataclasses.replace(DeviceConfig.of("cpu"), step_ms=config.device.step_ms)
     return config
 
 
@@ -149,7 +149,7 @@ def _bearing(config: TrialConfig, dataset: DatasetIndex) -> list[Any]:
     workers = default_workers() if config.loader.workers is None else config.loader.workers
     recipe = config.dataset.recipe, config.image_size, config.aug_load, config.task == "infer"
     framework = config.framework.name if config.has_model else None
-    machine = config.env, config.device.name if config.loader.factory else None, workers
+    machine = config.env, config.device.name if config.loader.is_opaque else None, workers
     gpus = [gpu.name for gpu in list_gpus() if config.may_use_gpu]
     own_code = code_hashes(config).get("loader.factory"), bool(config.forward.factory)
     data = dataset.layout, dataset.classes, dataset.splits["train"].files[0]

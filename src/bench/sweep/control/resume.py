@@ -21,10 +21,8 @@ from bench.sweep.store.sweep_folder import SweepFolder
 
 
 def resume(folder: SweepFolder, rounds: int | None = None) -> Ran:
-    if folder.trial(0).read_spec().design.study == "search":
-        raise InputError(
-            "A search cannot go on. Run `tune` again, with a larger --budget if need be."
-        )
+    if reason := folder.trial(0).read_spec().design.kind.why_not_resumable:
+        raise InputError(reason)
     with folder.locked(), explained(), closing(Templates()) as templates:
         folder = SweepFolder(folder.path)  # another `resume` may have added rounds meanwhile
         for index in folder.unfinished() if is_local(folder.manifest.launcher) else ():
@@ -43,7 +41,7 @@ def _check_inputs(folder: SweepFolder, indices: Sequence[int]) -> None:
     checked, datasets = set(), Datasets(say)
     for trial in map(folder.trial, indices):
         if folder.status(trial.index) == "skipped" and (
-            trial.read_spec().config.data_source.impl.stage
+            trial.read_spec().config.data_source.option.stage
         ):
             continue  # its data was never put in place
         spec = trial.read_spec()

@@ -11,11 +11,11 @@ from typing import Any
 from bench.core.code import INSTALLED, split_reference
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError
+from bench.core.events import SourceCode
 from bench.core.journal import DamagedJournalError, JournalReader
 from bench.core.secrets import redact
 from bench.core.spec import TrialFolder
 from bench.data.cache import built_once, hash_of
-from bench.sweep.plan.options import builtin_groups
 from bench.sweep.plan.replay import own_options
 
 _PLACES = ("data_source.uri", "data_source.endpoint", "dataset.url")
@@ -40,8 +40,8 @@ def stored_source(trials: Sequence[TrialFolder]) -> dict[str, Any]:
     for trial in trials:
         try:
             for event in JournalReader(trial.journal).events():
-                if event["event"] == "source":
-                    return event
+                if isinstance(event, SourceCode):
+                    return event.content()
         except DamagedJournalError:
             continue
     return {"files": {}}
@@ -90,10 +90,8 @@ def other_risks(config: TrialConfig, typed: Sequence[str], is_received: bool) ->
     yield from (f"{key}={params[key]}" for key in keys if key in params and key not in typed)
     for key in (key for key in own_options(config) if key not in typed):
         group = config.groups()[key]
-        known = [TrialConfig().groups()[key], *builtin_groups(key)]
-        if all(group.impl != other.impl for other in known):
-            named = {name: value for name, value in vars(group.impl).items() if value}
-            yield f"{key}={group.name}, which is {named}"
+        if group.impl.keys() - {"option", "in_job"}:
+            yield f"{key}={group.name}, which is {group.impl}"
 
 
 def _text_of(path: Path) -> str | None:

@@ -83,7 +83,7 @@ def tune(setup: Setup, deadline: float, kept: Collection[str]) -> Tuned | DryRun
 def _why_loader_stays(plan: Plan, datasets: Datasets) -> list[str]:
     """Another loader may only replace one whose work it is known to do."""
     config = plan.cells[0].config
-    if config.loader.impl.tunable or "loader" in plan.cells[0].axes or config.dataset.is_absent:
+    if config.loader.option.tunable or "loader" in plan.cells[0].axes or config.dataset.is_absent:
         return []
     with closing(Templates()) as templates:
         work = Checker(datasets, templates).work_of(config)

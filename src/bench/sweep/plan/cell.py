@@ -13,12 +13,20 @@ from bench.core.code import load_function
 from bench.core.config import EnvConfig, TrialConfig
 from bench.core.errors import InputError
 from bench.core.files import S3
-from bench.core.groups import SHARD_FORMATS, DatasetConfig, is_small
+from bench.core.groups import (
+    SHARD_FORMATS,
+    DatasetConfig,
+    Group,
+    LoaderConfig,
+    gather_own_keys,
+    is_small,
+)
 from bench.core.settings import from_dict
 from bench.sweep.plan.factories import locate_factory
+from bench.sweep.plan.impl import checked_impl
 from bench.sweep.plan.input.explain import unknown_key
 from bench.sweep.plan.place import settle_place
-from bench.sweep.plan.schema import Config, SweepWide, check_rules, settings
+from bench.sweep.plan.schema import SETTINGS, Config, SweepWide, check_rules, reads_key, settings
 from bench.sweep.plan.training import settle_training
 from bench.workload.availability import missing_parts
 
@@ -56,10 +64,10 @@ def trial_config(composed: DictConfig, on_sagemaker: bool = False) -> tuple[Tria
     _anchor_paths(config)
     for key, part in vars(config).items():
         _check_options(key, getattr(part, "options", {}))
-    for group in config.groups_in_use().values():
+    for option in (*(group.option for group in config.groups_in_use().values()), config.scenario):
         # A cell whose package is missing will be skipped, which is not an error.
-        if group.impl.check and not missing_parts(group):
-            load_function(group.impl.check)(config)
+        if option.check and not missing_parts(option):
+            load_function(option.check)(config)
     return config, unread
 
 
@@ -67,11 +75,25 @@ def _typed(kind: type[T], composed: DictConfig) -> T:
     """Resolve one part of what Hydra composed, and hold each value to its rules."""
     _refuse_extra_keys({str(key): {} for key in composed if key != "hydra"}, Config(), "")
     content = {key: _resolved(composed[key]) for key in vars(kind())}
+    if kind is TrialConfig:
+        for key, group in TrialConfig().groups().items():
+            content[key] = group_content(key, group, content[key])
     _refuse_extra_keys(content, kind(), "")
     config = from_dict(kind, content)
     for item in settings(config):
         check_rules(item)
     return config
+
+
+def group_content(key: str, group: Group, composed: dict[str, Any]) -> dict[str, Any]:
+    """From the keys that users type to those of the group's dataclass."""
+    content = composed | {"impl": checked_impl(key, group.registry, composed["impl"])}
+    if isinstance(group, LoaderConfig):
+        for name in content:
+            if name not in ("name", "impl") and f"{key}.{name}" not in SETTINGS:
+                raise InputError(unknown_key(f"{key}.{name}"))
+        gather_own_keys(content)
+    return content
 
 
 def _resolved(value: Any) -> Any:
@@ -92,12 +114,15 @@ def _refuse_extra_keys(content: dict[str, Any], schema: Any, prefix: str) -> Non
 def _drop_unread(config: TrialConfig) -> list[str]:
     unread, in_use = [], config.groups_in_use()
     for item in settings(config):
-        if not item.rules.get("optional"):
+        if not item.is_of_some_options:
             continue
         group, name = item.key.split(".")
-        if name not in item.owner.impl.reads:
+        if not reads_key(item.owner.option, name):
             unread.append(item.key)
-            setattr(item.owner, name, {} if isinstance(item.value, dict) else None)
+            if item.own_type:
+                item.owner.own_keys.pop(name, None)
+            else:
+                setattr(item.owner, name, {} if isinstance(item.value, dict) else None)
         elif item.value in (None, "") and item.rules.get("needed") and group in in_use:
             raise InputError(f"{group}={item.owner.name} needs {item.key}. Add {item.key}=VALUE.")
     return unread

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import bench
+from bench.core.config import TrialConfig
 from bench.core.errors import InputError
 from bench.core.files import user_path
 
@@ -17,7 +18,11 @@ def builtin_folder() -> Path:
 
 
 def builtin_options(group: str) -> list[str]:
-    return sorted(path.stem for path in (builtin_folder() / group).glob("*.yaml"))
+    """With those that other packages add."""
+    names = [path.stem for path in (builtin_folder() / group).glob("*.yaml")]
+    if config := TrialConfig().groups().get(group):
+        names += config.registry.plugins
+    return sorted(names)
 
 
 def user_folders(given: Sequence[str]) -> list[Path]:

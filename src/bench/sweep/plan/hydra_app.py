@@ -3,6 +3,8 @@
 `@hydra.main` would own `sys.argv`, the error messages and the exit code.
 """
 
+import copy
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -17,15 +19,17 @@ from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Override
 from hydra.types import HydraContext, RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 from bench.core.config import TrialConfig
 from bench.core.groups import is_small
+from bench.core.options import Loader, Option
 from bench.sweep.plan.folders import builtin_folder, user_folders
+from bench.sweep.plan.impl import UNSET_IMPL
 from bench.sweep.plan.input.explain import explained
 from bench.sweep.plan.input.overrides import tidied
 from bench.sweep.plan.input.user_files import UserFolder
-from bench.sweep.plan.schema import GROUPS, Config
+from bench.sweep.plan.schema import GROUPS, Config, loader_keys
 
 CONFIG_NAME = "config"
 USER_PROVIDER = "command-line"
@@ -45,7 +49,25 @@ def create_hydra(config_dirs: Sequence[str] = ()) -> Hydra:
 
 @functools.cache
 def _store_schema(store: ConfigStore) -> None:
-    store.store(name="bench_schema", node=Config)
+    """The typed keys, and an option file for each option that another package declares."""
+    schema = OmegaConf.structured(Config)
+    own = [(name, kind | None, None) for name, (_, kind) in loader_keys().items()]
+    typed = OmegaConf.structured(dataclasses.make_dataclass("LoaderKeys", own))
+    with open_dict(schema.loader):
+        for name in typed:
+            schema.loader[name] = typed._get_node(name)
+    for key, group in TrialConfig().groups().items():
+        schema[key].impl = copy.deepcopy(UNSET_IMPL)
+        for name in group.registry.plugins:
+            node = {"impl": {"option": name}} | _defaults_of(group.registry[name])
+            store.store(group=key, name=name, node=node)
+    store.store(name="bench_schema", node=schema)
+
+
+def _defaults_of(option: Option) -> dict[str, Any]:
+    if isinstance(option, Loader) and option.keys:
+        return dataclasses.asdict(option.keys())
+    return {}
 
 
 def _image_size(shape: Any) -> int:

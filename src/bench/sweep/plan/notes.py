@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError
+from bench.core.options import SCENARIOS
 from bench.sweep.plan.cell import SHARD_KEYS
 from bench.sweep.plan.grid import Grid, Point
 from bench.sweep.plan.input.overrides import key_of
@@ -73,3 +74,12 @@ def repeated_keys(arguments: Sequence[str]) -> Iterator[str]:
     counts = Counter(map(key_of, dict.fromkeys(arguments)))
     for key in (key for key, count in counts.items() if count > 1):
         yield f"{key} is given more than once, and the last counts. To sweep it: {key}=A,B."
+
+
+def shadowed_plugins() -> Iterator[str]:
+    for registry in (SCENARIOS, *(group.registry for group in TrialConfig().groups().values())):
+        for name in sorted(registry.entry_points.keys() & registry.builtin.keys()):
+            yield (
+                f"The plugin {registry.entry_points[name].value} is ignored, since bench has a "
+                f"built-in {name}. Give its entry point another name."
+            )

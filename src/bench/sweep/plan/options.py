@@ -1,4 +1,4 @@
-"""The built-in options of each config group, apart from any sweep."""
+"""The installed options of each config group, apart from any sweep."""
 
 from typing import Any
 
@@ -6,10 +6,13 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 
 from bench.core.config import TrialConfig
-from bench.core.groups import Group, Impl
+from bench.core.groups import Group
+from bench.core.options import DataSource
 from bench.core.settings import from_dict
+from bench.sweep.plan.cell import group_content
 from bench.sweep.plan.folders import builtin_options
 from bench.sweep.plan.hydra_app import create_hydra
+from bench.sweep.plan.schema import reads_key
 
 
 def builtin_groups(key: str) -> list[Group]:
@@ -17,13 +20,17 @@ def builtin_groups(key: str) -> list[Group]:
     groups = []
     for name in builtin_options(key):
         file = loader.load_configuration(f"{key}/{name}", [], RunMode.RUN)
-        content: Any = OmegaConf.to_container(OmegaConf.merge(default, file.get(key, {})))
-        groups.append(from_dict(type(default), content | {"name": name}))
+        given: Any = OmegaConf.to_container(file[key])
+        groups.append(from_dict(type(default), group_content(key, default, given) | {"name": name}))
     return groups
 
 
 def options_reading(key: str, setting: str, on_sagemaker: bool) -> list[str]:
-    def reads(impl: Impl) -> list[str]:
-        return impl.channel.reads if on_sagemaker and impl.channel.reads is not None else impl.reads
-
-    return [group.name for group in builtin_groups(key) if setting in reads(group.impl)]
+    found = []
+    for group in builtin_groups(key):
+        option = group.option
+        if on_sagemaker and isinstance(option, DataSource):
+            option = option.in_job()
+        if reads_key(option, setting):
+            found.append(group.name)
+    return found

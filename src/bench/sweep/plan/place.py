@@ -5,7 +5,6 @@ import math
 
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError
-from bench.core.groups import Impl
 from bench.core.sections import SageMakerConfig
 
 
@@ -15,23 +14,11 @@ def settle_place(config: TrialConfig, on_sagemaker: bool) -> list[str]:
         raise InputError("hydra/launcher=sagemaker needs sagemaker.instance_type. Give it one.")
     if not on_sagemaker:
         config.sagemaker = SageMakerConfig()
+        config.data_source.impl.pop("in_job", None)
     elif not config.dataset.is_absent:
-        _use_channel(config)
+        config.data_source.impl["in_job"] = True
     _settle_price(config)
     return [] if on_sagemaker else ["sagemaker", "cost.prices"]
-
-
-def _use_channel(config: TrialConfig) -> None:
-    """Every source starts from S3, and SageMaker does the work that needs programs elsewhere."""
-    own = config.data_source.impl
-    reads = own.reads if own.channel.reads is None else own.channel.reads
-    config.data_source.impl = Impl(
-        entry=own.channel.entry or own.entry,
-        reads=[*reads, "uri"],
-        check="bench.data.staging:check_upload",
-        stage="bench.data.staging:in_s3",
-        channel=own.channel,
-    )
 
 
 def _settle_price(config: TrialConfig) -> None:

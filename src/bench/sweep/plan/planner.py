@@ -21,7 +21,7 @@ from bench.sweep.plan.composer import Composer
 from bench.sweep.plan.folders import shadowed_notes
 from bench.sweep.plan.grid import Grid, expand
 from bench.sweep.plan.hydra_app import USER_PROVIDER, typed_overrides
-from bench.sweep.plan.notes import Composed, idle_keys, repeated_keys, unread_keys
+from bench.sweep.plan.notes import Composed, idle_keys, repeated_keys, shadowed_plugins, unread_keys
 from bench.sweep.plan.order import schedule
 from bench.sweep.plan.replay import Replay
 from bench.sweep.plan.schema import SweepWide, is_free_key, is_within, known_keys
@@ -99,8 +99,9 @@ def make_plan(
     notes = [*wide.sweep.notes, *unread_keys(grid, composed, chose_launcher)]
     cells = _distinct_cells(grid, composed)
     notes += [*idle_keys(grid, [cell.config for cell in cells]), *repeated_keys(arguments)]
+    notes += shadowed_plugins()
     notes += shadowed_notes(_config_dirs(master))
-    of_loaders = (cell.config.loader.impl.note for cell in cells if cell.config.aug_load)
+    of_loaders = (cell.config.loader.option.note for cell in cells if cell.config.aug_load)
     notes += dict.fromkeys(filter(None, of_loaders))
     design = _design(wide, grid, cells, replay, _arguments(master))
     master.hydra.sweep.dir = SWEEP_DIR

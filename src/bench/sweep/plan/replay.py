@@ -14,9 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError
-from bench.core.groups import Impl
 from bench.core.secrets import HIDDEN
-from bench.core.settings import from_dict
 from bench.core.spec import Design
 from bench.sweep.plan.cell import as_composed
 from bench.sweep.plan.folders import builtin_options
@@ -121,7 +119,7 @@ def _recomposed(
         OmegaConf.update(composed, key, value, merge=False, force_add=True)
     for key in kept:
         group = stored.groups()[key]
-        composed[key].impl = from_dict(Impl, escaped(dataclasses.asdict(group.impl)))
+        composed[key].impl = escaped(group.impl)
         composed.hydra.runtime.choices[key] = escaped(group.name)
     return composed
 

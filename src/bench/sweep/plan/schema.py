@@ -1,8 +1,8 @@
 """The whole typed config: a trial's settings, and those of the sweep around it."""
 
 import dataclasses
+import functools
 import math
-import types
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +10,8 @@ from typing import Any
 
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError, choices_hint
-from bench.core.groups import Group
+from bench.core.groups import Group, LoaderConfig
+from bench.core.options import LOADERS, Loader, Option
 from bench.core.settings import setting
 
 
@@ -59,14 +60,21 @@ class Setting:
     value: Any
     field: dataclasses.Field[Any]
     owner: Any
+    # Set for a key that a loader declares, whose annotation may be text.
+    own_type: Any = None
 
     @property
     def rules(self) -> Mapping[str, Any]:
         return self.field.metadata
 
     @property
+    def is_of_some_options(self) -> bool:
+        """Whether it has an effect only with the options that read it."""
+        return bool(self.rules.get("optional") or self.own_type)
+
+    @property
     def is_optional(self) -> bool:
-        return isinstance(self.field.type, types.UnionType)
+        return type(None) in typing.get_args(self.own_type or self.field.type)
 
     @property
     def kind(self) -> type:
@@ -81,19 +89,45 @@ class Setting:
 
     @property
     def _type(self) -> Any:
-        return typing.get_args(self.field.type)[0] if self.is_optional else self.field.type
+        declared = self.own_type or self.field.type
+        return typing.get_args(declared)[0] if self.is_optional else declared
 
 
 def settings(node: Any, prefix: str = "") -> Iterator[Setting]:
     """Every key that users may set."""
     for item in dataclasses.fields(node):
         value = getattr(node, item.name)
-        if isinstance(node, Group) and item.name in ("name", "impl"):
+        if isinstance(node, Group) and item.name in ("name", "impl", "own_keys"):
             continue
         if dataclasses.is_dataclass(value):
             yield from settings(value, f"{prefix}{item.name}.")
         else:
             yield Setting(prefix + item.name, value, item, node)
+    if isinstance(node, LoaderConfig):
+        for name, (item, kind) in (loader_keys() | keys_of(node.option)).items():
+            yield Setting(prefix + name, node.own_keys.get(name), item, node, kind)
+
+
+def keys_of(loader: Loader) -> dict[str, tuple[dataclasses.Field[Any], Any]]:
+    """The keys that it declares, each with its type."""
+    if loader.keys is None:
+        return {}
+    hints = typing.get_type_hints(loader.keys)
+    return {item.name: (item, hints[item.name]) for item in dataclasses.fields(loader.keys)}
+
+
+def reads_key(option: Option, name: str) -> bool:
+    return name in option.reads or (isinstance(option, Loader) and name in keys_of(option))
+
+
+@functools.cache
+def loader_keys() -> dict[str, tuple[dataclasses.Field[Any], Any]]:
+    """Those of all loaders, since one command line may sweep across them."""
+    found: dict[str, tuple[dataclasses.Field[Any], Any]] = {}
+    for name in LOADERS:
+        for key, declared in keys_of(LOADERS[name]).items():
+            found.setdefault(key, declared)
+    return found
 
 
 SETTINGS = {item.key: item for item in settings(Config())}

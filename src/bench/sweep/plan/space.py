@@ -7,6 +7,7 @@ from dataclasses import replace
 from bench.core.config import TrialConfig
 from bench.core.files import S3
 from bench.core.groups import SHARD_FORMATS, LoaderConfig
+from bench.core.options import LOADERS
 from bench.data.index import DatasetIndex
 from bench.host.cores import cores_each, default_workers, whole_cores
 from bench.sweep.plan.options import builtin_groups
@@ -33,7 +34,7 @@ class Space:
     ) -> None:
         self._cells, self._skip_reason, self._dataset = plan.cells, skip_reason, dataset
         first = plan.cells[0]
-        self._loaders = {g.name: g for g in builtin_groups("loader") if g.impl.tunable}
+        self._loaders = {g.name: g for g in builtin_groups("loader") if LOADERS[g.name].tunable}
         self._asked = {key for cell in plan.cells for key in cell.axes}
         self.notes: list[str] = []
         own = [
@@ -47,7 +48,7 @@ class Space:
         config = self.cell(point).config
         # The user's loader was written for the format that it has.
         keeps_format = config.dataset.format == self._cells[point[0]].config.dataset.format
-        return (keeps_format or not config.loader.factory) and not self._skip_reason(config)
+        return (keeps_format or not config.loader.is_opaque) and not self._skip_reason(config)
 
     def cell(self, point: Point) -> Cell:
         base, own = self._cells[point[0]], dict(zip((a.key for a in self.axes), point, strict=True))
@@ -98,7 +99,7 @@ class Space:
         dataset = self._dataset
         if not dataset.layout.is_read_as_it_goes:
             return ()
-        is_remote = dataset.root.startswith(S3) or config.data_source.impl.stage
+        is_remote = dataset.root.startswith(S3) or config.data_source.option.stage
         if is_remote or dataset.bytes > MOST_CONVERTED_BYTES:
             if "dataset.format" not in self._asked:
                 why = "be uploaded" if is_remote else f"take {dataset.bytes / 1e9:.1f} GB or more"

@@ -6,7 +6,7 @@ from typing import Any
 
 from bench.core.config import MeasureConfig, TrialConfig
 from bench.core.errors import InputError
-from bench.core.groups import Impl, ScheduleConfig
+from bench.core.groups import ScheduleConfig
 from bench.core.sections import CheckpointConfig, EvalConfig, HooksConfig, ParallelConfig, Part
 from bench.sweep.plan.order import schedule
 from bench.sweep.plan.planner import Cell, Plan, without_credentials
@@ -24,7 +24,7 @@ def replanned(plan: Plan, cells: list[Cell], rounds: int, **design: Any) -> Plan
 
 
 def refuse_stage(plan: Plan, command: str) -> None:
-    if any(cell.config.stage != "all" for cell in plan.cells):
+    if any(not cell.config.scenario.is_whole for cell in plan.cells):
         raise InputError(f"`{command}` chooses its own stages. Leave out stage.")
 
 
@@ -38,7 +38,7 @@ def steady(config: TrialConfig, seconds: float) -> TrialConfig:
     return replace(
         config,
         measure=MeasureConfig(seconds, warmup_steps=config.measure.warmup_steps),
-        schedule=ScheduleConfig("constant", Impl()),
+        schedule=ScheduleConfig.of("constant"),
         eval=EvalConfig(),
         checkpoint=CheckpointConfig(),
         weights=replace(config.weights, reset_epoch=True),
@@ -102,9 +102,9 @@ def _stages(config: TrialConfig, may_have_gpu: bool) -> Iterator[str]:
     if config.takes_steps:
         yield "step"
     on_gpu = may_have_gpu and config.may_use_gpu
-    if on_gpu and config.builds_model and not config.loader.impl.needs_gpu:
+    if on_gpu and config.builds_model and not config.loader.option.needs_gpu:
         yield "transfer"
     if not config.dataset.is_absent and config.dataset.format != "memory":
         yield from ("preprocess", "read-cold")
-        if "cache" in config.data_source.impl.reads:
+        if "cache" in config.data_source.option.reads:
             yield "read-warm"

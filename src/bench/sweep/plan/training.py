@@ -15,7 +15,7 @@ def settle_training(config: TrialConfig) -> None:
     _check_own_data(config)
     _check_names(config)
     _settle_hosts(config)
-    if config.stage != "all" and config.world_size > 1:
+    if not config.scenario.is_whole and config.world_size > 1:
         raise InputError("A stage is measured on one device. Leave out device.count, or stage.")
     config.plots = {name: _plot(name, plot) for name, plot in config.plots.items()}
     if config.builds_model:
@@ -29,7 +29,7 @@ def _check_own_data(config: TrialConfig) -> None:
     dataset = config.dataset
     if not dataset.is_absent:
         return
-    if not config.loader.factory:
+    if not config.loader.is_opaque:
         raise InputError(
             f"dataset={dataset.name} has nothing for loader={config.loader.name} to read. "
             "Add loader=custom and loader.factory, or choose another dataset."
@@ -137,7 +137,7 @@ def _settle_evaluation(config: TrialConfig) -> None:
             f"eval.metric={settings.metric} is none of meters.eval. "
             f"{choices_hint(settings.metric, meters)}"
         )
-    if config.must_evaluate and not (config.loader.impl.evaluates or config.loader.factory):
+    if config.must_evaluate and not (config.loader.option.evaluates or config.loader.is_opaque):
         raise InputError(
             f"loader={config.loader.name} cannot go through a split, so it cannot evaluate. "
             "Choose another, or leave out eval.*."

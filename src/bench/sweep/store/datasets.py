@@ -21,7 +21,7 @@ class Datasets:
     def number_of(self, config: TrialConfig, staged: bool = True) -> int:
         """Where in `indexes` the cell's dataset is."""
         source = config.data_source
-        stage = source.impl.stage if staged else None
+        stage = source.option.stage if staged else None
         key = repr((config.dataset, stage, source.uri, source.endpoint, source.path))
         if key not in self._numbers:
             index = self._preparer.prepare(config.dataset, source.endpoint)
@@ -63,7 +63,7 @@ def _check_classes(config: TrialConfig, index: DatasetIndex) -> None:
             f"{index.root} is too large to be read for its classes unasked. "
             "Give model.num_classes=N, or dataset.survey=true."
         )
-    if outputs and outputs < len(index.classes or ()) and not config.loader.factory:
+    if outputs and outputs < len(index.classes or ()) and not config.loader.is_opaque:
         raise InputError(
             f"model.num_classes={outputs} is fewer than the dataset's {len(index.classes or ())} "
             "classes. Raise it, or leave it out."

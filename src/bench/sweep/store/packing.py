@@ -71,9 +71,8 @@ def _journal_lines(path: Path, hider: Hider) -> Iterator[bytes]:
         yield from hider.lines(path)  # it stays damaged
         return
     seals = Seals()
-    for event in JournalReader(path).events():
-        kind = event.pop("event")
-        yield seals.line(kind, **without_secrets(kind, event, hider))
+    for line in JournalReader(path).lines():
+        yield seals.line(without_secrets(line, hider))
 
 
 def _as_json(content: dict[str, Any], version: int) -> list[bytes]:

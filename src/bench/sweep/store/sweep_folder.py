@@ -14,8 +14,9 @@ from filelock import FileLock, Timeout
 from bench.analysis.sweep import SweepResult, reduce_sweep
 from bench.analysis.trial import TrialResult, reduce_trial
 from bench.core.errors import InputError
+from bench.core.events import UNFINISHED, End, Status
 from bench.core.files import read_as, write_json
-from bench.core.journal import UNFINISHED, JournalReader, JournalWriter, Status, read_end
+from bench.core.journal import JournalReader, JournalWriter, read_end
 from bench.core.spec import TrialFolder
 from bench.host.temporary import living
 
@@ -97,8 +98,7 @@ class SweepFolder:
     def status(self, index: int) -> Status:
         journal = self.trial(index).journal
         if end := read_end(journal):
-            status: Status = end["status"]
-            return status
+            return end.status
         return "interrupted" if journal.exists() else "pending"
 
     def unfinished(self) -> list[int]:
@@ -119,7 +119,7 @@ class SweepFolder:
         self.set_aside(index)
         trial = self.trial(index)
         with JournalWriter(trial.journal, trial.read_spec()) as journal:
-            journal.end(status, reason)
+            journal.write(End(status, reason))
 
     def attempt(self, index: int) -> int:
         """How many earlier attempts at the trial have been set aside."""

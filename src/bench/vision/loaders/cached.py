@@ -8,14 +8,14 @@ from torch.utils.data import default_collate
 from bench.core.errors import CannotRunError
 from bench.data.index import Split
 from bench.vision.loaders.pytorch_cpu import Images
-from bench.workload.batches import Batches
+from bench.workload.batches import Pairs
 from bench.workload.job import Job
 from bench.workload.order import batch_sizes
 from bench.workload.prefetcher import Prefetcher
 
 
 @contextmanager
-def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
+def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Pairs]:
     if epochs and split.count is None:
         raise CannotRunError(
             "loader=cached does not know how long an epoch is. Add dataset.survey=true."

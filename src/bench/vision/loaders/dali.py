@@ -13,8 +13,8 @@ from bench.core.errors import CannotRunError
 from bench.data.index import Split
 from bench.host.gpus import driver_cuda_version
 from bench.vision.loaders import dali_readers, native
-from bench.vision.recipe import Recipe
-from bench.workload.batches import Batch, Batches
+from bench.vision.recipe import Recipe, recipe_for
+from bench.workload.batches import Pair, Pairs
 from bench.workload.job import Job
 from bench.workload.order import batch_sizes
 from bench.workload.prefetcher import Prefetcher, SampleBatches
@@ -23,11 +23,11 @@ _BILINEAR = {"interp_type": types.INTERP_LINEAR, "antialias": True}
 _DECODES = native.UPRIGHT | native.ROTATED
 
 
-def on_cpu(job: Job, split: Split, epochs: int | None) -> AbstractContextManager[Batches]:
+def on_cpu(job: Job, split: Split, epochs: int | None) -> AbstractContextManager[Pairs]:
     return _running(job, split, epochs, None, np.asarray)
 
 
-def on_gpu(job: Job, split: Split, epochs: int | None) -> AbstractContextManager[Batches]:
+def on_gpu(job: Job, split: Split, epochs: int | None) -> AbstractContextManager[Pairs]:
     check_gpu(job.gpu_index)
     # TensorFlow's own environment has no PyTorch.
     if job.config.framework.name == "tensorflow" and job.device.kind == "cuda":
@@ -78,7 +78,7 @@ def one_kernel(gpu: int | None) -> Any:
 @contextmanager
 def _running(
     job: Job, split: Split, epochs: int | None, gpu: int | None, borrow: Callable[[Any], Any]
-) -> Iterator[Batches]:
+) -> Iterator[Pairs]:
     layout = job.dataset.layout
     skip_reason = "DALI cannot read gzipped shards" if layout.gzip else None
     with ExitStack() as stack:
@@ -102,7 +102,7 @@ def _running(
 
 def _batches(
     pipeline: Any, sizes: Iterator[int], borrow: Callable[[Any], Any]
-) -> Generator[Batch, None, None]:
+) -> Generator[Pair, None, None]:
     for size in sizes:
         # The finished outputs are lent without a copy. On a GPU, DALI reuses a buffer only after
         # the work queued on the borrower's stream.
@@ -146,7 +146,7 @@ class _Fed:
 
 
 def define(job: Job, split: Split, gpu: int | None, read: Callable[[], tuple[Any, Any]]) -> Any:
-    recipe = job.recipe(split)
+    recipe = recipe_for(job, split)
     pipeline = Pipeline(
         batch_size=job.config.batch_size,
         num_threads=max(1, job.workers),

@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 from mxnet.gluon.data import DataLoader
 
-from bench.core.reporting import Reporting
+from bench.core.events import Reporting
 from bench.data.formats.record import Sample
 from bench.data.index import Split
 from bench.host.memory import lacks_shared_memory
 from bench.host.processes import describe_exit
 from bench.vision.images import open_image
 from bench.vision.loaders.pillow_recipe import transform
-from bench.workload.batches import Batch, Batches, lost_worker
+from bench.vision.recipe import recipe_for
+from bench.workload.batches import Pair, Pairs, lost_worker
 from bench.workload.job import Job
 from bench.workload.order import SampleOrder
 from bench.workload.prefetcher import Prefetcher
@@ -30,7 +31,7 @@ Wanted = tuple[int | Sample, int]
 
 class _Images:
     def __init__(self, job: Job, split: Split) -> None:
-        self._reader, self._recipe = job.reader(split), job.recipe(split)
+        self._reader, self._recipe = job.reader(split), recipe_for(job, split)
         self._channels_first = job.channels_first
         self._mean = np.array(self._recipe.byte_mean, np.float32)
         self._std = np.array(self._recipe.byte_std, np.float32)
@@ -58,7 +59,7 @@ class _Passes:
 
 
 @contextmanager
-def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
+def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Pairs]:
     order = Prefetcher(job, split) if job.dataset.layout.sharded else SampleOrder(job, split)
     rng = random.Random(job.data_seed)
 
@@ -98,7 +99,7 @@ def _fail_on_a_death(pool: Any, report: Reporting) -> None:
     os.register_at_fork(before=before_fork)
 
 
-def _handed_over(job: Job, batch: Any) -> Batch:
+def _handed_over(job: Job, batch: Any) -> Pair:
     images, labels = batch
     if job.config.has_model and job.config.framework.name != "mxnet":
         return images.asnumpy(), labels.asnumpy()

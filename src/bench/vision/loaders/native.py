@@ -9,7 +9,7 @@ from bench.data.index import Split
 from bench.data.reading import Reader
 from bench.data.storage import Storage, open_storage
 from bench.vision.images import Stored, encode, kind_of, open_image, pixels_of
-from bench.workload.batches import Batch
+from bench.workload.batches import Pair
 from bench.workload.job import Job
 
 _BLAME_SECONDS = 60
@@ -67,15 +67,15 @@ def converter(job: Job, decodes: frozenset[str]) -> Callable[[Stored], Stored] |
 
 
 def naming_damage(
-    job: Job, split: Split, batches: Generator[Batch, None, None], error: type[Exception]
-) -> Generator[Batch, None, None]:
+    job: Job, split: Split, batches: Generator[Pair, None, None], error: type[Exception]
+) -> Generator[Pair, None, None]:
     """A library's decoder may not know which file it choked on, so look for that file."""
     try:
         yield from batches
     except error:
         storage: Storage = job.source
         if job.source.sequential:  # the loader still holds its one stream
-            if job.config.on_sagemaker:
+            if job.config.machine.is_rented:
                 raise
             storage = open_storage(job.dataset.root, job.config.data_source.endpoint)
         reader, deadline = Reader(job.dataset, split, storage), time.monotonic() + _BLAME_SECONDS

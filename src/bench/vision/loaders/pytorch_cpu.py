@@ -15,8 +15,8 @@ from torchvision.transforms import InterpolationMode, v2
 from bench.data.formats.record import Sample
 from bench.data.index import Split
 from bench.vision.images import JPEG_START, Stored, UnreadableError, open_image, pixels_of
-from bench.vision.recipe import Recipe
-from bench.workload.batches import Batch, Batches
+from bench.vision.recipe import Recipe, recipe_for
+from bench.workload.batches import Pair, Pairs
 from bench.workload.job import Job
 from bench.workload.order import SampleOrder, share_out
 from bench.workload.prefetcher import Prefetcher, ShardStream
@@ -30,7 +30,7 @@ class Images(Dataset[tuple[Tensor, int]]):
     """
 
     def __init__(self, job: Job, split: Split) -> None:
-        recipe = job.recipe(split)
+        recipe = recipe_for(job, split)
         self._reader, self._channels = job.reader(split), recipe.channels
         self._channels_first = job.channels_first
         self._turns = [
@@ -92,7 +92,7 @@ class _Passes(IterableDataset[Any]):
 
 
 @contextmanager
-def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
+def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Pairs]:
     with ExitStack() as stack:
         loader = _data_loader(job, _work(job, split, None if epochs is None else 1, stack))
         stack.callback(_release_workers)
@@ -143,7 +143,7 @@ def _work(job: Job, split: Split, epochs: int | None, stack: ExitStack) -> dict[
     return {"dataset": _Passes(own_batches), "batch_size": None}
 
 
-def _passes(loader: DataLoader[Any], count: int, size: int) -> Generator[Batch, None, None]:
+def _passes(loader: DataLoader[Any], count: int, size: int) -> Generator[Pair, None, None]:
     for _ in range(count):
         # Workers with shards of their own each end in a short batch, and an epoch has only one.
         short = []

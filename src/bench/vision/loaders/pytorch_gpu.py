@@ -20,7 +20,8 @@ from bench.data.work import ahead
 from bench.vision.images import Stored, encode, has_usual_subsampling, open_image, pixels_of
 from bench.vision.loaders.native import holds_pixels
 from bench.vision.loaders.tensor_recipe import sent, transform
-from bench.workload.batches import Batch, Batches
+from bench.vision.recipe import recipe_for
+from bench.workload.batches import Pair, Pairs
 from bench.workload.job import Job
 from bench.workload.prefetcher import Prefetcher
 
@@ -30,7 +31,7 @@ _NOTABLE_SHARE = 0.03
 _MOST_POOLED_STREAMS = 1024
 
 
-def batches(job: Job, split: Split, epochs: int | None) -> AbstractContextManager[Batches]:
+def batches(job: Job, split: Split, epochs: int | None) -> AbstractContextManager[Pairs]:
     check_gpu(job.gpu_index)
     return closing(batches_on(torch.device("cuda", job.gpu_index), job, split, epochs))
 
@@ -46,9 +47,9 @@ def check_gpu(index: int) -> None:
 
 def batches_on(
     device: torch.device, job: Job, split: Split, epochs: int | None
-) -> Generator[Batch, None, None]:
+) -> Generator[Pair, None, None]:
     """The loader itself. It runs on CPU tensors too, so that it can be tested anywhere."""
-    recipe, rng = job.recipe(split), random.Random(job.data_seed)
+    recipe, rng = recipe_for(job, split), random.Random(job.data_seed)
     stream = _stream_for(device) if device.type == "cuda" else None
     decoder = _Decoder(device, job, split)
 
@@ -58,13 +59,13 @@ def batches_on(
             return stored
         return pixels_of(stored, recipe.channels).copy()
 
-    def make(samples: list[Sample]) -> Batch:
+    def make(samples: list[Sample]) -> Pair:
         inputs = transform(decoder.decode(samples), recipe, rng)
         if not job.channels_first:
             inputs = inputs.permute(0, 2, 3, 1).contiguous()
         return inputs, sent([sample.label for sample in samples], device, torch.int64)
 
-    def prepare(samples: list[Sample]) -> Batch:
+    def prepare(samples: list[Sample]) -> Pair:
         if stream is None:
             return make(samples)
         with torch.cuda.device(device), torch.cuda.stream(stream):

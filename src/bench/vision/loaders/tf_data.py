@@ -12,14 +12,22 @@ from bench.core.errors import CannotRunError, WorkloadError
 from bench.data.index import Split
 from bench.frameworks.tensorflow import runtime
 from bench.vision.loaders import native, tf_readers, tf_recipe
-from bench.workload.batches import Batch, Batches
+from bench.vision.options import TfDataKeys
+from bench.vision.recipe import recipe_for
+from bench.workload.batches import Pair, Pairs
 from bench.workload.job import Job
 from bench.workload.prefetcher import Prefetcher, SampleBatches
 
 
 @contextmanager
-def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
-    settings = job.config.loader
+def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Pairs]:
+    settings = _keys(job)
+    if job.config.restarts_loader and settings.cache in ("memory", "disk"):
+        job.report.warn(
+            "cache_unused",
+            "Each epoch starts a new loader here, so loader.cache is filled and never read. "
+            "Leave it out, or time plain epochs.",
+        )
     if settings.prefetch_to_gpu and job.device.kind != "cuda":
         raise CannotRunError("loader.prefetch_to_gpu=true needs a GPU to step on. Use device=cuda.")
     runtime.start(job)
@@ -48,7 +56,7 @@ class _Stored:
         self.error: WorkloadError | None = None
 
     def dataset(self, endless: bool) -> Any:
-        job, split, settings = self._job, self._split, self._job.config.loader
+        job, split, settings = self._job, self._split, _keys(self._job)
         format, caches = job.dataset.layout.format, settings.cache in ("memory", "disk")
         reads, buffered = _threads(job, settings.parallel_reads), caches
         skip_reason = "TensorFlow has no reader for tar files" if format == "webdataset" else None
@@ -70,7 +78,7 @@ class _Stored:
             on_disk = settings.cache == "disk"
             stored = stored.cache(f"{tempfile.mkdtemp(dir=job.scratch)}/cache" if on_disk else "")
         if buffered and job.is_training(split):
-            stored = stored.shuffle(settings.shuffle_buffer, job.data_seed)
+            stored = stored.shuffle(job.config.loader.shuffle_buffer, job.data_seed)
         return stored.repeat() if endless else stored
 
     def _fed(self, feed: Prefetcher, epochs: int | None) -> SampleBatches:
@@ -88,7 +96,8 @@ class _Stored:
 
 
 def _pipeline(job: Job, split: Split, stored: Any, epochs: int | None) -> Any:
-    settings, recipe, size = job.config.loader, job.recipe(split), job.config.batch_size
+    prefetch = job.config.loader.prefetch
+    settings, recipe, size = _keys(job), recipe_for(job, split), job.config.batch_size
     only_jpegs = job.dataset.only_has(frozenset({"jpeg", "jpeg+cmyk"}))
 
     def transform(sample: tuple[Any, Any], number: Any) -> tuple[Any, Any]:
@@ -98,13 +107,13 @@ def _pipeline(job: Job, split: Split, stored: Any, epochs: int | None) -> Any:
         ]
 
     if settings.prefetch_first:
-        stored = stored.prefetch(size * settings.prefetch)
+        stored = stored.prefetch(size * prefetch)
     numbers = tf.data.Dataset.random(job.data_seed, rerandomize_each_iteration=True)
     dataset = tf.data.Dataset.zip(stored, numbers)
     dataset = dataset.map(transform, _threads(job, settings.parallel_calls)).batch(size)
     if epochs:
         dataset = dataset.repeat(epochs)
-    if depth := settings.prefetch if settings.prefetch_size is None else settings.prefetch_size:
+    if depth := prefetch if settings.prefetch_size is None else settings.prefetch_size:
         dataset = dataset.prefetch(depth)
     options = tf.data.Options()
     # Or it would add a prefetch that was not asked for.
@@ -117,16 +126,21 @@ def _pipeline(job: Job, split: Split, stored: Any, epochs: int | None) -> Any:
     return dataset
 
 
+def _keys(job: Job) -> TfDataKeys:
+    return job.config.loader.keys_as(TfDataKeys)
+
+
 def _threads(job: Job, setting: int | None) -> int | None:
     return (job.workers if setting is None else setting) or None
 
 
-def _handed_over(job: Job, dataset: Any, stored: _Stored) -> Generator[Batch, None, None]:
+def _handed_over(job: Job, dataset: Any, stored: _Stored) -> Generator[Pair, None, None]:
+    on_gpu = _keys(job).prefetch_to_gpu
     try:
         for images, labels in dataset:
             if not job.channels_first:
                 yield images, labels
-            elif job.config.loader.prefetch_to_gpu:
+            elif on_gpu:
                 from bench.frameworks.pytorch.handover import borrowed
 
                 yield borrowed(images).permute(0, 3, 1, 2), borrowed(labels)

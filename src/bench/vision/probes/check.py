@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from bench.core.config import TrialConfig
 from bench.core.errors import CannotRunError
+from bench.core.events import CheckResult
 from bench.data.index import DatasetIndex
 from bench.data.sources.source import Source
 from bench.vision.probes import augmentation, evaluation, samples
@@ -16,9 +16,9 @@ from bench.vision.probes.difference import Difference
 from bench.vision.probes.geometry import fit_draws
 from bench.vision.probes.images import BATCH, COUNT, Probes, write_probes
 from bench.vision.probes.outputs import GRID, Outputs, collect
-from bench.vision.recipe import Recipe
+from bench.vision.recipe import Recipe, recipe_for
 from bench.workload.custom_loader import NoSuchSplitError
-from bench.workload.job import Job, LoaderEntry
+from bench.workload.job import Job, OpenLoader
 
 EPOCHS = 6
 _SIZES = range(GRID + 2, 2049)
@@ -27,8 +27,8 @@ _OWN_KEYS = {("image", "label"), ("image", None), (None, "cls"), (None, None)}
 
 
 def why_unchecked(config: TrialConfig, dataset: DatasetIndex | None = None) -> str | None:
-    if config.loader.impl.unchecked:
-        return config.loader.impl.unchecked
+    if config.loader.option.unchecked:
+        return config.loader.option.unchecked
     if config.dataset.is_absent:
         return "it brings its own data, so it cannot be given probe images"
     if config.dataset.channels != 3:
@@ -36,20 +36,20 @@ def why_unchecked(config: TrialConfig, dataset: DatasetIndex | None = None) -> s
     if config.image_size not in _SIZES:
         return f"probe images need an image_size of {_SIZES[0]} to {_SIZES[-1]}"
     keys = dataset and (dataset.layout.image_key, dataset.layout.label_key)
-    if keys and config.loader.factory and keys not in _OWN_KEYS:
+    if keys and config.loader.is_opaque and keys not in _OWN_KEYS:
         return "the dataset's records have other keys than the probes' would"
     return None
 
 
-def check_loader(job: Job, loader: LoaderEntry) -> dict[str, Any]:
-    """The fields of a `check` event. Raises CannotRunError where probing does not apply."""
+def check_loader(job: Job, loader: OpenLoader) -> CheckResult:
+    """Raises CannotRunError where probing does not apply."""
     if reason := why_unchecked(job.config, job.dataset):
         raise CannotRunError(reason)
     recipe, asked = Recipe.of(job.config, training=True), job.config
     probes = write_probes(job.scratch / "probes", job.dataset, recipe)
     config = dataclasses.replace(asked, batch_size=BATCH, task=asked.task.replace("infer", "train"))
     job = dataclasses.replace(
-        job, config=config, dataset=probes.index, source=Source(probes.index.root)
+        job, probing=True, config=config, dataset=probes.index, source=Source(probes.index.root)
     )
     with loader(job, job.timed_split, EPOCHS) as batches:
         most = EPOCHS * COUNT * max(2, min(job.workers, 16))
@@ -75,18 +75,13 @@ def check_loader(job: Job, loader: LoaderEntry) -> dict[str, Any]:
     except NoSuchSplitError:
         left_out.append("the evaluation path, since the factory returned None for val")
     except Exception as failure:
-        if not job.config.loader.factory:
+        if not job.config.loader.is_opaque:
             raise
         left_out.append(
             f"the evaluation path, where it failed ({type(failure).__name__}: {failure})"
         )
-    return {
-        "same_work": not found,
-        "differences": list(map(dataclasses.asdict, found)),
-        "left_out": left_out,
-        "samples": len(images),
-        "pixel_error": error,
-    }
+    differences = list(map(dataclasses.asdict, found))
+    return CheckResult(not found, differences, left_out, len(images), error)
 
 
 def _of_form(seen: Outputs, asked: TrialConfig) -> Iterator[Difference]:
@@ -115,7 +110,7 @@ def _of_content(
     if not trains:
         return
     yield from samples.of_order(numbers, epochs)
-    recipe, size = job.recipe(job.timed_split), (probes.width, probes.height)
+    recipe, size = recipe_for(job, job.timed_split), (probes.width, probes.height)
     draws, outside = fit_draws(pixels, seen.places, numbers, size)
     if (blank := float(np.isnan(draws.width).mean())) > _MOST_BLANK:
         message = f"{blank:.0%} of its samples show too little of the image to be read."
@@ -129,10 +124,10 @@ def _of_content(
 
 
 def _evaluated(
-    job: Job, loader: LoaderEntry, probes: Probes, convention: Convention | None
+    job: Job, loader: OpenLoader, probes: Probes, convention: Convention | None
 ) -> tuple[float | None, list[Difference]]:
     split = probes.index.splits["val"]
-    recipe = job.recipe(split)
+    recipe = recipe_for(job, split)
     with loader(job, split, 1) as batches:
         seen = collect(batches, BATCH, job.report.tick, thinned=False)
     if misshapen := list(_of_sides(seen, recipe.size, "In evaluation, its")):

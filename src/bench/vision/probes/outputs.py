@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bench.core.errors import CannotRunError
-from bench.workload.batches import Batches, content_of, is_array
+from bench.workload.batches import Batches, is_array
 
 # The pixels that are kept along each side of a training sample.
 GRID = 24
@@ -34,7 +34,7 @@ def collect(batches: Batches, most: int, tick: Callable[[], None], thinned: bool
             found.was_cut = True
             break
         tick()
-        inputs, labels = _pair(content_of(batch))
+        inputs, labels = _pair(batch.content)
         found.types.add(_type_of(inputs))
         images, labels = _channels_first(_as_numpy(inputs)), _as_numpy(labels)
         found.batch_sizes.append(len(images))

@@ -15,7 +15,8 @@ from bench.data.work import ahead, spans
 from bench.vision.loaders.fast.buffer_pool import Lender
 from bench.vision.loaders.fast.decoding import Picture
 from bench.vision.loaders.fast.warp import transform
-from bench.workload.batches import Batch, Batches, Unfinished
+from bench.vision.recipe import recipe_for
+from bench.workload.batches import Pair, Pairs, Unfinished
 from bench.workload.job import Job
 from bench.workload.order import SampleOrder
 from bench.workload.prefetcher import Prefetcher
@@ -34,7 +35,7 @@ class _Task(NamedTuple):
 
 
 @contextmanager
-def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
+def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Pairs]:
     if not job.pins_batches:
         with closing(stream(job, split, epochs, None)) as made:
             yield made
@@ -49,7 +50,7 @@ def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
 
 def stream(
     job: Job, split: Split, epochs: int | None, device: str | None
-) -> Generator[Batch, None, None]:
+) -> Generator[Pair, None, None]:
     """Given a PyTorch device, the images go there as bytes, and are normalised there."""
     with closing(_host_batches(job, split, epochs, as_bytes=bool(device))) as made:
         if not device:
@@ -62,10 +63,10 @@ def stream(
 
 def _host_batches(
     job: Job, split: Split, epochs: int | None, as_bytes: bool
-) -> Generator[Batch, None, None]:
+) -> Generator[Pair, None, None]:
     # OpenCV's own threads would only get in the way of these.
     cv2.setNumThreads(0)
-    recipe, reader, size = job.recipe(split), job.reader(split), job.config.batch_size
+    recipe, reader, size = recipe_for(job, split), job.reader(split), job.config.batch_size
     lender = Lender(
         (size, recipe.size, recipe.size, recipe.channels), np.uint8 if as_bytes else np.float32
     )
@@ -107,7 +108,7 @@ def _host_batches(
                 yield images, task.labels
 
 
-def as_tensors(batch: Batch) -> Batch:
+def as_tensors(batch: Pair) -> Pair:
     import torch
 
     return torch.from_numpy(batch[0]), torch.from_numpy(batch[1])
@@ -117,7 +118,7 @@ def _normaliser(job: Job, split: Split, device: str) -> Callable[[Any], Any]:
     """From a tensor of bytes on the host to normalised images on the device."""
     import torch
 
-    recipe, shape = job.recipe(split), (-1, 1, 1) if job.channels_first else (-1,)
+    recipe, shape = recipe_for(job, split), (-1, 1, 1) if job.channels_first else (-1,)
     mean = torch.tensor(recipe.byte_mean, device=device).view(shape)
     std = torch.tensor(recipe.byte_std, device=device).view(shape)
     return lambda images: torch.sub(_moved(images, device), mean).div_(std)

@@ -2,8 +2,6 @@
 
 Standard input is a socket. Each message on it brings a command's line and its two outputs. On the
 line comes the command; back go its process ID and, later, its exit code.
-
-A command's templates may come from a nursery, which is kept for later commands.
 """
 
 import contextlib
@@ -17,7 +15,6 @@ import sys
 from pathlib import Path
 
 import faults
-import nursery
 from bench.workload.preloading import importing
 
 LOADED = [
@@ -31,9 +28,6 @@ LOADED = [
     ),
     *("matplotlib.backends.backend_svg", "bench.report.charts.panels", "bench.report.html"),
 ]
-# By what they have imported.
-nurseries = {}
-collects, hands_over = socket.socketpair(type=socket.SOCK_DGRAM)
 
 
 def load():
@@ -49,32 +43,7 @@ def load():
     composed()
 
 
-def share_templates():
-    from bench.executors.local import fork_servers as templates
-
-    start = templates.start_template
-
-    def from_nursery(kind, python, environment, cores, folder):
-        if cores or kind.python != ("",):
-            return start(kind, python, environment, cores, folder)
-        environment = environment | dict(kind.variables)
-        if (key := nursery.key_of(kind.modules, environment)) not in nurseries:
-            nurseries[key] = nursery.start(environment)
-            socket.send_fds(hands_over, [key.encode()], [nurseries[key].fileno()])
-        return templates.Template(nursery.order(nurseries[key], kind.modules, environment, folder))
-
-    templates.start_template = from_nursery
-
-
-def collect_nurseries():
-    collects.setblocking(False)
-    with contextlib.suppress(BlockingIOError):
-        while True:
-            key, (descriptor,), *_ = socket.recv_fds(collects, 4096, 1)
-            nurseries.setdefault(key.decode(), socket.socket(fileno=descriptor))
-
-
-def run(outputs, arguments, cwd, environment, shares, prelude):
+def run(outputs, arguments, cwd, environment, prelude):
     for number, descriptor in enumerate([os.open(os.devnull, os.O_RDONLY), *outputs]):
         os.dup2(descriptor, number)
         os.close(descriptor)
@@ -83,8 +52,6 @@ def run(outputs, arguments, cwd, environment, shares, prelude):
     exec(prelude, {"faults": faults})
     os.chdir(cwd)
     sys.argv[1:], sys.path[0] = arguments, cwd
-    if shares:
-        share_templates()
     runpy.run_module("bench", run_name="__main__", alter_sys=True)
 
 
@@ -97,9 +64,8 @@ def serve():
     """It returns only in a fork, with what that is to run."""
     requests, lines = socket.socket(fileno=os.dup(0)), {}
     while True:
-        asked = requests in select.select([requests, collects], [], [], 0.02 if lines else None)[0]
+        asked = requests in select.select([requests], [], [], 0.02 if lines else None)[0]
         ended = [os.waitpid(pid, os.WNOHANG) for pid in lines]
-        collect_nurseries()
         for pid, status in ended:
             if pid:
                 with lines.pop(pid) as line:

@@ -14,13 +14,13 @@ from threading import Thread
 READ_EARLY = ("PYTHON", "MLFLOW_DISABLE", "LD_", "LANG", "LC_", "TZ", "TMP", "HOME")
 
 
-class ForkServer:
+class CommandServer:
     def __init__(self, store):
         self.environment = dict(os.environ)
         self.requests, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, Path(__file__).with_name("fork_server.py"), store],
+                [sys.executable, Path(__file__).with_name("command_server.py"), store],
                 cwd=Path(store).parent,
                 stdin=theirs,
                 stdout=subprocess.DEVNULL,
@@ -30,11 +30,11 @@ class ForkServer:
         changed = environment.items() ^ self.environment.items()
         return not any(name.startswith(READ_EARLY) for name, _ in changed)
 
-    def start(self, arguments, cwd, environment, shares_templates, prelude):
+    def start(self, arguments, cwd, environment, prelude):
         (line, theirs), pipes = socket.socketpair(), [os.pipe(), os.pipe()]
         with theirs, line:
             socket.send_fds(self.requests, [b"?"], [theirs.fileno(), *(end for _, end in pipes)])
-            request = [arguments, cwd, environment, shares_templates, prelude]
+            request = [arguments, cwd, environment, prelude]
             line.sendall(json.dumps(request, default=os.fspath).encode() + b"\n")
             answers = line.makefile()
         for _, end in pipes:

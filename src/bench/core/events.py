@@ -1,0 +1,261 @@
+"""The events of a trial: those of its journal, and the messages between its processes.
+
+docs/formats.md describes the journal's. A field whose default is None is left out while it is None.
+"""
+
+import time as clock
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Literal, NoReturn, Protocol
+
+Status = Literal["finished", "failed", "skipped", "interrupted", "pending"]
+UNFINISHED = {"interrupted", "pending"}
+
+_BY_KIND: dict[str, type["Event"]] = {}
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: ClassVar[str]
+    # False for an event that holds only numbers, and so is not searched for credentials.
+    has_text: ClassVar[bool] = True
+
+    time: float = field(default_factory=lambda: round(clock.time(), 4), kw_only=True)
+
+    def __init_subclass__(cls) -> None:
+        if hasattr(cls, "kind"):
+            _BY_KIND[cls.kind] = cls
+
+    def content(self) -> dict[str, Any]:
+        """Its own fields, as they are written."""
+        return {
+            item.name: value
+            for item in fields(self)[1:]
+            if (value := getattr(self, item.name)) is not None or item.default is not None
+        }
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"event": self.kind, "time": self.time, **self.content()}
+
+    @classmethod
+    def of(cls, time: float, content: dict[str, Any]) -> "Event":
+        """Fields that a later release has added are passed over."""
+        known = {item.name: content[item.name] for item in fields(cls) if item.name in content}
+        return cls(**known, time=time)
+
+
+def parse_event(written: dict[str, Any]) -> Event | None:
+    """None for a kind that this release does not know. Raises TypeError if a field is missing."""
+    kind = _BY_KIND.get(written["event"])
+    content = {key: value for key, value in written.items() if key not in ("event", "time")}
+    return kind.of(written["time"], content) if kind else None
+
+
+def holds_text(kind: str) -> bool:
+    return kind not in _BY_KIND or _BY_KIND[kind].has_text
+
+
+@dataclass(frozen=True)
+class Header(Event):
+    kind = "header"
+    format: int
+    spec: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Environment(Event):
+    """The machine and its software. A later one adds to an earlier."""
+
+    kind = "environment"
+    facts: dict[str, Any]
+
+    def content(self) -> dict[str, Any]:
+        return self.facts
+
+    @classmethod
+    def of(cls, time: float, content: dict[str, Any]) -> "Environment":
+        return cls(content, time=time)
+
+
+@dataclass(frozen=True)
+class Resolved(Event):
+    """Settings that the trial decided, and hashes of its dataset and of the user's code."""
+
+    kind = "resolved"
+    params: dict[str, Any]
+    dataset: str | None = None
+    code: dict[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Phase(Event):
+    kind = "phase"
+    name: str
+
+
+@dataclass(frozen=True)
+class Metrics(Event):
+    kind, has_text = "metrics", False
+    values: dict[str, float]
+
+
+@dataclass(frozen=True)
+class SystemSample(Event):
+    kind, has_text = "system", False
+    values: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Steps(Event):
+    """Each point is the mean of the steps since the last."""
+
+    kind, has_text = "steps", False
+    points: list[dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Record(Event):
+    """The series of a training run, at the end of an epoch or after an evaluation."""
+
+    kind, has_text = "record", False
+    step: int
+    train_sec: float
+    values: dict[str, float]
+    epoch: int | None = None
+    # The series that are no longer finite.
+    lost: list[str] | None = None
+
+    @property
+    def row(self) -> dict[str, float]:
+        place = {"step": self.step, "epoch": self.epoch, "train_sec": self.train_sec}
+        return {name: value for name, value in place.items() if value is not None} | self.values
+
+
+@dataclass(frozen=True)
+class SourceCode(Event):
+    """The text of the user's modules, and the folders that they came from, counted from `root`."""
+
+    kind = "source"
+    files: dict[str, str]
+    root: str | None = None
+    paths: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Ranks(Event):
+    kind = "ranks"
+    ranks: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class WindowEvidence(Event):
+    """What limits the figures of a window."""
+
+    kind = "window"
+    longest_wait_sec: float
+    closing_wait_sec: float
+    repeated_fraction: float | None = None
+
+
+@dataclass(frozen=True)
+class Trace(Event):
+    """Each point is a step, with the running checksums of the batches and of the losses."""
+
+    kind, has_text = "trace", False
+    first_digest: str
+    points: list[Any]
+
+
+@dataclass(frozen=True)
+class SageMakerJob(Event):
+    kind = "job"
+    name: str
+    arn: str
+    status: str
+    failure_reason: str | None
+    transitions: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class CheckResult(Event):
+    kind = "check"
+    same_work: bool
+    differences: list[dict[str, Any]]
+    left_out: list[str]
+    samples: int
+    pixel_error: float | None
+
+
+@dataclass(frozen=True)
+class Warned(Event):
+    kind = "warning"
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class End(Event):
+    kind = "end"
+    status: Status
+    reason: str | None = None
+    digest: str | None = None
+    log_tail: str | None = None
+
+    def content(self) -> dict[str, Any]:
+        always: dict[str, Any] = {"status": self.status, "reason": self.reason}
+        if self.status == "finished":
+            always["digest"] = self.digest
+        return always | super().content()
+
+
+# The rest go from a trial's process to its supervisor, and never into the journal.
+
+
+@dataclass(frozen=True)
+class Alive(Event):
+    kind = "alive"
+
+
+@dataclass(frozen=True)
+class RankStarted(Event):
+    kind = "rank_started"
+    pid: int
+
+
+@dataclass(frozen=True)
+class GpusInUse(Event):
+    kind = "gpus_in_use"
+    uuids: list[str]
+
+
+@dataclass(frozen=True)
+class MeasuringEnded(Event):
+    """What the trial uses from now on is no part of its result."""
+
+    kind = "measuring_ended"
+    peak_mb: float
+
+
+@dataclass(frozen=True)
+class Outcome(Event):
+    kind = "outcome"
+    status: Status
+    reason: str | None = None
+    digest: str | None = None
+    peak_mb: float = 0.0
+
+
+class Reporting(Protocol):
+    """How the parts of a trial speak to its journal."""
+
+    def metrics(self, **values: float) -> None: ...
+
+    def params(self, values: dict[str, Any]) -> None:
+        """Record settings that were decided as the trial ran."""
+
+    def warn(self, code: str, message: str) -> None: ...
+
+    def tick(self) -> None:
+        """Show that slow work outside the window has not hung."""
+
+    def fail(self, reason: str) -> NoReturn:
+        """End the trial at once, from any thread, where an exception would not get through."""

@@ -1,0 +1,60 @@
+"""The built-in data sources, and the datasets that are no more than files."""
+
+from dataclasses import replace
+
+from bench.core.options import Channel, DataSource, Option
+
+DATASETS = {
+    "folder": Option(
+        entry="bench.data.folder:locate",
+        check="bench.data.folder:check",
+        reads=["path", "image_key", "label_key", "shape", "survey"],
+    ),
+    "none": Option(),
+}
+
+_FROM_S3 = DataSource(
+    check="bench.data.staging:check_s3",
+    stage="bench.data.staging:in_s3",
+    reads=["uri", "endpoint"],
+    packages=["boto3"],
+    install="pip install boto3",
+)
+_SHARED = DataSource(
+    entry="bench.data.sources.local:shared",
+    check="bench.data.staging:check_mount",
+    stage="bench.data.staging:on_mount",
+    reads=["path", "endpoint", "cache"],
+    channel=Channel(
+        "FSxLustre",
+        "bench.data.sources.channels:linked",
+        ["file_system_id", "directory", "subnets", "security_group_ids", "cache"],
+    ),
+)
+DATA_SOURCES = {
+    "local": DataSource(entry="bench.data.sources.local:local", reads=["cache"]),
+    "throttled": DataSource(
+        entry="bench.data.sources.throttled:throttled", reads=["latency_ms", "mb_per_sec"]
+    ),
+    "file": replace(
+        _FROM_S3,
+        entry="bench.data.sources.file:downloaded",
+        reads=["uri", "endpoint", "connections", "scratch", "cache"],
+        channel=Channel("File", "bench.data.sources.local:local", ["cache"]),
+    ),
+    "fastfile": replace(
+        _FROM_S3,
+        entry="bench.data.sources.fastfile:mounted",
+        needs_linux=True,
+        programs=["rclone", "fusermount3"],
+        install="apt install rclone fuse3",
+        channel=Channel("FastFile", "bench.data.sources.channels:streamed", []),
+    ),
+    "pipe": replace(
+        _FROM_S3,
+        entry="bench.data.sources.pipe:piped",
+        channel=Channel("Pipe", "bench.data.sources.channels:piped", []),
+    ),
+    "fsx": _SHARED,
+    "efs": replace(_SHARED, channel=replace(_SHARED.channel, kind="EFS")),
+}

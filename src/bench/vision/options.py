@@ -1,0 +1,143 @@
+"""The built-in loaders, models and datasets for images."""
+
+from dataclasses import dataclass, replace
+
+from bench.core.options import Loader, Option
+from bench.core.settings import setting
+from bench.frameworks.mxnet import MXNET
+from bench.frameworks.tensorflow import TENSORFLOW
+
+
+@dataclass(frozen=True)
+class TfDataKeys:
+    """A number of -1 is left to tf.data's autotuner."""
+
+    prefetch_size: int | None = setting(None, at_least=-1)
+    prefetch_first: bool | None = None
+    prefetch_to_gpu: bool | None = setting(None, needs_gpu=True)
+    parallel_calls: int | None = setting(None, at_least=-1)
+    parallel_reads: int | None = setting(None, at_least=-1)
+    private_threads: int | None = setting(None, at_least=0, at_most=1024)
+    cache: str | None = setting(None, choices=("none", "memory", "disk"))
+
+
+_PYTORCH_CPU = Loader(
+    entry="bench.vision.loaders.pytorch_cpu:batches",
+    evaluates=True,
+    tunable=True,
+    packages=["torchvision"],
+    install="pip install torchvision",
+)
+_DALI_CPU = Loader(
+    entry="bench.vision.loaders.dali:on_cpu",
+    evaluates=True,
+    tunable=True,
+    readers=1,
+    needs_linux=True,
+    packages=["nvidia.dali"],
+    install="pip install nvidia-dali-cuda130 (bench's extra `dali`; for older drivers "
+    "`dali-cuda12` or `dali-cuda11`)",
+)
+LOADERS = {
+    "pytorch-cpu": _PYTORCH_CPU,
+    "pytorch-gpu": replace(
+        _PYTORCH_CPU,
+        entry="bench.vision.loaders.pytorch_gpu:batches",
+        needs_gpu=True,
+        check_gpu="bench.vision.loaders.pytorch_gpu:check_gpu",
+        without_gpu="loader=pytorch-cpu",
+    ),
+    "dali-cpu": _DALI_CPU,
+    "dali-gpu": replace(
+        _DALI_CPU,
+        entry="bench.vision.loaders.dali:on_gpu",
+        needs_gpu=True,
+        check_gpu="bench.vision.loaders.dali:check_gpu",
+        without_gpu="loader=dali-cpu",
+    ),
+    "fast-cpu": Loader(
+        entry="bench.vision.loaders.fast.loader:batches",
+        evaluates=True,
+        tunable=True,
+        note="loader=fast-cpu composes its flips and rotations into one warp, which makes "
+        "aug_load nearly free. It would not be for steps that cannot be composed.",
+        packages=["cv2", "simplejpeg"],
+        install="pip install opencv-python-headless simplejpeg (bench's extra `fast`)",
+    ),
+    "tf-data": Loader(
+        entry="bench.vision.loaders.tf_data:batches",
+        keys=TfDataKeys,
+        evaluates=True,
+        tunable=True,
+        sees_one_gpu=True,
+        packages=["tensorflow"],
+        install=TENSORFLOW.install,
+    ),
+    "gluon": Loader(
+        entry="bench.vision.loaders.gluon:batches",
+        evaluates=True,
+        packages=MXNET.packages,
+        requirements=MXNET.requirements,
+    ),
+    "cached": Loader(
+        entry="bench.vision.loaders.cached:batches",
+        unchecked="it reuses one batch by design, to show what a free loader would give",
+        packages=["torchvision"],
+        install="pip install torchvision",
+    ),
+}
+
+
+def _resnet(name: str) -> Option:
+    return Option(
+        entries={
+            "pytorch": f"bench.vision.models.torchvision:{name}",
+            "tensorflow": f"bench.vision.models.keras:{name}",
+            "mxnet": f"bench.vision.models.gluon:{name}",
+        }
+    )
+
+
+MODELS = {
+    **{f"resnet{depth}": _resnet(f"resnet{depth}") for depth in (18, 34, 50, 101, 152)},
+    "small-cnn": Option(
+        entries={
+            "pytorch": "bench.vision.models.small_cnn:build",
+            "tensorflow": "bench.vision.models.keras:small_cnn",
+            "mxnet": "bench.vision.models.gluon:small_cnn",
+        },
+        check="bench.vision.models.small_cnn:check",
+        reads=["init"],
+    ),
+    "torchvision": Option(
+        entries={"pytorch": "bench.vision.models.torchvision:by_name"},
+        check="bench.vision.models.torchvision:check",
+        reads=["arch", "options"],
+        packages=["torchvision"],
+        install="pip install torchvision",
+    ),
+}
+
+
+def _published(function: str, *reads: str) -> Option:
+    module = "bench.vision.datasets.published"
+    return Option(
+        entry=f"{module}:{function}", check=f"{module}:check", reads=["archive", "url", *reads]
+    )
+
+
+def _generated(name: str, *reads: str) -> Option:
+    module = f"bench.vision.datasets.{name}"
+    return Option(
+        entry=f"{module}:generate", check=f"{module}:check", reads=["count", "classes", *reads]
+    )
+
+
+DATASETS = {
+    "sample": _generated("sample"),
+    "synthetic": _generated("synthetic", "shape"),
+    "imagenette": _published("imagenette"),
+    "caltech256": _published("caltech256"),
+    "cifar10": _published("cifar10", "shape"),
+    "fashion-mnist": _published("fashion_mnist", "shape"),
+}
