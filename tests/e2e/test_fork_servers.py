@@ -55,9 +55,7 @@ def test_a_round_shares_a_template_and_inherits_nothing_through_it(project):
 def test_both_ways_give_the_same_weights_and_memory(project):
     small = [*SMALL_DATA, "model=small-cnn", "image_size=32", "batch_size=8", "loader.workers=2"]
     ways = ["process=fresh,auto", "sweep.order=interleave", "sweep.rounds=1"]
-    fresh, forked = project.json(
-        *small, "device=cpu", "measure.steps=20", *ways, prelude="'no nursery'"
-    )["trials"]
+    fresh, forked = project.json(*small, "device=cpu", "measure.steps=20", *ways)["trials"]
     assert [trial["environment"]["forked"] for trial in (fresh, forked)] == [False, True]
     assert forked["digest"] == fresh["digest"] is not None
     peaks = [trial["metrics"]["peak_rss_mb"] for trial in (fresh, forked)]

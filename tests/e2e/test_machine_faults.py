@@ -64,7 +64,7 @@ def test_too_little_shared_memory_is_named(project):
 def test_a_killed_loader_worker_is_named_without_waiting_for_the_timeout(project, loader):
     words = [*SMALL_DATA, *ONCE, *loader, "image_size=32", "loader.workers=1", "timeout=3000"]
     words += ["measure.seconds=3000", "--json", *["task=load"] * (not loader)]
-    sweep = project.start(*words, shares_templates=True)
+    sweep = project.start(*words)
 
     def in_window():
         assert sweep.poll() is None, sweep.communicate()

@@ -21,7 +21,7 @@ def midway(project, *overrides, **options):
     """A sweep in the second of its three trials."""
     project.hold()
     words = [*ONCE, "+loader.options.fault=none,wait,leak", "sweep.order=interleave", "--json"]
-    sweep = project.start(*words, *overrides, shares_templates=True, **options)
+    sweep = project.start(*words, *overrides, **options)
     project.await_held()
     return sweep
 
