@@ -1,21 +1,30 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FOR_TESTS := .venv/.installed-for-tests
 INSTALLED := .venv/.installed
 WHEELS := .venv/wheels/.complete
+PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 SIMULATED := $(BIN)/python tests/simulated_gpu
 RESULTS ?= outputs/gpu-check.md
 GPU_PYTHON ?= 3.12
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: install tools demo test test-gpu lint bench bench-speed bench-gpu gpu-check gpu-wheels constraints
+.PHONY: install tools demo test test-all test-gpu lint bench bench-speed bench-gpu gpu-check gpu-wheels constraints
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --constraint constraints.txt \
-		--editable ".[dali,fast,tensorflow,sagemaker,slurm,ray,dev]"
+		--editable ".[dali,fast,tensorflow,sagemaker,slurm,ray,test,dev]"
+	touch $@
+
+# bench with no extra. The tests build packages with hatchling, and may not reach a package index.
+$(FOR_TESTS): pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[test]"
+	$(BIN)/python -m pip download --quiet --dest $(dir $(WHEELS)) hatchling
 	touch $@
 
 tools: $(WHEELS)
@@ -31,8 +40,11 @@ demo: install
 	$(BIN)/python -m bench -m loader=pytorch-cpu,dali-cpu aug_load=0,12 \
 		device=emulated device.step_ms=20
 
-test: install tools test-gpu
-	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not simulated"
+test: $(FOR_TESTS)
+	$(PYTEST) --only=quick
+
+test-all: test install tools test-gpu
+	$(PYTEST) --only=rest
 
 test-gpu: install tools
 	$(SIMULATED) $(BIN)/python -m pytest -n 2 -m simulated

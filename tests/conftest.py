@@ -3,6 +3,7 @@ import os
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -45,11 +46,40 @@ gc.set_threshold(50_000)
 if simulated_gpu.is_active():  # each of pytest's workers has cards of its own
     os.environ.update(simulated_gpu.new_machine(f"{os.environ[simulated_gpu.STATE]}-{os.getpid()}"))
 
-# Files of quick tests, the longest first. Run last, they let the workers end together.
+# What `make test` runs, less the tests marked `heavy`. It needs no extra and no system program.
+QUICK_TESTS = [
+    *("e2e/test_readme.py", "e2e/test_release.py", "e2e/test_plugins.py"),
+    *("integration/test_training_run.py", "unit"),
+]
+# Files of short tests, the longest first. Run last, they let the workers end together.
 FILLERS = ["loader_formats", "plan", "loaders", "shards", "datasets", "models", "published"]
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    meaning = "quick: the tests of `make test`; rest: all others that need no simulated GPU"
+    parser.addoption("--only", choices=("quick", "rest"), help=meaning)
+
+
+def is_among_quick(path):
+    return any(path.is_relative_to(Path(__file__).parent / name) for name in QUICK_TESTS)
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The other files import extras that may not be installed."""
+    if config.option.only == "quick" and collection_path.is_file():
+        return not is_among_quick(collection_path) or None
+    return None
+
+
+def part_of(item):
+    if item.get_closest_marker("simulated"):
+        return "simulated"
+    return "quick" if is_among_quick(item.path) and not item.get_closest_marker("heavy") else "rest"
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.only:
+        items[:] = [item for item in items if part_of(item) == config.option.only]
     places = {f"test_{name}.py": place for place, name in enumerate(FILLERS)}
     items.sort(key=lambda item: places.get(item.path.name, -1))
 

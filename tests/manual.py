@@ -11,7 +11,8 @@ REFERENCE = PAGES[ROOT / "docs/reference.md"]
 
 def rows_under(heading):
     """The cells of its tables' rows, less their headers."""
-    section = REFERENCE.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    start = re.search(rf"^(#+) {heading}\n", REFERENCE, re.MULTILINE)
+    section = re.split(rf"\n#{{2,{len(start[1])}}} ", REFERENCE[start.end() :])[0]
     rows = re.findall(r"^\|(.*)\|\n(?!\|-)", section + "\n", re.MULTILINE)
     return [re.split(r"(?<!\\)\|", row) for row in rows if not row.startswith("-")]
 

@@ -2,9 +2,10 @@
 
 import re
 import shlex
-from pathlib import Path
 
-_TEXT = (Path(__file__).parents[1] / "README.md").read_text()
+from manual import ROOT
+
+_TEXT = (ROOT / "README.md").read_text()
 HEADLINE, WORKERS, FORMATS, JOBS, CHECK, DIAGNOSE, TUNE, REPORT, COMPARE, UI, DOCTOR = (
     shlex.split(line, comments=True)
     for line in re.findall(r"^    python -m bench (.+)", _TEXT, re.MULTILINE)

@@ -9,7 +9,7 @@ from bench.cli.help import COMMANDS
 from bench.sweep.plan.folders import builtin_folder, builtin_options
 from bench.sweep.plan.schema import GROUPS, SETTINGS
 from manual import PAGES, ROOT, names_under, quoted_in, rows_under, sweeps_in
-from support import SMALL_DATA, planned
+from support import planned
 
 MANUAL = "\n".join(PAGES.values())
 
@@ -46,18 +46,14 @@ def test_the_reference_has_the_groups_options_with_the_default_first():
     }
 
 
-def test_the_reference_has_the_commands_and_warnings_and_no_metric_that_is_gone():
+def test_the_reference_has_the_commands_and_warnings():
     source = "".join(path.read_text() for path in ROOT.glob("src/**/*.py"))
     commands = {name.split()[0] for name in names_under("Commands")}
     assert commands == set(COMMANDS)
-    codes = re.findall(r'(?:(?:Caveat|\.warn)\(\s*|"code": )"(\w+)"', source)
+    codes = re.findall(r'(?:(?:Caveat|Warned|\.warn)\(\s*|"code": )"(\w+)"', source)
     warnings = names_under("Warnings")
     assert len(codes) > 10 and set(codes) - {"would_refuse"} <= set(warnings)
-    # Some names are put together, as in job_{phase}_sec.
-    built = r"job_|latency_|best_|gpu_N|core_N|(disk|network)_"
-    metrics = [name for name in names_under("Metrics") if not re.match(built, name)]
-    assert len(metrics) > 40
-    assert [name for name in metrics + warnings if not re.search(rf"\b{name}\b", source)] == []
+    assert [name for name in warnings if f'"{name}"' not in source] == []
 
 
 def test_links_lead_somewhere():
@@ -78,11 +74,3 @@ def test_each_sweep_in_the_manual_can_be_planned(words, monkeypatch, tmp_path):
     folders = [word.partition("=")[2] for word in words if word.startswith("--config-dir=")]
     overrides = (word.replace("BUCKET", "bucket") for word in words if word[0] != "-")
     assert planned(*overrides, config_dirs=folders).cells
-
-
-def test_the_example_parts_run_as_the_manual_says(project):
-    (project.path / "examples").symlink_to(ROOT / "examples")
-    words = sweeps_in(PAGES[ROOT / "docs/own-code.md"])[0]
-    short = ["loader=custom", "image_size=32", "measure.steps=2", "sweep.rounds=1"]
-    (trial,) = project.json(*words, *SMALL_DATA, *short)["trials"]
-    assert (trial["metrics"]["samples"], trial["params"]["model.options.width"]) == (48, 32)

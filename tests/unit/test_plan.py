@@ -252,3 +252,30 @@ def test_a_cell_is_composed_as_hydra_would(overrides):
     master = hydra.compose_config(CONFIG_NAME, ["batch_size=8"], RunMode.MULTIRUN)
     own = Composer(master, hydra.config_loader).compose(overrides)
     assert as_composed(own) == as_composed(hydra.config_loader.load_sweep_config(master, overrides))
+
+
+def test_a_field_of_an_option_can_be_changed_on_the_command_line():
+    words = ["loader.impl.readers=3", "model.impl.entries.pytorch=mine:build"]
+    config = planned(*words).cells[0].config
+    assert (config.loader.option.readers, config.loader.option.evaluates) == (3, True)
+    assert config.entry(config.model) == "mine:build" and "mxnet" in config.model.option.entries
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("loader.impl.reader=3", "Did you mean readers"),
+        ("loader.impl.packages=numpy", "Give a list"),
+        ("loader.impl.option=pytorch", "Did you mean pytorch-[cg]pu"),
+        ("+loader.own_keys.cache=disk", "no key loader.own_keys"),
+        ("loader.cache=disk", "Add loader=tf-data"),
+    ],
+)
+def test_mistakes_about_an_option_are_named(word, message):
+    with pytest.raises(InputError, match=message):
+        planned(word)
+
+
+def test_a_loaders_own_keys_reach_only_that_loader():
+    cells = planned("loader=tf-data,pytorch-cpu", "loader.parallel_calls=-1,2").cells
+    assert [cell.config.params().get("loader.parallel_calls") for cell in cells] == [-1, 2, None]

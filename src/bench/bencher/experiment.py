@@ -51,9 +51,10 @@ def convert(path: Path, target: Target) -> tuple[str, str]:
     description = " ".join(str(file.raw("description", "")).split())
     if unused := sorted({*unused, *file.keys(asked=False)}):
         notes.append(f"These keys have no effect: {', '.join(unused)}.")
+    if description:
+        notes.insert(0, f"{name}: {description}")
     # OmegaConf would take a ${ in the user's text for its own.
-    lines = [f"{name}: {description}"] * bool(description) + notes
-    top["sweep.notes"] = [line.replace("${", "$ {") for line in dict.fromkeys(lines)]
+    top["sweep.notes"] = [line.replace("${", "$ {") for line in dict.fromkeys(notes)]
     if len(cells) > 1:
         top["sweep.cells"] = cells
     given = {key: value for key, value in top.items() if value is not None}
@@ -97,7 +98,8 @@ def _cells(
     left_out: dict[str, list[str]] = collections.defaultdict(list)
     base = Section(file.raw("base_trial", None), str(path), "base_trial.").content
     unasked, asked = set[str](), set[str]()
-    for name, own in listed.items() if isinstance(listed, dict) else enumerate(listed, 1):
+    by_name = listed if isinstance(listed, dict) else dict(enumerate(listed, 1))
+    for name, own in by_name.items():
         place = f"{path}, trial {name}"
         trial = Section(merged(base, Section(own, place).content), place)
         try:
@@ -105,13 +107,15 @@ def _cells(
         except NoCounterpartError as error:
             left_out[str(error)].append(str(name))
             continue
-        unasked, asked = unasked | set(trial.keys(asked=False)), asked | set(trial.keys(asked=True))
+        unasked.update(trial.keys(asked=False))
+        asked.update(trial.keys(asked=True))
     notes += [
         f"Left out, since {why}: trial {', '.join(names)}." for why, names in left_out.items()
     ]
     if not cells:
         raise InputError(f"{path} has no trial that bench can run. {' '.join(notes[1:])}")
-    unused += [key + " (in some trials)" * (key in asked) for key in unasked]
+    unused += unasked - asked
+    unused += [f"{key} (in some trials)" for key in unasked & asked]
     # A file of datasets serves many experiments, so whole ones go unused as a matter of course.
     idle = {f"datasets.{name}" for name in datasets.content}
     unused += set(datasets.keys(asked=False)) - idle
@@ -139,7 +143,8 @@ def _datasets(file: Section, path: Path) -> Section:
 def _cell(
     trial: Section, datasets: Section, fsx: Section, target: Target, notes: list[str]
 ) -> Settings:
-    if (name := (channel := channel_of(trial)).text("dataset")) not in datasets.content:
+    channel = channel_of(trial)
+    if (name := channel.text("dataset")) not in datasets.content:
         raise channel.error(
             "dataset", f"is {name}, which is not defined. {choices_hint(name, datasets.content)}"
         )

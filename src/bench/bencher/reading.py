@@ -29,10 +29,10 @@ class Section:
         self._asked: dict[str, Section | None] = {}
 
     def error(self, key: str, problem: str) -> InputError:
-        line = getattr(self.content.get(key), "line", None)
-        return InputError(
-            f"{self.place}{f', line {line}' * bool(line)}: {self._prefix}{key} {problem}"
-        )
+        place = self.place
+        if line := getattr(self.content.get(key), "line", None):
+            place += f", line {line}"
+        return InputError(f"{place}: {self._prefix}{key} {problem}")
 
     def raw(self, key: str, default: Any = _REQUIRED) -> Any:
         self._asked.setdefault(key, None)

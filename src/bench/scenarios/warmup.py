@@ -55,7 +55,7 @@ def lead_in(
             reporter.phase("lead_in")
             when_warm()
             drained = _drain(job, batches, perf_counter() - began, reporter)
-            yield _in_step(job, stepper, step_sec, *drained)
+            yield _step_until_a_stall(job, stepper, step_sec, *drained)
         return
     step_sec = warm_up_apart(job, loader, stepper, reporter)
     when_warm()
@@ -74,7 +74,7 @@ def lead_in(
             yield Start(batches, batch, spent=1)
         else:
             drained = _drain(job, batches, perf_counter() - began, reporter)
-            yield _in_step(job, stepper, step_sec, *drained)
+            yield _step_until_a_stall(job, stepper, step_sec, *drained)
 
 
 def warm_up_apart(job: Job, loader: OpenLoader, stepper: Stepper, reporter: Reporter) -> float:
@@ -175,7 +175,9 @@ def _drain(
         before = taken
 
 
-def _in_step(job: Job, stepper: Stepper, step_sec: float, start: Start, seconds: float) -> Start:
+def _step_until_a_stall(
+    job: Job, stepper: Stepper, step_sec: float, start: Start, seconds: float
+) -> Start:
     """If the loader stalls for longer than a step, take real steps until one has to wait for it.
 
     Steps hide some of the stalls that the drain met, and the window could not close on such a one.

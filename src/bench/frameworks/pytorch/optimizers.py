@@ -13,8 +13,9 @@ def sgd(job: Job, model: nn.Module) -> optim.Optimizer:
     momentum = job.config.optimizer.momentum or 0.0
     optimizer = optim.SGD(model.parameters(), momentum=momentum, **_shared(job))
     # The fused form leaves these uninitialised if fp16's scaler skips its first step.
-    for weight in model.parameters() if momentum and optimizer.defaults["fused"] else ():
-        optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+    if momentum and optimizer.defaults["fused"]:
+        for weight in model.parameters():
+            optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
     return optimizer
 
 

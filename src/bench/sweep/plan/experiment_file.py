@@ -24,10 +24,8 @@ def experiment_text(config: TrialConfig, config_dirs: Sequence[str], comment: st
     usual, chosen = as_composed(composed(words, config_dirs)[0]), dict[str, Any](options)
     hider, comments = Hider(config.secrets()), [comment]
     for item, default in zip(settings(config), settings(usual), strict=True):
-        is_plain = (item.key, item.value) == (
-            "dataset.recipe",
-            "imagenet",
-        ) and not config.dataset.shape
+        is_plain = item.key == "dataset.recipe" and item.value == "imagenet"
+        is_plain = is_plain and not config.dataset.shape
         if item.value == default.value or is_within(item.key, _FILLED_IN) or is_plain:
             continue
         value = hider.content(item.value, item.key)

@@ -3,7 +3,6 @@
 `@hydra.main` would own `sys.argv`, the error messages and the exit code.
 """
 
-import copy
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -25,7 +24,6 @@ from bench.core.config import TrialConfig
 from bench.core.groups import is_small
 from bench.core.options import Loader, Option
 from bench.sweep.plan.folders import builtin_folder, user_folders
-from bench.sweep.plan.impl import UNSET_IMPL
 from bench.sweep.plan.input.explain import explained
 from bench.sweep.plan.input.overrides import tidied
 from bench.sweep.plan.input.user_files import UserFolder
@@ -57,7 +55,6 @@ def _store_schema(store: ConfigStore) -> None:
         for name in typed:
             schema.loader[name] = typed._get_node(name)
     for key, group in TrialConfig().groups().items():
-        schema[key].impl = copy.deepcopy(UNSET_IMPL)
         for name in group.registry.plugins:
             node = {"impl": {"option": name}} | _defaults_of(group.registry[name])
             store.store(group=key, name=name, node=node)

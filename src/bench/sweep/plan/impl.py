@@ -15,14 +15,6 @@ _TYPES = {
     if item.name not in ("keys", "unavailable")
 } | {"option": str, "in_job": bool}
 _CHANNEL_TYPES = {item.name: item.type for item in dataclasses.fields(Channel)}
-# null is a value that a file may give, so it cannot stand for one that is left as it is.
-_UNSET = "<unset>"
-# Hydra sets only keys that exist, unless they are typed with a +.
-UNSET_IMPL: dict[str, Any] = dict.fromkeys(_TYPES, _UNSET) | {
-    "channel": dict.fromkeys(_CHANNEL_TYPES, _UNSET),
-    "entries": {},
-    "environment": {},
-}
 
 
 def checked_impl(key: str, registry: Registry[Any], composed: dict[str, Any]) -> dict[str, Any]:
@@ -40,13 +32,12 @@ def _given(prefix: str, content: dict[str, Any], types: dict[str, Any]) -> dict[
             raise InputError(f"There is no key {prefix}.{name}. {choices_hint(name, types)}")
         if types[name] is Channel and isinstance(value, dict):
             value = _given(f"{prefix}.{name}", value, _CHANNEL_TYPES)
-        elif value != _UNSET and not _has_type(value, types[name]):
+        elif not _has_type(value, types[name]):
             wanted = getattr(types[name], "__name__", types[name])
             raise InputError(f"{prefix}.{name}={value} is not possible. Give a {wanted}.")
         if isinstance(value, dict) and types[name] == dict[str, str]:
             value = {inner: str(text) for inner, text in value.items()}
-        if value not in (_UNSET, {}):
-            given[name] = value
+        given[name] = value
     return given
 
 

@@ -112,9 +112,11 @@ def _recomposed(
         elif key in typed:
             continue
         if HIDDEN in repr(value):
+            how = f"{key}=VALUE"
+            if isinstance(value, dict):
+                how += ", with the name of the entry after the key"
             raise InputError(
-                f"{key} held a credential, which was not stored. Give it again: {key}=VALUE"
-                f"{', with the name of the entry after the key' * isinstance(value, dict)}."
+                f"{key} held a credential, which was not stored. Give it again: {how}."
             )
         OmegaConf.update(composed, key, value, merge=False, force_add=True)
     for key in kept:

@@ -1,4 +1,4 @@
-"""Which setting `tune` tries next: those one change away from the best, and then a race."""
+"""Which setting `tune` tries next: those one change away from the best, and then the best again."""
 
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,7 +10,8 @@ Point = tuple[Any, ...]
 
 # One short trial cannot tell settings apart that are within this share of each other.
 _CLOSE = 0.15
-_RACERS, _RACE_ROUNDS = 4, 3
+# The best settings are measured again, up to so many times each.
+_MOST_RIVALS, _MOST_TRIALS_EACH = 4, 3
 # With less waiting for data, no change to the input pipeline can gain.
 SLIGHT_WAIT = 0.02
 
@@ -35,15 +36,15 @@ class Search:
     # Each trial's samples/s. A point that has failed has none.
     rates: dict[Point, list[float]] = field(default_factory=dict)
     _metrics: dict[Point, Mapping[str, float]] = field(default_factory=dict)
-    # By axis and value: how it did, beside the best setting so far, each time it was tried.
-    _showings: dict[tuple[int, Any], list[float]] = field(default_factory=dict)
+    # By axis and value: its speed as a share of the best so far, each time it was tried.
+    _shares: dict[tuple[int, Any], list[float]] = field(default_factory=dict)
 
     def note(self, point: Point, metrics: Mapping[str, float] | None) -> None:
         if self.ranked() and point not in self.rates:
             best = self.ranked()[0]
             share = (metrics or {}).get("samples_per_sec", 0.0) / self.mean(best)
             for change in set(enumerate(point)) - set(enumerate(best)):
-                self._showings.setdefault(change, []).append(share)
+                self._shares.setdefault(change, []).append(share)
         if metrics is None:
             self.rates[point] = []
             return
@@ -61,7 +62,7 @@ class Search:
             return self.start
         if not self.rates[self.start]:
             return None
-        return (next(self._unexplored(), None) if may_explore else None) or self._racer()
+        return (next(self._unexplored(), None) if may_explore else None) or self._closest_rival()
 
     def challenger(self, margin: float) -> Point | None:
         if not self.rates.get(self.start):
@@ -81,13 +82,13 @@ class Search:
                 bases.setdefault(self._kind(point), point)
         tried = set(map(self._kind, self.rates))
         for base in bases.values():
-            for place, value in sorted(self._changes(base), key=self._promise, reverse=True):
+            for place, value in sorted(self._changes(base), key=self._priority, reverse=True):
                 point = (*base[:place], value, *base[place + 1 :])
                 if self.axes[place].is_amount:
                     is_new = base == ranked[0] and point not in self.rates
                 else:
                     is_new = self._kind(point) not in tried
-                if is_new and self._promise((place, value)) and self.is_possible(point):
+                if is_new and self._priority((place, value)) and self.is_possible(point):
                     yield point
 
     def _kind(self, point: Point) -> Point:
@@ -101,21 +102,21 @@ class Search:
                 near = values[at + 1 : at + 2] + values[:at][-1:] if axis.is_amount else values
                 yield from ((place, v) for v in near if axis.may_help(metrics, base[place], v))
 
-    def _promise(self, change: tuple[int, Any]) -> float:
+    def _priority(self, change: tuple[int, Any]) -> float:
         """New values come first, and a clear loser has 0. One loss may not be its own fault."""
-        shares = self._showings.get(change)
+        shares = self._shares.get(change)
         if shares is None:
             return 10.0
         return 0.0 if len(shares) > 1 and max(shares) < 1 - _CLOSE else min(9.0, shares[-1])
 
-    def _racer(self) -> Point | None:
+    def _closest_rival(self) -> Point | None:
         ranked = self.ranked()
-        racers = [
+        rivals = [
             point
-            for point in ranked[:_RACERS]
+            for point in ranked[:_MOST_RIVALS]
             # The more often one has been measured, the less of its deficit can be chance.
             if self.mean(point)
             > (1 - _CLOSE / len(self.rates[point]) ** 0.5) * self.mean(ranked[0])
         ]
-        least = min(racers, key=lambda point: len(self.rates[point]))
-        return least if len(racers) > 1 and len(self.rates[least]) < _RACE_ROUNDS else None
+        least = min(rivals, key=lambda point: len(self.rates[point]))
+        return least if len(rivals) > 1 and len(self.rates[least]) < _MOST_TRIALS_EACH else None

@@ -53,8 +53,9 @@ def _explain(error: Exception) -> str:
     missing = re.search(r"Could not (?:find|load) '(.+)/(.+?)'", text)
     if isinstance(error, MissingConfigException) and missing:
         group, option = missing.groups()
-        for name, (module, install) in LAUNCHERS.items() if group == "hydra/launcher" else ():
-            if option.startswith(name.partition("_")[0]) and not is_installed(module):
+        for name, (module, install) in LAUNCHERS.items():
+            is_meant = group == "hydra/launcher" and option.startswith(name.partition("_")[0])
+            if is_meant and not is_installed(module):
                 return f"{group}={option} is not installed. Get it with: {install}."
         if error.options:
             return (

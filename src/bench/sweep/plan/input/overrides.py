@@ -58,8 +58,11 @@ def _tidied(override: str) -> str:
     _refuse_unusable(key, text)
     if not equals or written.startswith("~"):
         return override
-    # No experiment is the default, so Hydra wants a plus that is easily forgotten.
-    return f"{'+' * (written == 'experiment')}{written}={_values(key, text)}"
+    if written == "experiment":  # none is the default, so Hydra wants a plus
+        written = "+experiment"
+    elif key.split(".")[1:2] == ["impl"]:  # an option's file holds only the fields that it changes
+        written = f"++{key}"
+    return f"{written}={_values(key, text)}"
 
 
 def _refuse_unusable(key: str, text: str) -> None:

@@ -24,8 +24,10 @@ def value_of(setting: Setting, word: str, is_quoted: bool = False) -> Any:
         if os.path.expanduser(word).startswith("~") and "/" in word:  # noqa: PTH111
             raise InputError(f"{setting.key}={word} names no user's home. Start it with ~/.")
         value: Any = word.lower() if has_choices else word
+    elif kind is bool:
+        value = flag(word)
     else:
-        value = flag(word) if kind is bool else number(word) if kind in (int, float) else None
+        value = number(word) if kind in (int, float) else None
     if kind is int and value is not None and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", word):
         raise InputError(f"{setting.key}={word} can be read two ways. Write digits alone.")
     if value is None or (kind is int and not isinstance(value, int)):
@@ -35,8 +37,9 @@ def value_of(setting: Setting, word: str, is_quoted: bool = False) -> Any:
 
 
 def flag(word: str) -> bool | None:
-    word = word.lower()
-    return True if word in (*_TRUE, "y", "1") else False if word in (*_FALSE, "n", "0") else None
+    if word.lower() in (*_TRUE, "y", "1"):
+        return True
+    return False if word.lower() in (*_FALSE, "n", "0") else None
 
 
 def number(word: str) -> int | float | None:

@@ -103,7 +103,8 @@ class _Reading:
         if len(parts) > DEEPEST:
             raise _LineError(name, f"it is nested more than {DEEPEST} deep. Flatten it.")
         # A group's option may stand beside its keys.
-        above = [".".join(parts[:n]) for n in range(1 + (parts[0] in GROUPS), len(parts))]
+        shortest = 2 if parts[0] in GROUPS else 1
+        above = [".".join(parts[:n]) for n in range(shortest, len(parts))]
         for other in (key, self._within.get(key, key), *above):
             if other in self._lines:
                 twice = given_twice(max(key, other, key=len), self._lines[other])
@@ -169,14 +170,16 @@ def _typed(key: str, name: Any, value: Any) -> Any:
         return _untyped(value, is_name=setting.element is str or _holds_text(key))
     if is_null(value) and setting.is_optional:
         return None
-    if isinstance(value, (dict, list)) or is_null(value):
-        remedy = f" {_how_to_sweep(key)}" * isinstance(value, list)
-        raise _LineError(name, f"{key} must be {expected(setting)}.{remedy}")
+    if isinstance(value, list):
+        raise _LineError(name, f"{key} must be {expected(setting)}. {_how_to_sweep(key)}")
+    if isinstance(value, dict) or is_null(value):
+        raise _LineError(name, f"{key} must be {expected(setting)}.")
     try:
         return value_of(setting, str(value), not (isinstance(value, Text) and value.is_bare))
     except InputError as error:
-        remedy = f" {_how_to_sweep(key)}" * ("," in str(value) and setting.kind is not list)
-        raise _LineError(name, f"{error}{remedy}") from None
+        if "," in str(value) and setting.kind is not list:
+            raise _LineError(name, f"{error} {_how_to_sweep(key)}") from None
+        raise _LineError(name, error) from None
 
 
 def _holds_text(key: str) -> bool:

@@ -39,7 +39,7 @@ def read_yaml(path: Path) -> tuple[dict[Any, Any], str]:
         marks = (mark for mark in (error.problem_mark, error.context_mark) if mark)
         lines = " or ".join(map(str, sorted({mark.line + 1 for mark in marks})))
         problem = ", ".join(filter(None, (error.context, error.problem)))
-        remedy = " Use spaces, not tabs." * ("'\\t'" in problem)
+        remedy = " Use spaces, not tabs." if "'\\t'" in problem else ""
         raise InputError(f"{path}, line {lines}: {problem}.{remedy}") from None
     except yaml.reader.ReaderError as error:
         line = stored[: error.position].count(b"\n") + 1
