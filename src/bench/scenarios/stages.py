@@ -54,7 +54,7 @@ def preprocess(trial: Trial) -> str | None:
 def step(trial: Trial) -> str | None:
     with trial.open_job() as job:
         loader, stepper = trial.build(job)
-        return _run(trial, job, _holding(loader, stepper, copies=False), stepper)
+        return _run(trial, job, _repeating_first_batch(loader, stepper, copies=False), stepper)
 
 
 def transfer(trial: Trial) -> str | None:
@@ -62,7 +62,9 @@ def transfer(trial: Trial) -> str | None:
         loader, stepper = trial.build(job)
         if not stepper.copies_apart:
             raise CannotRunError("The copy can be timed alone only for a model in PyTorch.")
-        return _run(trial, job, _holding(loader, stepper, copies=True), _Copier(stepper))
+        return _run(
+            trial, job, _repeating_first_batch(loader, stepper, copies=True), _Copier(stepper)
+        )
 
 
 def _run(trial: Trial, job: Job, loader: OpenLoader, stepper: Stepper) -> str | None:
@@ -94,7 +96,7 @@ def _skipping_on_missing_files(loader: OpenLoader) -> OpenLoader:
     return skipping
 
 
-def _holding(loader: OpenLoader, stepper: Stepper, copies: bool) -> OpenLoader:
+def _repeating_first_batch(loader: OpenLoader, stepper: Stepper, copies: bool) -> OpenLoader:
     """The loader's first batch, again and again, with the loader itself stopped.
 
     It stays on the host if the stage times its `copies`, and else is on the device.
@@ -111,11 +113,11 @@ def _holding(loader: OpenLoader, stepper: Stepper, copies: bool) -> OpenLoader:
         elif _is_on_device(batch):
             raise CannotRunError("The loader delivers on the device, so there is no copy to time.")
         taken = itertools.count()
-        yield (_unused(batch) for _ in taken)
+        yield (_fresh(batch) for _ in taken)
         # A loader for the warm-up alone gives one batch.
         if next(taken) > 1 and job.device.kind == "cuda":
             work = stepper.placed if copies else stepper.step
-            job.report.metrics(**_time_launching(lambda: work(_unused(batch)), stepper.clock))
+            job.report.metrics(**_time_launching(lambda: work(_fresh(batch)), stepper.clock))
 
     return held
 
@@ -126,7 +128,7 @@ def _is_on_device(batch: Batch) -> bool:
     return bool(getattr(next(arrays_in(batch.content), None), "is_cuda", False))
 
 
-def _unused(batch: Batch) -> Batch:
+def _fresh(batch: Batch) -> Batch:
     """Unfinished inputs would be copied only once."""
     if batch.is_unfinished:
         inputs, labels = batch.data

@@ -78,7 +78,7 @@ def lead_in(
 
 
 def warm_up_apart(job: Job, loader: OpenLoader, stepper: Stepper, reporter: Reporter) -> float:
-    """With a loader of its own, leaving all ready for a new one. Return the last step's seconds."""
+    """Warm up on a loader that is then closed. Return the last step's seconds."""
     _set_cache(job, reporter, is_last=False)
     reporter.phase("first_batch")
     began = perf_counter()

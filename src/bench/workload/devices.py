@@ -53,7 +53,7 @@ def open_emulated(config: TrialConfig) -> Device:
     return Device("emulated" if config.emulates_device else "cpu")
 
 
-class _Pacer(Clock):
+class _SleepingClock(Clock):
     """A sleep always ends a little late, so the next is shortened by as much."""
 
     def __init__(self) -> None:
@@ -73,8 +73,8 @@ class _Pacer(Clock):
 
 class EmulatedStepper(Stepper):
     def __init__(self, step_ms: float) -> None:
-        self.clock = self._pacer = _Pacer()
+        self.clock = self._sleeper = _SleepingClock()
         self._seconds = step_ms / 1000
 
     def step(self, batch: Batch) -> None:
-        self._pacer.hold(self._seconds)
+        self._sleeper.hold(self._seconds)

@@ -84,8 +84,8 @@ class Schedule:
         elif not self._takes_metric:
             self.scheduler.step()
 
-    def hear(self, metric: float) -> None:
-        """Of an evaluation."""
+    def follow_metric(self, metric: float) -> None:
+        """Give an evaluation's result to a scheduler that depends on it."""
         if self.scheduler and self._takes_metric:
             self.scheduler.step(metric)
 

@@ -19,13 +19,13 @@ def evaluates_at_end(config: TrialConfig, dataset: DatasetIndex) -> bool:
         return False
     if config.eval.final is not None:
         return config.eval.final
-    # Unasked, only where the loader is known to deliver the split, and the labels to be the aim.
+    # By default, only if the loader is known to deliver the split and the data has labels.
     known = config.loader.option.evaluates and not dataset.unlabelled
     return config.trains and (config.eval.is_periodic or bool(config.measure.epochs and known))
 
 
 def evaluated_splits(config: TrialConfig, dataset: DatasetIndex) -> list[Split]:
-    """The first is the one that is evaluated on the way."""
+    """The first is the one that is evaluated during training."""
     held_out = [dataset.splits[name] for name in ("val", "test") if name in dataset.splits]
     if evaluates_at_end(config, dataset):
         return held_out

@@ -11,7 +11,7 @@ from typing import Any
 from bench.core.errors import WorkloadError
 from bench.host.memory import MB
 from bench.measure.meter import Totals
-from bench.scenarios.training.evaluation import Standing
+from bench.scenarios.training.evaluation import BestSoFar
 from bench.scenarios.training.progress import Progress
 from bench.workload.checkpoint_io import CheckpointIO, Stored, UnreadableFileError
 from bench.workload.hooks import stop_reason
@@ -93,7 +93,7 @@ class Saver:
             progress.totals.count(pause_sec=seconds)
 
     def restore(self, given: Stored | None) -> None:
-        """From this trial's last checkpoint, or else from the one that it was told to go on from.
+        """From this trial's last checkpoint, or else from the one in `weights.path`.
 
         Call it after the warm-up, which it undoes.
         """
@@ -112,7 +112,7 @@ class Saver:
             if len(ranks) == self._job.peers.size:
                 restore_generators(ranks[self._job.peers.rank]["generators"])
         if own and own.notes:
-            self._go_on(own.notes)
+            self._resume(own.notes)
         if progress.schedule:
             progress.schedule.go_to(
                 progress.run.step if progress.schedule.by_step else progress.run.epoch
@@ -148,16 +148,16 @@ class Saver:
             "train_sec": progress.train_sec,
             "wall_sec": self._earlier_sec + perf_counter() - self._began,
             "first_digest": progress.first_digest,
-            **dataclasses.asdict(progress.evaluator.standing),
+            **dataclasses.asdict(progress.evaluator.so_far),
             "records": progress.records.state(),
             "ranks": self._job.peers.gather(own),
         }
 
-    def _go_on(self, notes: dict[str, Any]) -> None:
+    def _resume(self, notes: dict[str, Any]) -> None:
         job, progress = self._job, self._progress
         own, run = notes["ranks"][job.peers.rank], progress.run
         assert progress.evaluator
-        progress.evaluator.standing = Standing(notes["best"], notes["best_step"], notes["target"])
+        progress.evaluator.so_far = BestSoFar(notes["best"], notes["best_step"], notes["target"])
         progress.train_sec, progress.first_digest = notes["train_sec"], notes["first_digest"]
         progress.is_between_epochs, self._earlier_sec = True, notes["wall_sec"]
         progress.hooks.restore(own["hooks"])

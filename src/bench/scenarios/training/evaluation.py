@@ -32,8 +32,8 @@ class Pass:
 
 
 @dataclass
-class Standing:
-    """Metrics that span evaluations."""
+class BestSoFar:
+    """The best evaluation, and the first that reached the target."""
 
     best: dict[str, float] = field(default_factory=dict)
     best_step: int | None = None
@@ -46,7 +46,7 @@ class Evaluator:
         entries = job.config.meters.eval
         self._meters = Meters(job, BUILT_IN_METERS if entries is None else entries, stepper.model)
         self.splits = evaluated_splits(job.config, job.dataset)
-        self.standing = Standing()
+        self.so_far = BestSoFar()
         # The value of the meter that evaluations are judged by.
         self.latest: float | None = None
 
@@ -54,16 +54,16 @@ class Evaluator:
         """Only by calling a user's factory can one tell."""
         if self._job.config.loader.is_opaque:
             try:
-                with _undisturbed(), self._loader(self._job, split, 1):
+                with _keeping_random_state(), self._loader(self._job, split, 1):
                     pass
             except NoSuchSplitError:
                 return False
         return True
 
-    def go_through(self, split: Split) -> Pass:
+    def evaluate_split(self, split: Split) -> Pass:
         meters, peers, latencies = self._meters, self._job.peers, Histogram()
         meters.reset()
-        with _undisturbed(), self._stepper.evaluating(), self._batches(split) as batches:
+        with _keeping_random_state(), self._stepper.evaluating(), self._batches(split) as batches:
             began, size = perf_counter(), None
             while True:
                 own = None
@@ -85,11 +85,11 @@ class Evaluator:
         return Pass(split.name, peers.share(meters.compute()), seconds, latencies.latencies())
 
     def judge(self, done: Pass, step: int, train_sec: float) -> None:
-        settings, standing = self._job.config.eval, self.standing
+        settings, so_far = self._job.config.eval, self.so_far
         name = settings.metric or next((n for n in ("top1", "loss") if n in done.values), None)
         self.latest = value = done.values.get(name or "")
         # A value that is not finite is left out, and later is no mistake in the settings.
-        if value is None and settings.metric and not standing.best:
+        if value is None and settings.metric and not so_far.best:
             raise WorkloadError(
                 f"eval.metric={name} was not measured, or was not finite, so there is nothing to "
                 f"judge by. {choices_hint(str(name), done.values)}"
@@ -97,11 +97,11 @@ class Evaluator:
         if value is None or name is None:
             return
         key, sign = f"best_{done.split}_{name}", self._meters.direction(name)
-        if key not in standing.best or sign * value > sign * standing.best[key]:
-            standing.best, standing.best_step = {key: value}, step
+        if key not in so_far.best or sign * value > sign * so_far.best[key]:
+            so_far.best, so_far.best_step = {key: value}, step
         if settings.target is not None and sign * value >= sign * settings.target:
             reached = {"time_to_target_sec": train_sec, "steps_to_target": step}
-            standing.target = standing.target or reached
+            so_far.target = so_far.target or reached
 
     def _batches(self, split: Split) -> contextlib.AbstractContextManager[Batches]:
         if split.count == 0:  # other ranks have it all
@@ -120,7 +120,7 @@ class Evaluator:
 
 
 @contextlib.contextmanager
-def _undisturbed() -> Iterator[None]:
+def _keeping_random_state() -> Iterator[None]:
     """So that training draws the same numbers, however often it is evaluated."""
     states = generator_states()
     try:

@@ -56,7 +56,7 @@ def report_results(
     if final and config.trains:
         values |= {"infer_sec": final[-1].seconds, **final[-1].latencies}
     if progress.evaluator and config.trains and config.eval.is_periodic:
-        values |= progress.evaluator.standing.best | progress.evaluator.standing.target
+        values |= progress.evaluator.so_far.best | progress.evaluator.so_far.target
     _report_evidence(job, totals, reporter)
     reporter.metrics(**values | _window_metrics(job, totals))
     if progress.first_digest:
@@ -77,9 +77,9 @@ def _warn(job: Job, progress: Progress) -> None:
     is_whole = run.epoch == progress.last_epoch if length.epochs else run.step == length.steps
     if (reason := stop_reason(run)) and not is_whole:
         job.report.warn("stopped_early", f"The run was stopped after step {run.step}: {reason}.")
-    standing = progress.evaluator.standing if progress.evaluator and config.trains else None
-    if config.eval.target is not None and standing and not standing.target:
-        best = "".join(f": {name} is {value:.4g}" for name, value in standing.best.items())
+    so_far = progress.evaluator.so_far if progress.evaluator and config.trains else None
+    if config.eval.target is not None and so_far and not so_far.target:
+        best = "".join(f": {name} is {value:.4g}" for name, value in so_far.best.items())
         job.report.warn(
             "target_missed",
             f"eval.target={config.eval.target:g} was not reached, so there is no time to it{best}. "

@@ -45,12 +45,12 @@ class TrainingRun:
         config = job.config
         self._job, self._loader, self._stepper, self._reporter = job, loader, stepper, reporter
         model = self._model = stepper if isinstance(stepper, ModelStepper) else None
-        self._given = None
+        self._given_checkpoint = None
         if model and config.weights.source:
-            self._given = load_pretrained(job, model.checkpoint_io())
+            self._given_checkpoint = load_pretrained(job, model.checkpoint_io())
         run = self._run = Run(stepper.model, stepper.optimizer, job.peers.rank)
-        if self._given and self._given.epoch:
-            run.epoch = self._given.epoch
+        if self._given_checkpoint and self._given_checkpoint.epoch:
+            run.epoch = self._given_checkpoint.epoch
         self._evaluator = Evaluator(job, loader, model) if model else None
         self._evaluated: tuple[int, Pass] | None = None
         self._meters = schedule = None
@@ -114,7 +114,7 @@ class TrainingRun:
             self._time(start, job.config.measure)
         every = job.config.eval.every_steps
         if every and job.config.trains and self._run.step % every == 0:
-            self._evaluate_on_the_way()
+            self._validate()
         if job.config.measure.epochs:
             self._run.epoch, self._progress.is_between_epochs = self._progress.last_epoch, True
             self._progress.totals.end_epochs(job.config.measure.epochs)
@@ -123,7 +123,7 @@ class TrainingRun:
         job, run, progress = self._job, self._run, self._progress
         warm_up_apart(job, self._loader, self._stepper, self._reporter)
         if self._saver:
-            self._saver.restore(self._given)
+            self._saver.restore(self._given_checkpoint)
         self._begin()
         while run.epoch < self._progress.last_epoch and not self._is_stopping():
             with self._paused():
@@ -146,7 +146,7 @@ class TrainingRun:
                     self._saver.save_if_due(is_last=self._is_stopping())
 
     def _begin(self) -> None:
-        self._given = None
+        self._given_checkpoint = None
         self._alone_before = self._stepper.seconds_alone() or 0.0
         self._progress.hooks.fire("before_run")
 
@@ -156,7 +156,7 @@ class TrainingRun:
         every = job.config.eval.every_steps if job.config.trains else None
         remaining = None if length.epochs else length.steps
         ended: list[bool] = []
-        start = dataclasses.replace(start, batches=self._watched(start, ended))
+        start = dataclasses.replace(start, batches=self._until_stopped(start, ended))
         if job.peers.size > 1 and not length.fixed_work:
             length = _TO_THE_END  # the ranks agree on when that is
         while True:
@@ -176,13 +176,13 @@ class TrainingRun:
             progress.totals.breaks += 1
             with self._paused():
                 self._note_training()
-                self._evaluate_on_the_way()
+                self._validate()
                 progress.records.send(progress.train_sec, ends_epoch=False)
             if self._is_stopping():
                 return False
             start = Start(start.batches, in_hand)
 
-    def _watched(self, start: Start, ended: list[bool]) -> Batches:
+    def _until_stopped(self, start: Start, ended: list[bool]) -> Batches:
         """The loader's batches until the run is stopped. `ended` is filled if they ran out."""
         job, run = self._job, self._run
         if not job.config.has_callbacks and job.peers.size == 1:
@@ -204,7 +204,7 @@ class TrainingRun:
         by_epoch = settings.every_epochs and not run.epoch % settings.every_epochs
         by_step = settings.every_steps and not run.step % settings.every_steps
         if self._evaluator and self._job.config.trains and (by_epoch or by_step):
-            self._evaluate_on_the_way()
+            self._validate()
         progress.hooks.fire("after_epoch")
         if progress.schedule and not progress.schedule.by_step:
             progress.schedule.advance(run.epoch)
@@ -225,17 +225,17 @@ class TrainingRun:
                     "evaluate. Have it load val or test, or leave out eval.*."
                 )
 
-    def _evaluate_on_the_way(self) -> Pass:
+    def _validate(self) -> Pass:
         assert self._evaluator
         run = self._run
         if self._evaluated is None or self._evaluated[0] != run.step:
             self._evaluated = run.step, self._evaluate(self._evaluator.splits[0], is_judged=True)
             if self._progress.schedule and self._evaluator.latest is not None:
-                self._progress.schedule.hear(self._evaluator.latest)
-            is_best = self._evaluator.standing.best_step == run.step
+                self._progress.schedule.follow_metric(self._evaluator.latest)
+            is_best = self._evaluator.so_far.best_step == run.step
             if self._saver and is_best and self._job.config.eval.is_periodic:
                 self._saver.save("best")
-            if self._evaluator.standing.target and self._job.config.eval.stop_at_target:
+            if self._evaluator.so_far.target and self._job.config.eval.stop_at_target:
                 run.stop("it reached eval.target")
         return self._evaluated[1]
 
@@ -246,7 +246,7 @@ class TrainingRun:
         run.split = split.name
         progress.hooks.fire("before_eval")
         began = perf_counter()
-        done = self._evaluator.go_through(split)
+        done = self._evaluator.evaluate_split(split)
         progress.totals.count(eval_sec=perf_counter() - began)
         progress.records.note(done.series, all_of=split.name)
         if is_judged:
@@ -259,7 +259,7 @@ class TrainingRun:
         job, evaluator = self._job, self._evaluator
         if not evaluator or not evaluator.splits or not evaluates_at_end(job.config, job.dataset):
             return []
-        first = self._evaluate_on_the_way()
+        first = self._validate()
         return [first, *(self._evaluate(split, is_judged=False) for split in evaluator.splits[1:])]
 
     def _is_stopping(self) -> bool:
