@@ -12,6 +12,7 @@ import pytest
 import surface
 from bench.core.code import load_function
 from bench.core.upgrade import with_current_names
+from bench.sweep.store.sweep_folder import SweepFolder
 from support import STORED, is_within, planned, statuses
 
 RELEASE = STORED / "release-4d5c779"
@@ -28,14 +29,14 @@ def old_project(project):
     return project
 
 
-def params_by_cell(trials, folder):
-    text = json.dumps({trial["cell"]: trial["params"] for trial in trials})
+def params_of(trials, folder):
+    text = json.dumps([trial["params"] for trial in trials])
     return json.loads(text.replace(str(folder), "/project"))
 
 
 def assert_measured_as_before(trials, folder):
     assert [trial["status"] for trial in trials] == ["finished"] * 5
-    assert is_within(params_by_cell(SHOWN["trials"], folder), params_by_cell(trials, folder))
+    assert is_within(params_of(SHOWN["trials"], folder), params_of(trials, folder))
     for old, new in zip(SHOWN["trials"], trials, strict=True):
         assert new["metrics"]["samples"] == old["metrics"]["samples"]
         # A trial this short may end before the system has been sampled.
@@ -117,3 +118,12 @@ def test_every_function_that_its_option_files_named_is_found():
     # MXNet has an environment of its own.
     for reference in (name for name in references if "mxnet" not in name and "gluon" not in name):
         assert callable(load_function(with_current_names(reference)))
+
+
+def test_its_specs_name_built_in_options_and_no_module():
+    sweep = SweepFolder(next((RELEASE / "project/outputs/sweeps").iterdir()))
+    for index in sweep.indices:
+        groups = sweep.trial(index).read_spec().config.groups()
+        own = groups.pop("loader") if index in (2, 3) else None
+        assert all(group.impl == {"option": group.name} for group in groups.values())
+        assert own is None or own.impl["option"] in ("tf-data", "dali-cpu")

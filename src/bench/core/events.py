@@ -58,7 +58,8 @@ def holds_text(kind: str) -> bool:
 class Header(Event):
     kind = "header"
     format: int
-    spec: dict[str, Any]
+    # For other readers: bench reads spec.json.
+    spec: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)

@@ -230,8 +230,11 @@ class Registry(Generic[T]):
         """The built-in option that has the same code, or else the one for the user's own."""
         if "entry" not in impl and "entries" not in impl:
             return self._default
-        code = impl.get("entry"), impl.get("entries") or {}
-        same = [name for name, o in self.builtin.items() if (o.entry, o.entries) == code]
+        if entries := impl.get("entries"):  # it wins over `entry`
+            same = [n for n, o in self.builtin.items() if entries.items() <= o.entries.items()]
+        else:
+            entry = impl.get("entry")
+            same = [n for n, o in self.builtin.items() if o.entry == entry and not o.entries]
         return preferred if preferred in same else next(iter(same), self._default)
 
     def _load_plugin(self, name: str) -> T:

@@ -42,7 +42,9 @@ def with_current_names(value: Any) -> Any:
 
 def upgrade_spec(spec: dict[str, Any]) -> None:
     """From format 1 to format 2."""
-    content = spec["config"]
+    content = spec.get("config")
+    if not isinstance(content, dict):
+        return  # reading it says what is wrong
     for key, group in TrialConfig().groups().items():
         if stored := content.get(key):
             impl = with_current_names(stored.get("impl", {}))
@@ -54,7 +56,9 @@ def upgrade_spec(spec: dict[str, Any]) -> None:
 def _as_changes(registry: Registry[Any], name: str, impl: dict[str, Any]) -> dict[str, Any]:
     """Format 1 holds every field. Format 2 names an option, and the fields that differ."""
     option = registry.name_by_entry(impl, preferred=name)
-    named = {"option": option} if option else {}
+    named = {"option": option} if option and name else {}
+    if impl.get("entries"):
+        impl.pop("entry", None)
     usual = dataclasses.asdict(registry.resolve(named))
     blank = dataclasses.asdict(registry.kind())
     impl = {key: blank[key] for key in _OFTEN_ABSENT if key in blank} | impl
