@@ -4,11 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from bench.core.errors import CannotRunError, InputError, WorkloadError
+from bench.core.formats import Format, Record, UnreadableError
 from bench.core.options import Loader, Scenario
 from bench.core.settings import setting
 from bench.workload.batches import Batch
 
 if TYPE_CHECKING:
+    from bench.data.formats.shards import ShardCodec
     from bench.data.index import Split
     from bench.measure.meter import Meter
     from bench.scenarios.trial import Trial
@@ -18,19 +20,24 @@ if TYPE_CHECKING:
 _LOADED_ON_USE = {
     "Job": "bench.workload.job",
     "Meter": "bench.measure.meter",
+    "ShardCodec": "bench.data.formats.shards",
     "Split": "bench.data.index",
     "Trial": "bench.scenarios.trial",
 }
 __all__ = [
     "Batch",
     "CannotRunError",
+    "Format",
     "InputError",
     "Job",
     "Loader",
     "Meter",
+    "Record",
     "Scenario",
+    "ShardCodec",
     "Split",
     "Trial",
+    "UnreadableError",
     "WorkloadError",
     "setting",
 ]

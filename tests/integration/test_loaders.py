@@ -9,7 +9,7 @@ from PIL import Image
 from torchvision.transforms import v2
 
 import recipe_checks
-from bench.vision.loaders import dali, dali_readers, tensor_recipe
+from bench.vision.loaders import dali, tensor_recipe
 from probes import LOADERS, SIZE, assert_whole_epochs, load, probe, save
 from recipe_checks import RECIPE, assert_recipe
 from support import folder, make_job
@@ -108,7 +108,7 @@ def test_the_batched_crops_are_torchvisions_also_beside_a_huge_image():
 def test_dalis_gpu_graph_decodes_with_nvjpeg_and_stays_on_the_gpu(probes, load_):
     job = make_job(*folder(probes), "loader=dali-gpu", f"aug_load={load_}")
     split = job.timed_split
-    images, _ = dali.define(job, split, 0, lambda: dali_readers.read(job, split, False))._graph_out
+    images, _ = dali.define(job, split, 0, lambda: dali.read_natively(job, split, False))._graph_out
     devices = []
     while images.source.inputs:
         devices.append(images.device)

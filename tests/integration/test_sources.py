@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from bench.core.errors import CannotRunError, InputError, WorkloadError
-from bench.data.description import UPLOADING
+from bench.data.index import UPLOADING
 from bench.data.s3 import S3Storage
 from bench.data.sources import throttled
 from bench.data.staging import upload

@@ -34,7 +34,7 @@ def scan(root, *overrides):
 
 def contents(index, split="train"):
     samples = Reader(index, index.splits[split], Storage(index.root)).everything()
-    return sorted((pixels_of(sample.image).tobytes(), sample.label) for sample in samples)
+    return sorted((pixels_of(sample.content).tobytes(), sample.label) for sample in samples)
 
 
 def test_class_folders_with_litter_and_links(tmp_path):
@@ -83,10 +83,10 @@ def test_bad_folders(tmp_path, names, overrides, message):
 
 
 def test_files_are_opened_once_and_again_after_any_change(tmp_path, monkeypatch):
-    surveys, survey = [], prepare.survey
-    monkeypatch.setattr(prepare, "survey", lambda *given: surveys.append(1) or survey(*given))
+    scans, real = [], prepare.scan
+    monkeypatch.setattr(prepare, "scan", lambda *given: scans.append(1) or real(*given))
     before = scan(lay_out(tmp_path, "a/1.jpg", "a/2.jpg"))
-    assert (scan(tmp_path).stamp, before.damaged, len(surveys)) == (before.stamp, [], 1)
+    assert (scan(tmp_path).stamp, before.damaged, len(scans)) == (before.stamp, [], 1)
     (tmp_path / "a/1.jpg").write_bytes(bytes(len(JPEG)))
     os.utime(tmp_path / "a/1.jpg", (1, 1))
     assert [damage.file for damage in scan(tmp_path).damaged] == ["a/1.jpg"]
@@ -143,7 +143,7 @@ def test_a_conversion_is_made_once_and_never_seen_half_built(tmp_path, monkeypat
     monkeypatch.setenv("BENCH_CACHE", str(tmp_path / "cache"))
     settings = [*folder(lay_out(tmp_path / "data", "a/1.jpg")), "dataset.format=tfrecord"]
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("bench.data.writing.describe", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("bench.data.formats.codec.describe", Mock(side_effect=KeyboardInterrupt))
         prepared(*settings)
     assert not [path for path in (tmp_path / "cache/converted").iterdir() if path.is_dir()]
     said = []

@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 
 from bench.core.errors import InputError
-from bench.data.reading import load_arrays
 from bench.data.storage import Storage
 from bench.vision.datasets import published
 from odd_images import saved
@@ -113,7 +112,7 @@ def test_cifar_from_a_local_archive(tmp_path):
     batch = pickle.dumps({"data": planes.reshape(2, -1), "labels": [3, 9]}, protocol=4)
     members = dict.fromkeys(("c/data_batch_1", "c/data_batch_2", "c/test_batch"), batch)
     index = from_archive("cifar10", tmp_path, tar(members))
-    images, labels = load_arrays(Storage(index.root), index.splits["train"])
+    images, labels = index.layout.codec.load_split(Storage(index.root), index.splits["train"])
     assert np.array_equal(images[3], planes[1].transpose(1, 2, 0))
     assert [index.classes[label] for label in labels] == ["cat", "truck"] * 2
 
@@ -138,7 +137,7 @@ def test_debians_fashion_mnist():
     assert Path(published.fashion_mnist.installed).is_dir(), "apt install dataset-fashion-mnist"
     said = []
     index = prepared("dataset=fashion-mnist", say=said.append)
-    images, labels = load_arrays(Storage(index.root), index.splits["train"])
+    images, labels = index.layout.codec.load_split(Storage(index.root), index.splits["train"])
     assert (images.shape, len(index.held_out)) == ((60000, 28, 28, 1), 10000)
     assert list(np.bincount(labels)) == [6000] * 10
     assert (images.mean() / 255, images.std() / 255) == pytest.approx((0.286, 0.353), abs=0.001)

@@ -11,10 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bench.core.errors import InputError
+from bench.core.formats import Record, UnreadableError
 from bench.data.formats import shards
-from bench.data.formats.record import Sample
 from bench.data.index import Layout
-from bench.vision.images import UnreadableError
 from odd_images import saved
 from probes import COUNT, CPU_LOADERS, HEIGHT, WIDTH, assert_whole_epochs, load, probe
 from support import folder, prepared
@@ -146,9 +145,9 @@ def test_a_damaged_record_is_named_and_its_neighbours_are_kept(tmp_path):
 
 
 def small_shard(tmp_path_factory, layout):
-    samples = [Sample(b"\xff\xd8\xff" + bytes([n]) * 40, n, record=n) for n in range(4)]
+    samples = [Record(b"\xff\xd8\xff" + bytes([n]) * 40, n, f"{n}.jpg") for n in range(4)]
     path = tmp_path_factory.getbasetemp() / "shard"
-    shards.write(path, samples, layout, 3, True)
+    shards.write(path, samples, layout)
     return path.read_bytes(), [sample[:2] for sample in samples]
 
 

@@ -39,8 +39,8 @@ def main(arguments: list[str]) -> int:
     for config in configs:
         if options.decode:
             index, _ = preparer.original(config, endpoint, thorough=True)
-            if action != "inspect" and index.damaged and config.damaged != "skip":
-                raise InputError(str(index.damaged[0].error(index.root, len(index.damaged) - 1)))
+            if action != "inspect" and config.damaged != "skip":
+                index.refuse_damage()
         if not (options.decode and action == "inspect"):
             index = preparer.prepare(config, endpoint)
         if target:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, TypeVar
 
+from bench.core.formats import FORMATS, format_named
 from bench.core.options import (
     DATA_SOURCES,
     DATASETS,
@@ -22,9 +23,6 @@ from bench.core.options import (
 )
 from bench.core.settings import from_dict, setting
 
-SHARD_FORMATS = ("tfrecord", "tfrecord-raw", "webdataset")
-FORMATS = ("files", *SHARD_FORMATS, "memory")
-PIXEL_FORMATS = ("memory", "tfrecord-raw")
 # Each recipe's number of channels. `vision/recipe.py` has the rest.
 RECIPES = {"imagenet": 3, "cifar10": 3, "fashion-mnist": 1, "plain": 3, "plain-grey": 1}
 # Images no larger than this are taken at their own size, with a plain recipe.
@@ -35,6 +33,12 @@ def is_small(shape: Sequence[int]) -> bool:
     return len(shape) == 3 and 0 < min(shape) <= max(shape) <= SMALL_IMAGE
 
 
+class _ShardFormats:
+    def __contains__(self, name: str | None) -> bool:
+        return format_named(name).sharded
+
+
+SHARD_FORMATS = _ShardFormats()
 T = TypeVar("T")
 G = TypeVar("G", bound="Group")
 

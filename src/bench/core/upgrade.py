@@ -9,7 +9,8 @@ from bench.core.options import Registry
 
 # The start of an old name, and what it is now. The first that fits counts.
 _MOVED = {
-    "bench.data.datasets.folder:": "bench.data.folder:",
+    "bench.data.datasets.folder:check": "bench.data.prepare:check_folder",
+    "bench.data.datasets.folder:locate": "bench.data.prepare:locate_folder",
     "bench.data.datasets.": "bench.vision.datasets.",
     "bench.workloads.devices.auto:open_device": "bench.workload.devices:open_auto",
     "bench.workloads.devices.cpu:open_device": "bench.workload.devices:open_cpu",

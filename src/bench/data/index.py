@@ -1,47 +1,86 @@
 """What a dataset holds, found out once so that every trial and loader sees the same."""
 
 import dataclasses
+import json
 import zipfile
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bench.core.code import load_function
 from bench.core.errors import InputError, WorkloadError
 from bench.core.files import read_json, replacing, write_json
-from bench.core.groups import SHARD_FORMATS
+from bench.core.formats import (
+    DEFAULT_FORMAT,
+    NO_FORMAT,
+    Content,
+    Format,
+    content_named,
+    format_named,
+)
 from bench.data.names import Names
 
+if TYPE_CHECKING:
+    from bench.data.formats.codec import Codec
+
 INDEX_FORMAT = 1
+# The small file in which a prepared or uploaded dataset names its classes.
+DESCRIPTION, DESCRIPTION_FORMAT = "bench-dataset.json", 1
+# Lies in a prefix for as long as an upload to it is unfinished.
+UPLOADING = "bench-upload-unfinished"
+
+_LISTS = ("sizes", "labels", "records")
 
 Integers = NDArray[np.int64]
 
 
-def _none() -> Integers:
+def _no_integers() -> Integers:
     return np.zeros(0, np.int64)
 
 
 @dataclass(frozen=True)
 class Layout:
-    """How samples are stored."""
+    """How samples are stored. Its repr is hashed into caches' names, so it is fixed."""
 
-    format: str = "files"
+    format: str = DEFAULT_FORMAT
     gzip: bool = False
     # A TFRecord's features, or the endings of a tar's members. Unlabelled shards have no label.
     image_key: str | None = None
     label_key: str | None = None
-    # Raw pixels have the features for their height, width and depth, or else one shape (C, H, W).
+    # Arrays have features for their height, width and depth, or else all have one shape (C, H, W).
     shape_keys: list[str] | None = None
     shape: list[int] | None = None
 
     @property
+    def option(self) -> Format:
+        return format_named(self.format)
+
+    @property
+    def codec(self) -> "Codec":
+        if self.option.unavailable:
+            raise InputError(f"dataset.format={self.format} {self.option.unavailable}")
+        codec: Codec = load_function(self.option.entry)(self)
+        return codec
+
+    @property
+    def content(self) -> Content:
+        return content_named("images")
+
+    @property
     def sharded(self) -> bool:
-        return self.format in SHARD_FORMATS
+        return self.option.sharded
+
+    @property
+    def has_a_file_per_sample(self) -> bool:
+        return self.format == DEFAULT_FORMAT
 
     @property
     def is_read_as_it_goes(self) -> bool:
-        return self.format not in ("memory", "none")
+        return self.format != NO_FORMAT and not self.option.in_memory
 
     @property
     def number_keys(self) -> list[str]:
@@ -62,9 +101,9 @@ class Damage:
         return f"{root}/{self.file}{record} is damaged: {self.problem}."
 
     def error(self, root: str, others: int = 0) -> WorkloadError:
-        more = (
-            f" So are {others} more; `python -m bench data inspect` lists them." if others else ""
-        )
+        more = ""
+        if others:
+            more = f" So are {others} more; `python -m bench data inspect` lists them."
         return WorkloadError(
             f"{self.describe(root)}{more} Mend or remove it, or add dataset.damaged=skip."
         )
@@ -73,16 +112,16 @@ class Damage:
 @dataclass(frozen=True, eq=False)
 class Split:
     name: str
-    # Both relative to the dataset's root. The files are images, shards or arrays.
+    # Both relative to the dataset's root. The files are samples, shards or arrays.
     folder: str
     files: Names
     sizes: Integers
-    # None for shards that have not been surveyed.
+    # None for shards that have not been scanned.
     count: int | None
-    # Of each image file.
-    labels: Integers = field(default_factory=_none)
-    # Of each record of surveyed shards: its shard, its offset and size, and its label's.
-    records: Integers = field(default_factory=_none)
+    # Of each file, if it is one sample.
+    labels: Integers = field(default_factory=_no_integers)
+    # Of each record of scanned shards: its shard, its offset and size, and its label's.
+    records: Integers = field(default_factory=_no_integers)
     # Of a split that is held in memory: the samples that count, if not all. Never stored.
     rows: Integers | None = None
 
@@ -95,7 +134,7 @@ class Split:
         return int(self.sizes.sum())
 
     def keeping(self, mask: NDArray[np.bool_], name: str | None = None) -> "Split":
-        """Some of a split of image files."""
+        """Some of a split whose files are one sample each."""
         files, sizes, labels = self.files.keeping(mask), self.sizes[mask], self.labels[mask]
         return Split(name or self.name, self.folder, files, sizes, len(files), labels)
 
@@ -106,7 +145,7 @@ class DatasetIndex:
     root: str
     layout: Layout
     splits: dict[str, Split]
-    # By label. Empty for unlabelled data, and None for shards that have not been surveyed.
+    # By label. Empty for unlabelled data, and None for shards that have not been scanned.
     classes: list[str] | None
     # A hash of every file's name and size; and one of their times or ETags too.
     fingerprint: str
@@ -114,12 +153,12 @@ class DatasetIndex:
     # Files that are no part of the dataset: how many, and the first few.
     ignored: int = 0
     ignored_names: list[str] = field(default_factory=list)
-    # How many images there are of each kind (see `images.kind_of`). None without a survey.
+    # How many samples there are of each kind (see `Content.examine`). None without a scan.
     kinds: dict[str, int] | None = None
     damaged: list[Damage] = field(default_factory=list)
-    # Damaged images, records or ends of shards that the splits no longer hold.
+    # Damaged files, records or ends of shards that the splits no longer hold.
     left_out: int = 0
-    # Whether the splits' folders hold images that the splits do not.
+    # Whether the splits' folders hold samples that the splits do not.
     subset: bool = False
 
     @property
@@ -138,9 +177,14 @@ class DatasetIndex:
     def of_nothing() -> "DatasetIndex":
         """For a loader that brings its own data, and may have any of the splits."""
         splits = {
-            name: Split(name, "", Names(), _none(), None) for name in ("train", "val", "test")
+            name: Split(name, "", Names(), _no_integers(), None)
+            for name in ("train", "val", "test")
         }
-        return DatasetIndex(".", Layout("none"), splits, [], "", "")
+        return DatasetIndex(".", Layout(NO_FORMAT), splits, [], "", "")
+
+    def refuse_damage(self) -> None:
+        if self.damaged:
+            raise InputError(str(self.damaged[0].error(self.root, len(self.damaged) - 1)))
 
     def only_has(self, kinds: frozenset[str]) -> bool:
         return self.kinds is not None and self.kinds.keys() <= kinds
@@ -180,4 +224,15 @@ class DatasetIndex:
             ) from None
 
 
-_LISTS = ("sizes", "labels", "records")
+def files_of(splits: Iterable[Split]) -> Iterator[tuple[str, int]]:
+    for split in splits:
+        yield from zip(split.files, map(int, split.sizes), strict=True)
+
+
+def description(classes: list[str] | None, **more: str) -> bytes:
+    content = {"format": DESCRIPTION_FORMAT, "classes": classes, **more}
+    return json.dumps(content, indent=1).encode() + b"\n"
+
+
+def describe(root: Path, classes: list[str] | None) -> None:
+    (root / DESCRIPTION).write_bytes(description(classes))

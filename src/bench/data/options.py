@@ -1,16 +1,33 @@
-"""The built-in data sources, and the datasets that are no more than files."""
+"""The built-in formats and data sources, and the datasets that are no more than files."""
 
 from dataclasses import replace
 
+from bench.core.formats import DEFAULT_FORMAT, Format
 from bench.core.options import Channel, DataSource, Option
 
 DATASETS = {
     "folder": Option(
-        entry="bench.data.folder:locate",
-        check="bench.data.folder:check",
+        entry="bench.data.prepare:locate_folder",
+        check="bench.data.prepare:check_folder",
         reads=["path", "image_key", "label_key", "shape", "survey"],
     ),
     "none": Option(),
+}
+
+_TFRECORD = Format(
+    entry="bench.data.formats.tfrecord:TFRecord",
+    suffix=".tfrecord",
+    pattern=r"(\.(tfrecords?|tfrec|tfr|records?)([-_]\d+)?|-\d+-of-\d+)(\.gz(ip)?)?$",
+    packages=["google.protobuf", "google_crc32c"],
+)
+FORMATS = {
+    DEFAULT_FORMAT: Format(entry="bench.data.formats.files:Files", sharded=False),
+    "tfrecord": _TFRECORD,
+    # Its files have the same names, so the codec tells it by the first record.
+    "tfrecord-raw": replace(_TFRECORD, decoded=True),
+    "webdataset": Format(
+        entry="bench.data.formats.webdataset:WebDataset", suffix=".tar", pattern=r"\.tgz$"
+    ),
 }
 
 _FROM_S3 = DataSource(

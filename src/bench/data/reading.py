@@ -1,18 +1,13 @@
 """Samples out of any format: by number from files and arrays, in order from shards."""
 
-import io
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 
-import numpy as np
-
-from bench.core.errors import InputError
+from bench.core.formats import UnreadableError
 from bench.data.formats import shards
-from bench.data.formats.record import Sample
-from bench.data.index import Damage, DatasetIndex, Integers, Split
-from bench.data.listing import ARRAYS
+from bench.data.formats.codec import Sample, describe_problem
+from bench.data.index import Damage, DatasetIndex, Split
 from bench.data.storage import Storage
-from bench.vision.images import Pixels, UnreadableError
 
 
 class Reader:
@@ -21,10 +16,12 @@ class Reader:
     def __init__(
         self, index: DatasetIndex, split: Split, storage: Storage, mapped: bool = False
     ) -> None:
-        self.split, self._root, self._layout = split, index.root, index.layout
+        self.split = split
+        self._root, self._layout = index.root, index.layout
         self._storage = storage
-        in_memory = index.layout.format == "memory"
-        self._arrays = load_arrays(storage, split, mapped) if in_memory else None
+        self._arrays = None
+        if index.layout.option.in_memory:
+            self._arrays = index.layout.codec.load_split(storage, split, mapped)
 
     def sample(self, number: int) -> Sample:
         if self._arrays:
@@ -33,7 +30,7 @@ class Reader:
         try:
             return Sample(self._storage.read(name), int(self.split.labels[number]), name)
         except OSError as error:
-            raise self._damaged(name, f"it cannot be read ({error.strerror})") from None
+            raise self._damaged(name, describe_problem(error)) from None
 
     def stream(
         self, order: Iterable[int], skip_damage: bool = False
@@ -45,11 +42,11 @@ class Reader:
             for name, _ in chosen:
                 for number, record in enumerate(shards.read(next(streams), self._layout)):
                     if not isinstance(record, UnreadableError):
-                        yield Sample(record.image, record.label, name, number)
+                        yield Sample(record.content, record.label or 0, name, number)
                     elif not skip_damage:
                         raise self._damaged(name, str(record), number)
         except OSError as error:
-            raise self._damaged(name, f"it cannot be read ({error.strerror})") from None
+            raise self._damaged(name, describe_problem(error)) from None
         finally:
             streams.close()
 
@@ -69,21 +66,3 @@ class Reader:
 
     def _damaged(self, name: str, problem: str, record: int | None = None) -> Exception:
         return Damage(self.split.name, name, problem, record).error(self._root)
-
-
-def load_arrays(storage: Storage, split: Split, mapped: bool = False) -> tuple[Pixels, Integers]:
-    names = list(split.files)
-    try:
-        if [name.rpartition("/")[2] for name in names] != list(ARRAYS):
-            raise ValueError(f"a split is one {ARRAYS[0]} and one {ARRAYS[1]}")
-        if storage.is_folder:
-            images, labels = (np.load(storage.path(n), "r" if mapped else None) for n in names)
-        else:
-            images, labels = (np.load(io.BytesIO(storage.read(name))) for name in names)
-        if images.dtype != np.uint8 or images.ndim != 4 or images.shape[3] > 4 or not images.size:
-            raise ValueError("the images are not bytes shaped samples × height × width × channels")
-        if labels.dtype.kind not in "iu" or labels.shape != images.shape[:1]:
-            raise ValueError("the labels are not one whole number a sample")
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"Cannot use {storage.path(names[0])}: {error}.") from None
-    return (images, labels) if split.rows is None else (images[split.rows], labels[split.rows])

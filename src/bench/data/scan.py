@@ -1,51 +1,152 @@
-"""A look inside every file, made once: kinds of image, damage, and where records lie."""
+"""From a tree of files to its index: list it, recognise its format, and scan every file."""
 
 import array
-import collections
 import dataclasses
-import io
-import time
-from collections.abc import Iterator
+import hashlib
+import json
+import os
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
 from bench.core.errors import InputError
-from bench.data.formats import shards
-from bench.data.formats.record import MOST_CLASSES
-from bench.data.index import Damage, DatasetIndex, Layout, Split
-from bench.data.reading import load_arrays
+from bench.core.files import check_format
+from bench.core.formats import DEFAULT_FORMAT, FORMATS, Content
+from bench.data.formats.codec import Findings
+from bench.data.index import DESCRIPTION, DESCRIPTION_FORMAT, UPLOADING, DatasetIndex, Layout, Split
+from bench.data.names import Names
 from bench.data.storage import Storage
-from bench.data.work import Say, Tally, ahead, spans
-from bench.host.cores import whole_cores
-from bench.vision.images import UnreadableError, examine, kind_of_raw
+from bench.data.work import Say, Tally
 
-_FILES_A_TASK = 64
-_THREADS_WHEN_WAITING = 16
+_MOST_NAMED = 5
 # More than this is not a dataset with some damage, and would not fit in memory.
 _MOST_DAMAGED = 100_000
 
 
 @dataclass
-class _Findings:
-    kinds: collections.Counter[str] = field(default_factory=collections.Counter)
-    damaged: list[Damage] = field(default_factory=list)
-    records: "array.array[int]" = field(default_factory=lambda: array.array("q"))
-    top_label: int = 0
-    size: int = 0
+class Listing:
+    # By the format that their names suggest, and not yet divided into splits.
+    found: dict[str, Split] = field(default_factory=dict)
+    fingerprint: str = ""
+    stamp: str = ""
+    ignored: int = 0
+    ignored_names: list[str] = field(default_factory=list)
+    described: bool = False
+
+    def ignore(self, name: str) -> None:
+        self.ignored += 1
+        if len(self.ignored_names) < _MOST_NAMED:
+            self.ignored_names.append(name)
 
 
-def survey(index: DatasetIndex, storage: Storage, thorough: bool, say: Say) -> DatasetIndex:
-    """A thorough survey decodes every image. Otherwise headers and endings decide."""
-    total = _Findings()
+def list_files(storage: Storage, content: Content, say: Say) -> Listing:
+    """One pass over the tree, which opens no file."""
+    listing = Listing()
+    tally = Tally(say, f"Listing {storage.root}", None)
+    found: dict[str, tuple[bytearray, array.array[int]]] = {}
+    fingerprint, stamp = hashlib.sha256(), hashlib.sha256()
+    for name, size, version, litter in storage.entries():
+        tally.add(1)
+        encoded = os.fsencode(name) + b"\0"
+        stamp.update(encoded + f"{size} {version}\0".encode())
+        if name == DESCRIPTION:
+            listing.described = True
+        elif name == UPLOADING:
+            raise InputError(
+                f"The upload to {storage.root} has not finished. Wait for it, or run it again."
+            )
+        elif not litter and (format := _format_by_name(name.lower(), content)):
+            if format not in found:
+                found[format] = bytearray(), array.array("q")
+            found[format][0].extend(encoded)
+            found[format][1].append(size)
+            fingerprint.update(encoded + b"%d\0" % size)
+        else:
+            listing.ignore(name)
+    for format, (names, sizes) in found.items():
+        listing.found[format] = Split("", "", Names(bytes(names)), np.array(sizes, np.int64), None)
+    listing.fingerprint, listing.stamp = fingerprint.hexdigest(), stamp.hexdigest()
+    return listing
+
+
+def _format_by_name(name: str, content: Content) -> str | None:
+    if name.endswith(content.suffixes):
+        return DEFAULT_FORMAT
+    return next((format for format in FORMATS if FORMATS[format].matches(name)), None)
+
+
+def recognise(storage: Storage, listing: Listing, wanted: Layout) -> DatasetIndex:
+    """The format, splits and classes. `wanted` has the keys and the shape that the user gave."""
+    format = _main_format(storage, listing, wanted.content)
+    for other in (found for name, found in listing.found.items() if name != format):
+        for name in other.files:
+            listing.ignore(name)
+    codec = dataclasses.replace(wanted, format=format).codec
+    classes = _read_classes(storage) if listing.described else None
+    splits, classes = codec.find_splits(
+        storage.root, listing.found[format], classes, listing.ignore
+    )
+    if "train" not in splits:  # the one split that there is serves for training
+        only = splits.pop(next(iter(splits)))
+        splits = {"train": dataclasses.replace(only, name="train"), **splits}
+    layout = codec.find_layout(storage, splits["train"])
+    if layout.sharded and not layout.label_key:
+        classes = []
+    return DatasetIndex(
+        storage.root,
+        layout,
+        splits,
+        classes,
+        listing.fingerprint,
+        listing.stamp,
+        listing.ignored,
+        listing.ignored_names,
+    )
+
+
+def _main_format(storage: Storage, listing: Listing, content: Content) -> str:
+    found = listing.found
+    if not found:
+        holds = "nothing"
+        if listing.ignored:
+            holds = f"only {listing.ignored} other files, such as {listing.ignored_names[0]}"
+        suffixes = [*content.suffixes, *(FORMATS[name].suffix for name in FORMATS.plugins)]
+        raise InputError(
+            f"dataset.path: {storage.root} has no {content.name} or shards: it holds {holds}. "
+            f"bench reads files that end in {' '.join(filter(None, suffixes))} .tfrecord .tfrec "
+            ".tar or -N-of-M."
+        )
+    # Class folders often lie beside the archive that they came from.
+    if DEFAULT_FORMAT in found:
+        in_folders = sum("/" in name for name in found[DEFAULT_FORMAT].files)
+        if in_folders > sum(len(found[name].files) for name in found if name != DEFAULT_FORMAT):
+            return DEFAULT_FORMAT
+    return max(found, key=lambda name: found[name].bytes)
+
+
+def _read_classes(storage: Storage) -> list[str] | None:
+    path = storage.path(DESCRIPTION)
+    try:
+        content = json.loads(storage.read(DESCRIPTION))
+        check_format(content, DESCRIPTION_FORMAT, Path(path))
+        return None if content["classes"] is None else [str(name) for name in content["classes"]]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error}). Restore or remove it.") from None
+
+
+def scan(index: DatasetIndex, storage: Storage, thorough: bool, say: Say) -> DatasetIndex:
+    """Open every file, for the samples' kinds, any damage, and where records lie.
+
+    A thorough scan decodes every sample. Otherwise headers and endings decide.
+    """
+    total = Findings()
     tally = Tally(say, f"Checking {index.root}", index.bytes)
     splits = {}
     for name, split in index.splits.items():
         records = array.array("q")
-        look = _images if index.layout.format == "files" else _shards
-        look = _arrays if index.layout.format == "memory" else look
         count = 0
-        for found in look(storage, split, index.layout, thorough):
+        for found in index.layout.codec.scan_split(storage, split, thorough):
             total.kinds += found.kinds
             total.damaged += found.damaged
             total.top_label = max(total.top_label, found.top_label)
@@ -55,77 +156,16 @@ def survey(index: DatasetIndex, storage: Storage, thorough: bool, say: Say) -> D
             if len(total.damaged) > _MOST_DAMAGED:
                 raise InputError(
                     f"More than {_MOST_DAMAGED} samples cannot be read, so this is not a dataset "
-                    f"of images. The first: {total.damaged[0].describe(index.root)}"
+                    f"of {index.layout.content.name}. "
+                    f"The first: {total.damaged[0].describe(index.root)}"
                 )
         places = np.frombuffer(records, np.int64).reshape(-1, 5)
         count = count if split.count is None else split.count
         splits[name] = dataclasses.replace(split, count=count, records=places)
     classes = index.classes
     if classes is None or (classes and len(classes) <= total.top_label):
-        classes = [f"{label:0{len(str(total.top_label))}d}" for label in range(total.top_label + 1)]
+        digits = len(str(total.top_label))
+        classes = [f"{label:0{digits}d}" for label in range(total.top_label + 1)]
     return dataclasses.replace(
         index, splits=splits, classes=classes, kinds=dict(total.kinds), damaged=total.damaged
     )
-
-
-def _images(storage: Storage, split: Split, _: Layout, thorough: bool) -> Iterator[_Findings]:
-    remote = not storage.is_folder
-
-    def look(span: range) -> _Findings:
-        found = _Findings(size=int(split.sizes[span.start : span.stop].sum()))
-        for name in map(split.files.__getitem__, span):
-            try:
-                with io.BytesIO(storage.read(name)) if remote else storage.open(name, 4096) as file:
-                    found.kinds[examine(file, thorough)] += 1
-            except (UnreadableError, OSError) as error:
-                found.damaged.append(Damage(split.name, name, _problem(error)))
-        return found
-
-    # Threads hide a disk's or a network's waits, but on cached files only fight over the GIL.
-    tasks = iter(spans(len(split), 4 if remote else _FILES_A_TASK))
-    if thorough or remote:
-        yield from ahead(look, tasks, _THREADS_WHEN_WAITING if remote else whole_cores())
-    waits = 0
-    for span in tasks:
-        began, used = time.perf_counter(), time.thread_time()
-        found = look(span)
-        waits = waits + 1 if time.perf_counter() - began > 4 * (time.thread_time() - used) else 0
-        yield found
-        if waits == 3:
-            yield from ahead(look, tasks, _THREADS_WHEN_WAITING)
-
-
-def _shards(storage: Storage, split: Split, layout: Layout, thorough: bool) -> Iterator[_Findings]:
-    def look(shard: int) -> _Findings:
-        found, name = _Findings(size=int(split.sizes[shard])), split.files[shard]
-        try:
-            with storage.open(name) as stream:
-                for number, record in enumerate(shards.read(stream, layout)):
-                    try:
-                        if isinstance(record, UnreadableError):
-                            raise record
-                        if isinstance(record.image, bytes):
-                            found.kinds[examine(io.BytesIO(record.image), thorough)] += 1
-                        else:
-                            found.kinds[kind_of_raw(record.image)] += 1
-                        found.records.extend((shard, *record.place))
-                        found.top_label = max(found.top_label, record.label)
-                    except UnreadableError as error:
-                        found.damaged.append(Damage(split.name, name, str(error), number))
-        except OSError as error:
-            found.damaged.append(Damage(split.name, name, _problem(error)))
-        return found
-
-    return ahead(look, range(len(split.files)), whole_cores())
-
-
-def _arrays(storage: Storage, split: Split, _: Layout, thorough: bool) -> Iterator[_Findings]:
-    images, labels = load_arrays(storage, split, mapped=True)
-    if labels.min() < 0 or labels.max() >= MOST_CLASSES:
-        raise InputError(f"{storage.path(split.files[1])} has labels outside 0 to {MOST_CLASSES}.")
-    kinds = collections.Counter({kind_of_raw(images[0]): len(images)})
-    yield _Findings(kinds, top_label=int(labels.max()), size=split.bytes)
-
-
-def _problem(error: Exception) -> str:
-    return f"it cannot be read ({error.strerror})" if isinstance(error, OSError) else str(error)

@@ -1,4 +1,4 @@
-"""A split dealt out among the ranks of a trial, so that each sample goes to exactly one."""
+"""Divides a split among ranks or workers, so that each sample goes to exactly one."""
 
 import dataclasses
 
@@ -11,22 +11,22 @@ def share_for_rank(split: Split, layout: Layout, rank: int, ranks: int) -> Split
     """The same in every epoch. It may be empty, and rank 0's is never smaller than another's."""
     if layout.sharded:
         return with_shards(split, assign_shards(split, ranks)[rank])
-    # At random, since files are listed class by class, and in order again within the hand.
+    # At random, since files are listed class by class, and in order again within a rank.
     numbers = np.sort(np.random.default_rng(0).permutation(len(split))[rank::ranks])
-    if layout.format == "memory":
+    if layout.option.in_memory:
         return dataclasses.replace(split, count=len(numbers), rows=numbers)
     return split.keeping(np.isin(np.arange(len(split)), numbers))
 
 
-def assign_shards(split: Split, hands: int) -> list[list[int]]:
-    """Each hand's shards, with about equal bytes in all, the heaviest hand first."""
-    dealt: list[list[int]] = [[] for _ in range(hands)]
-    loads = np.zeros(hands, np.int64)
+def assign_shards(split: Split, readers: int) -> list[list[int]]:
+    """Each reader's shards, with about equal bytes in all, the largest share first."""
+    shares: list[list[int]] = [[] for _ in range(readers)]
+    loads = np.zeros(readers, np.int64)
     for shard in np.argsort(-split.sizes, kind="stable"):
         lightest = loads.argmin()
-        dealt[lightest].append(int(shard))
+        shares[lightest].append(int(shard))
         loads[lightest] += split.sizes[shard]
-    return [sorted(dealt[hand]) for hand in np.argsort(-loads, kind="stable")]
+    return [sorted(shares[reader]) for reader in np.argsort(-loads, kind="stable")]
 
 
 def with_shards(split: Split, shards: list[int]) -> Split:
@@ -39,3 +39,10 @@ def with_shards(split: Split, shards: list[int]) -> Split:
         count = len(records)
     files, sizes = split.files.keeping(kept), split.sizes[kept]
     return dataclasses.replace(split, files=files, sizes=sizes, count=count, records=records)
+
+
+def even_shares(split: Split, workers: int) -> list[list[int]] | None:
+    """The shards of each worker, or None if they cannot have about equal shares."""
+    shares = assign_shards(split, workers)
+    loads = [split.sizes[share].sum() for share in shares]
+    return shares if min(loads) >= 0.9 * max(loads) else None

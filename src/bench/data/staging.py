@@ -8,11 +8,9 @@ from bench.core.errors import InputError, WorkloadError
 from bench.core.files import S3, split_s3
 from bench.core.groups import DataSourceConfig
 from bench.data.cache import built_once, need_room
-from bench.data.description import DESCRIPTION, UPLOADING, description
-from bench.data.index import DatasetIndex
+from bench.data.index import DESCRIPTION, UPLOADING, DatasetIndex, describe, description, files_of
 from bench.data.s3 import S3Storage
-from bench.data.storage import open_storage
-from bench.data.transfer import fetch, files_of
+from bench.data.storage import fetch, open_storage
 from bench.data.work import Say, Tally, ahead
 from bench.host.memory import MB
 
@@ -83,7 +81,7 @@ def copy_to(index: DatasetIndex, folder: Path, endpoint: str | None, say: Say) -
 
 def check_portable(index: DatasetIndex) -> None:
     folders = [split.folder for split in index.splits.values()]
-    if index.layout.format == "files" and len(set(folders)) < len(folders):
+    if index.layout.has_a_file_per_sample and len(set(folders)) < len(folders):
         raise InputError(
             "In a copy of these files, the samples of dataset.val_fraction would lie among those "
             "for training. Add dataset.format=tfrecord or webdataset, or split when you sweep."
@@ -94,12 +92,13 @@ def _copy(index: DatasetIndex, root: Path, endpoint: str | None, say: Say) -> No
     size = index.bytes
     say(f"Copying {size / MB:.0f} MB to {root.parent}.")
     need_room(root, size)
-    origin, tally = open_storage(index.root, endpoint), Tally(say, "Copying", size)
+    origin = open_storage(index.root, endpoint)
+    tally = Tally(say, "Copying", size)
     try:
         fetch(origin, files_of(index.splits.values()), root, _THREADS, tally.add)
     except WorkloadError as error:
         raise InputError(str(error)) from None
-    (root / DESCRIPTION).write_bytes(description(index.classes))
+    describe(root, index.classes)
 
 
 def upload(index: DatasetIndex, target: S3Storage, say: Say) -> int:
@@ -108,7 +107,8 @@ def upload(index: DatasetIndex, target: S3Storage, say: Say) -> int:
 
     missing = dict(files_of(index.splits.values()))
     # Other content can have the same names and sizes, so an upload says what it is of.
-    described, own = description(index.classes, origin=index.stamp), set()
+    described = description(index.classes, origin=index.stamp)
+    own = set()
     for entry in target.entries():
         if entry.name in (DESCRIPTION, UPLOADING):
             own.add(entry.name)
@@ -126,7 +126,8 @@ def upload(index: DatasetIndex, target: S3Storage, say: Say) -> int:
         return 0
     size = sum(missing.values())
     say(f"Uploading {len(missing)} files ({size / MB:.0f} MB) to {target.root}.")
-    client, bucket, tally = target.client, target.bucket, Tally(say, "Uploading", size)
+    client, bucket = target.client, target.bucket
+    tally = Tally(say, "Uploading", size)
     settings = TransferConfig(use_threads=False, multipart_threshold=64 << 20)
 
     def send(name: str) -> int:

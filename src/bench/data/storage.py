@@ -1,18 +1,22 @@
-"""A tree of files, on this machine or in S3."""
+"""A tree of files, on this machine or in S3, and copying from one."""
 
 import os
 import stat
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from bench.core.errors import InputError
+from bench.core.errors import InputError, WorkloadError
 from bench.core.files import S3
+from bench.data.work import ahead
 
 Streams = Generator[BinaryIO, None, None]
 
 # Folders that operating systems and NAS boxes leave behind, some with thumbnails in them.
 _LITTER = {"__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information"}
 _LITTER |= {"lost+found", "__pycache__"}
+# Large files are fetched in parts, side by side.
+_PART_BYTES = 16 << 20
 
 
 class Entry(NamedTuple):
@@ -68,7 +72,7 @@ class Storage:
             if (status.st_dev, status.st_ino) in above:  # a link back up the tree
                 return
             with os.scandir(folder) as found:
-                names = sorted(entry.name + "/" * _is_folder(entry) for entry in found)
+                names = sorted(map(_listed_name, found))
         except OSError as error:
             raise InputError(f"Cannot list {folder} ({error.strerror}). Mend or move it.") from None
         for name in names:
@@ -88,11 +92,12 @@ class Storage:
         return Entry(name, status.st_size, status.st_mtime_ns, not stat.S_ISREG(status.st_mode))
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
+def _listed_name(entry: os.DirEntry[str]) -> str:
+    """A folder's name ends in a slash, so that it sorts as in S3."""
     try:
-        return entry.is_dir()
+        return f"{entry.name}/" if entry.is_dir() else entry.name
     except OSError:  # a loop of links
-        return False
+        return entry.name
 
 
 def open_storage(root: str, endpoint: str | None = None) -> Storage:
@@ -103,3 +108,34 @@ def open_storage(root: str, endpoint: str | None = None) -> Storage:
     if os.path.isfile(root):  # noqa: PTH113
         return Storage(*os.path.split(root))
     return Storage(root)
+
+
+def fetch(
+    source: Storage,
+    files: Iterable[tuple[str, int]],
+    target: Path,
+    threads: int,
+    progress: Callable[[int], None],
+) -> None:
+    def parts() -> Iterator[tuple[str, int, int, int]]:
+        made = None
+        for name, size in files:
+            if ".." in name.split("/"):
+                raise InputError(f"{source.path(name)} would land outside {target}. Rename it.")
+            if (folder := (target / name).parent) != made:
+                folder.mkdir(parents=True, exist_ok=True)
+                made = folder
+            for start in range(0, size or 1, _PART_BYTES):
+                yield name, size, start, min(size, start + _PART_BYTES)
+
+    def copy(part: tuple[str, int, int, int]) -> int:
+        name, size, start, end = part
+        content = source.read(name) if size <= _PART_BYTES else source.read(name, start, end)
+        if len(content) != end - start:
+            raise WorkloadError(f"{source.path(name)} has changed size. Start a new sweep.")
+        with os.fdopen(os.open(target / name, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+            file.seek(start)
+            return file.write(content)
+
+    for size in ahead(copy, parts(), threads):
+        progress(size)

@@ -1,4 +1,4 @@
-"""The one meaning of an image file: upright 8-bit RGB, with any alpha dropped.
+"""Decoding. Every loader sees an image as upright 8-bit RGB, with any alpha dropped.
 
 Decoders disagree on all but the commonest kinds of file. So each loader names the kinds that its
 own decoder gets right, and the rest are decoded here.
@@ -13,6 +13,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
+
+from bench.core.formats import UnreadableError
 
 Pixels = NDArray[np.uint8]
 # A file's bytes, or height × width × channels.
@@ -41,10 +43,6 @@ _UPRIGHT = {
 _FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _USUAL_LUMA_FACTORS = (0x11, 0x21, 0x22, 0x12, 0x41, 0x42)
 _PNG_COLOURS = {0: "", 2: "", 3: "+palette", 4: "+alpha", 6: "+alpha"}
-
-
-class UnreadableError(Exception):
-    """What is wrong with an image or a record, for whoever knows its path to report."""
 
 
 def kind_of(content: bytes) -> str:
@@ -85,10 +83,6 @@ def examine(file: BinaryIO, thorough: bool = False) -> str:
     return found if kind == "other" and found not in ("jpeg", "mpo", "png") else kind
 
 
-def kind_of_raw(pixels: Pixels) -> str:
-    return {1: "raw+grey", 3: "raw"}.get(pixels.shape[2], "raw+alpha")
-
-
 def open_image(stored: Stored, channels: int = 3) -> Image.Image:
     if isinstance(stored, bytes):
         image = _decoded(stored)[0]
@@ -119,6 +113,22 @@ def as_file(stored: Stored) -> tuple[bytes, str]:
     return stored, "png" if stored.startswith(PNG_START) else _decoded(stored)[1]
 
 
+class ImageContent:
+    """Images as a `bench.core.formats.Content`."""
+
+    name = "images"
+    suffixes = IMAGE_SUFFIXES
+    examine = staticmethod(examine)
+    decode = staticmethod(pixels_of)
+    as_file = staticmethod(as_file)
+
+    def kind_of_array(self, array: Pixels) -> str:
+        return {1: "raw+grey", 3: "raw"}.get(array.shape[2], "raw+alpha")
+
+    def channels_to_store(self, kinds: set[str], wanted: int) -> int:
+        return 1 if kinds == {"raw+grey"} else wanted
+
+
 def _decoded(content: bytes) -> tuple[Image.Image, str]:
     """Upright in mode L or RGB, and the name of its format."""
     kind, orientation = _header(io.BytesIO(content))
@@ -137,7 +147,9 @@ def _decoded(content: bytes) -> tuple[Image.Image, str]:
     elif image.mode not in ("L", "RGB"):
         image.info.pop("transparency", None)
         image = image.convert("RGB")
-    return image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image, format
+    if orientation in _UPRIGHT:
+        image = image.transpose(_UPRIGHT[orientation])
+    return image, format
 
 
 def _header(file: BinaryIO) -> tuple[str, int]:
@@ -153,7 +165,9 @@ def _header(file: BinaryIO) -> tuple[str, int]:
     except (struct.error, KeyError):
         return "other", 1
     orientation = _orientation(exif) if exif else 1
-    return kind + "+rotated" * (orientation in _UPRIGHT), orientation
+    if orientation in _UPRIGHT:
+        kind += "+rotated"
+    return kind, orientation
 
 
 def _jpeg_header(file: BinaryIO) -> tuple[str, bytes, int]:
@@ -181,7 +195,10 @@ def _jpeg_header(file: BinaryIO) -> tuple[str, bytes, int]:
 def _png_header(file: BinaryIO) -> tuple[str, bytes]:
     width, height, bits, colour = struct.unpack(">8xIIBB7x", file.read(25))
     _check_size(height, width)
-    kind, exif = "png" + _PNG_COLOURS[colour] + "+16bit" * (bits == 16), b""
+    kind = "png" + _PNG_COLOURS[colour]
+    if bits == 16:
+        kind += "+16bit"
+    exif = b""
     while True:
         length, name = struct.unpack(">I4s", file.read(8))
         if name == b"IDAT":

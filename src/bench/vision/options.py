@@ -1,7 +1,8 @@
-"""The built-in loaders, models and datasets for images."""
+"""The built-in loaders, models, datasets and formats for images."""
 
 from dataclasses import dataclass, replace
 
+from bench.core.formats import Format
 from bench.core.options import Loader, Option
 from bench.core.settings import setting
 from bench.frameworks.mxnet import MXNET
@@ -140,4 +141,16 @@ DATASETS = {
     "caltech256": _published("caltech256"),
     "cifar10": _published("cifar10", "shape"),
     "fashion-mnist": _published("fashion_mnist", "shape"),
+}
+
+
+ARRAY_FORMAT = "memory"
+FORMATS = {
+    ARRAY_FORMAT: Format(
+        entry="bench.vision.arrays:Arrays",
+        pattern=r"(^|/)(images|labels)\.npy$",
+        decoded=True,
+        sharded=False,
+        in_memory=True,
+    )
 }

@@ -8,7 +8,6 @@ from typing import TypeVar
 import numpy as np
 
 from bench.data.index import Split
-from bench.data.sharding import assign_shards
 from bench.workload.job import Job
 
 T = TypeVar("T")
@@ -73,10 +72,3 @@ def buffer_shuffle(
         old = new
     while old:
         yield take(old)
-
-
-def share_out(split: Split, workers: int) -> list[list[int]] | None:
-    """The shards of each worker, or None if they cannot have about equal shares."""
-    shares = assign_shards(split, workers)
-    loads = [split.sizes[share].sum() for share in shares]
-    return shares if min(loads) >= 0.9 * max(loads) else None

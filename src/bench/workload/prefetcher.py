@@ -6,10 +6,9 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 
 from bench.core.errors import WorkloadError
-from bench.data.formats.record import Sample
+from bench.data.formats.codec import Sample, Stored
 from bench.data.index import Split
 from bench.data.work import ahead, in_background
-from bench.vision.images import Stored
 from bench.workload.job import Job
 from bench.workload.order import SampleOrder, batched, buffer_shuffle
 
@@ -46,7 +45,7 @@ class ShardStream:
 
 
 class Prefetcher:
-    """Reads ahead in threads, which also `convert` each image. Each call goes on to new epochs."""
+    """Reads ahead in threads, which also `convert` each sample. Each call gives new epochs."""
 
     def __init__(
         self,
@@ -88,5 +87,5 @@ class Prefetcher:
             return samples
         for place, sample in enumerate(samples):
             with self._reader.naming(sample):
-                samples[place] = sample._replace(image=self._convert(sample.image))
+                samples[place] = sample._replace(content=self._convert(sample.content))
         return samples

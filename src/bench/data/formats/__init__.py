@@ -1,1 +1,1 @@
-"""Shard formats. Each module has `detect`, `read` and `write` for uncompressed streams."""
+"""The codecs of the built-in formats. `bench.data.options` declares them."""

@@ -10,78 +10,84 @@ import google_crc32c
 import numpy as np
 
 from bench.core.errors import InputError, choices_hint
-from bench.data.formats.record import LARGEST_RECORD, Record, Sample, label_problem
+from bench.core.formats import Record, UnreadableError
+from bench.data.formats.codec import label_problem
+from bench.data.formats.shards import LARGEST_RECORD, ShardCodec
 from bench.data.index import Layout
-from bench.vision.images import UnreadableError, as_file, pixels_of
 
 # SageMaker Bencher's names come first, and are the ones written; then ImageNet's.
 _IMAGE_KEYS, _LABEL_KEYS = ("image", "image/encoded"), ("label", "image/class/label")
 _SHAPE_KEYS = (["height", "width", "depth"], ["image/height", "image/width", "image/channels"])
 
 
-def detect(stream: BinaryIO, wanted: Layout) -> Layout | None:
-    """The keys of the first sound record, or None if there is none."""
-    examples = (_features(payload) for _, payload, sound in _frames(stream) if sound)
-    features = next(examples, None)
-    if features is None:
-        return None
-    image = _choose("image_key", wanted.image_key, _IMAGE_KEYS, features)
-    if image is None:
-        raise InputError(
-            "The records have no image under a key that bench knows. Name it with "
-            "dataset.image_key, and the label with dataset.label_key. Their keys: "
-            f"{', '.join(sorted(features))}."
-        )
-    label = _choose("label_key", wanted.label_key, _LABEL_KEYS, features)
-    known = {image, *(key for keys in _SHAPE_KEYS for key in keys)}
-    numbers = [key for key in features if features[key].int64_list.value and key not in known]
-    if label is None and numbers:
-        raise InputError(
-            "The records have no label under a key that bench knows. Name it with "
-            f"dataset.label_key: {', '.join(sorted(numbers))}."
-        )
-    size = len(_first(features, image, "bytes_list"))
-    for keys in (keys for keys in _SHAPE_KEYS if all(key in features for key in keys)):
-        if math.prod(_first(features, key, "int64_list") for key in keys) == size:
-            return Layout("tfrecord-raw", wanted.gzip, image, label, shape_keys=keys)
-    if wanted.shape and math.prod(wanted.shape) == size:
-        return Layout("tfrecord-raw", wanted.gzip, image, label, shape=wanted.shape)
-    return Layout("tfrecord", wanted.gzip, image, label)
+class TFRecord(ShardCodec):
+    written_keys = (_IMAGE_KEYS[0], _LABEL_KEYS[0])
 
+    def detect(self, stream: BinaryIO) -> Layout | None:
+        wanted = self.layout
+        examples = (_features(payload) for _, payload, sound in _frames(stream) if sound)
+        features = next(examples, None)
+        if features is None:
+            return None
+        image = _choose("image_key", wanted.image_key, _IMAGE_KEYS, features)
+        if image is None:
+            raise InputError(
+                "The records have no image under a key that bench knows. Name it with "
+                "dataset.image_key, and the label with dataset.label_key. Their keys: "
+                f"{', '.join(sorted(features))}."
+            )
+        label = _choose("label_key", wanted.label_key, _LABEL_KEYS, features)
+        known = {image, *(key for keys in _SHAPE_KEYS for key in keys)}
+        numbers = [key for key in features if features[key].int64_list.value and key not in known]
+        if label is None and numbers:
+            raise InputError(
+                "The records have no label under a key that bench knows. Name it with "
+                f"dataset.label_key: {', '.join(sorted(numbers))}."
+            )
+        size = len(_first(features, image, "bytes_list"))
+        for keys in (keys for keys in _SHAPE_KEYS if all(key in features for key in keys)):
+            if math.prod(_first(features, key, "int64_list") for key in keys) == size:
+                return Layout("tfrecord-raw", wanted.gzip, image, label, shape_keys=keys)
+        if wanted.shape and math.prod(wanted.shape) == size:
+            return Layout("tfrecord-raw", wanted.gzip, image, label, shape=wanted.shape)
+        return Layout("tfrecord", wanted.gzip, image, label)
 
-def read(stream: BinaryIO, layout: Layout) -> Iterator[Record | UnreadableError]:
-    """Damage within a record is yielded. Damage that hides the next record is raised."""
-    for offset, payload, sound in _frames(stream):
-        try:
-            if not sound:
-                raise UnreadableError("its checksum is wrong")
-            yield _record(_features(payload), layout, (offset, len(payload) + 16, 0, 0))
-        except UnreadableError as error:
-            yield error
+    def read(self, stream: BinaryIO) -> Iterator[Record | UnreadableError]:
+        layout = self.layout
+        decoded = layout.option.decoded
+        for offset, payload, sound in _frames(stream):
+            try:
+                if not sound:
+                    raise UnreadableError("its checksum is wrong")
+                features = _features(payload)
+                content = _first(features, layout.image_key, "bytes_list")
+                label = None
+                if layout.label_key:
+                    label = _first(features, layout.label_key, "int64_list")
+                    if problem := label_problem(label):
+                        raise UnreadableError(problem)
+                if decoded:
+                    content = _as_array(content, features, layout)
+                yield Record(content, label, "", (offset, len(payload) + 16, 0, 0))
+            except UnreadableError as error:
+                yield error
 
+    def write(self, file: BinaryIO, records: Iterable[Record]) -> None:
+        for record in records:
+            example = _example_type()()
+            features = example.features.feature
+            features["image"].bytes_list.value.append(bytes(record.content))
+            if self.layout.option.decoded:
+                for key, length in zip(_SHAPE_KEYS[0], record.content.shape, strict=True):
+                    features[key].int64_list.value.append(length)
+            if record.label is not None:
+                features["label"].int64_list.value.append(record.label)
+            payload = example.SerializeToString(deterministic=True)
+            length = struct.pack("<Q", len(payload))
+            file.write(b"".join((length, _checksum(length), payload, _checksum(payload))))
 
-def write(
-    file: BinaryIO, samples: Iterable[Sample], format: str, channels: int, labelled: bool
-) -> None:
-    for sample in samples:
-        example = _example_type()()
-        features = example.features.feature
-        if format == "tfrecord-raw":
-            pixels = pixels_of(sample.image, channels)
-            features["image"].bytes_list.value.append(pixels.tobytes())
-            for key, length in zip(_SHAPE_KEYS[0], pixels.shape, strict=True):
-                features[key].int64_list.value.append(length)
-        else:
-            features["image"].bytes_list.value.append(as_file(sample.image)[0])
-        if labelled:
-            features["label"].int64_list.value.append(sample.label)
-        payload = example.SerializeToString(deterministic=True)
-        length = struct.pack("<Q", len(payload))
-        file.write(b"".join((length, _checksum(length), payload, _checksum(payload))))
-
-
-def starts_soundly(head: bytes) -> bool:
-    return head[8:12] == _checksum(head[:8])
+    def starts_soundly(self, head: bytes) -> bool:
+        return head[8:12] == _checksum(head[:8])
 
 
 def _frames(stream: BinaryIO) -> Iterator[tuple[int, bytes, bool]]:
@@ -90,7 +96,7 @@ def _frames(stream: BinaryIO) -> Iterator[tuple[int, bytes, bool]]:
         length = int.from_bytes(head[:8], "little")
         if len(head) < 12:
             raise UnreadableError("the file ends in the middle of it")
-        if not starts_soundly(head):
+        if head[8:12] != _checksum(head[:8]):
             raise UnreadableError("the checksum of its length is wrong")
         if length > LARGEST_RECORD:
             raise UnreadableError(f"it is longer than the limit of {LARGEST_RECORD} bytes")
@@ -106,19 +112,13 @@ def _checksum(content: bytes) -> bytes:
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def _record(features: Any, layout: Layout, place: tuple[int, int, int, int]) -> Record:
-    image = _first(features, layout.image_key, "bytes_list")
-    label = _first(features, layout.label_key, "int64_list") if layout.label_key else 0
-    if problem := label_problem(label):
-        raise UnreadableError(problem)
-    if layout.format == "tfrecord-raw":
-        shape = [_first(features, key, "int64_list") for key in layout.shape_keys or ()]
-        if layout.shape:
-            shape = [*layout.shape[1:], layout.shape[0]]
-        if min(shape) < 1 or shape[2] > 4 or math.prod(shape) != len(image):
-            raise UnreadableError(f"its {len(image)} bytes are not an image of shape {shape}")
-        image = np.frombuffer(image, np.uint8).reshape(shape)
-    return Record(image, label, place)
+def _as_array(content: bytes, features: Any, layout: Layout) -> np.ndarray:
+    shape = [_first(features, key, "int64_list") for key in layout.shape_keys or ()]
+    if layout.shape:
+        shape = [*layout.shape[1:], layout.shape[0]]
+    if min(shape) < 1 or shape[2] > 4 or math.prod(shape) != len(content):
+        raise UnreadableError(f"its {len(content)} bytes are not an image of shape {shape}")
+    return np.frombuffer(content, np.uint8).reshape(shape)
 
 
 def _first(features: Any, key: str | None, kind: str) -> Any:

@@ -7,12 +7,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 from bench.core.errors import InputError, choices_hint
-from bench.data.formats.record import LARGEST_RECORD, Record, Sample, label_problem
+from bench.core.formats import Record, UnreadableError
+from bench.data.formats.codec import label_problem
+from bench.data.formats.shards import LARGEST_RECORD, ShardCodec
 from bench.data.index import Layout
 from bench.data.storage import is_litter
-from bench.vision.images import IMAGE_SUFFIXES, UnreadableError, as_file
-
-_IMAGE_ENDINGS = [suffix[1:] for suffix in IMAGE_SUFFIXES]
 
 
 class _Member(NamedTuple):
@@ -22,59 +21,65 @@ class _Member(NamedTuple):
     content: bytes
 
 
-def detect(stream: BinaryIO, wanted: Layout) -> Layout | None:
-    """Without an `image_key`, a sample's image is whichever member has an image's ending."""
-    first = next(_samples(stream), None)
-    if first is None:
-        return None
-    named = {"image_key": wanted.image_key, "label_key": wanted.label_key}
-    for setting, ending in named.items():
-        if ending and ending.lower() not in first:
-            hint = choices_hint(ending, first)
-            raise InputError(f"dataset.{setting}={ending} is not in the samples. {hint}")
-    if not wanted.image_key and not first.keys() & set(_IMAGE_ENDINGS):
-        raise InputError(
-            "The samples have no member with an image's ending. Name it with "
-            f"dataset.image_key: {', '.join(sorted(first))}."
-        )
-    label = wanted.label_key or ("cls" if "cls" in first else None)
-    image = wanted.image_key
-    return Layout("webdataset", wanted.gzip, image and image.lower(), label and label.lower())
+class WebDataset(ShardCodec):
+    written_keys = (None, "cls")
 
+    @property
+    def _endings(self) -> list[str]:
+        """Without an `image_key`, the content is whichever member has a file ending of its kind."""
+        if self.layout.image_key:
+            return [self.layout.image_key]
+        return [suffix[1:] for suffix in self.layout.content.suffixes]
 
-def read(stream: BinaryIO, layout: Layout) -> Iterator[Record | UnreadableError]:
-    """Damage within a sample is yielded. Damage that hides the next sample is raised."""
-    endings = [layout.image_key] if layout.image_key else _IMAGE_ENDINGS
-    for members in _samples(stream):
-        image = next((members[ending] for ending in endings if ending in members), None)
-        key = next(iter(members.values())).key
-        if image is None:
-            yield UnreadableError(f"the sample {key} has no image")
-        elif layout.label_key is None:
-            yield Record(image.content, 0, (image.offset, len(image.content), 0, 0))
-        elif (label := members.get(layout.label_key)) is None or not _is_number(label.content):
-            yield UnreadableError(f"the sample {key} has no whole number in .{layout.label_key}")
-        elif problem := label_problem(int(label.content)):
-            yield UnreadableError(problem)
-        else:
-            place = (image.offset, len(image.content), label.offset, len(label.content))
-            yield Record(image.content, int(label.content), place)
+    def detect(self, stream: BinaryIO) -> Layout | None:
+        wanted = self.layout
+        first = next(_samples(stream), None)
+        if first is None:
+            return None
+        named = {"image_key": wanted.image_key, "label_key": wanted.label_key}
+        for setting, ending in named.items():
+            if ending and ending.lower() not in first:
+                hint = choices_hint(ending, first)
+                raise InputError(f"dataset.{setting}={ending} is not in the samples. {hint}")
+        if not wanted.image_key and not first.keys() & set(self._endings):
+            raise InputError(
+                "The samples have no member with an image's ending. Name it with "
+                f"dataset.image_key: {', '.join(sorted(first))}."
+            )
+        label = wanted.label_key or ("cls" if "cls" in first else None)
+        image = wanted.image_key
+        return Layout(wanted.format, wanted.gzip, image and image.lower(), label and label.lower())
 
+    def read(self, stream: BinaryIO) -> Iterator[Record | UnreadableError]:
+        endings, label_key = self._endings, self.layout.label_key
+        for members in _samples(stream):
+            main = next((members[ending] for ending in endings if ending in members), None)
+            key = next(iter(members.values())).key
+            if main is None:
+                yield UnreadableError(f"the sample {key} has no image")
+            elif label_key is None:
+                yield Record(main.content, None, "", (main.offset, len(main.content), 0, 0))
+            elif (label := members.get(label_key)) is None or not _is_number(label.content):
+                yield UnreadableError(f"the sample {key} has no whole number in .{label_key}")
+            elif problem := label_problem(int(label.content)):
+                yield UnreadableError(problem)
+            else:
+                place = (main.offset, len(main.content), label.offset, len(label.content))
+                yield Record(main.content, int(label.content), "", place)
 
-def write(
-    file: BinaryIO, samples: Iterable[Sample], format: str, channels: int, labelled: bool
-) -> None:
-    with tarfile.open(fileobj=file, mode="w", format=tarfile.USTAR_FORMAT) as archive:
-        for sample in samples:
-            members = [as_file(sample.image), (b"%d" % sample.label, "cls")]
-            for content, ending in members[: 1 + labelled]:
-                header = tarfile.TarInfo(f"{sample.record:09d}.{ending}")
-                header.size = len(content)
-                archive.addfile(header, io.BytesIO(content))
+    def write(self, file: BinaryIO, records: Iterable[Record]) -> None:
+        with tarfile.open(fileobj=file, mode="w", format=tarfile.USTAR_FORMAT) as archive:
+            for record in records:
+                members = {record.name: record.content}
+                if record.label is not None:
+                    members[f"{record.name.partition('.')[0]}.cls"] = b"%d" % record.label
+                for name, content in members.items():
+                    header = tarfile.TarInfo(name)
+                    header.size = len(content)
+                    archive.addfile(header, io.BytesIO(content))
 
-
-def starts_soundly(head: bytes) -> bool:
-    return head[257:262] == b"ustar"
+    def starts_soundly(self, head: bytes) -> bool:
+        return head[257:262] == b"ustar"
 
 
 def _is_number(text: bytes) -> bool:
@@ -88,7 +93,7 @@ def _samples(stream: BinaryIO) -> Iterator[dict[str, _Member]]:
 
 def _members(stream: BinaryIO) -> Iterator[_Member]:
     try:
-        with tarfile.TarFile(fileobj=_Forwards(stream), tarinfo=_StrictHeader) as archive:
+        with tarfile.TarFile(fileobj=_ForwardSeeking(stream), tarinfo=_StrictHeader) as archive:
             while header := archive.next():
                 vars(archive)["members"].clear()  # it would keep every header
                 folder, slash, name = header.name.rpartition("/")
@@ -122,7 +127,7 @@ class _StrictHeader(tarfile.TarInfo):
             raise
 
 
-class _Forwards(io.BufferedIOBase):
+class _ForwardSeeking(io.BufferedIOBase):
     """Lets tarfile skip ahead in a pipe. Its own stream mode copies every byte several times."""
 
     def __init__(self, stream: BinaryIO) -> None:

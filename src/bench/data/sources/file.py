@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from time import perf_counter
 
 from bench.core.errors import WorkloadError
+from bench.data.index import files_of
 from bench.data.s3 import S3Storage
 from bench.data.sources.local import note_file_system
 from bench.data.sources.source import Request, Source, warn_of_drops
-from bench.data.transfer import fetch, files_of
+from bench.data.storage import fetch
 from bench.host.memory import MB
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from bench.core.errors import CannotRunError, WorkloadError
-from bench.core.groups import SHARD_FORMATS
+from bench.core.formats import FORMATS
 from bench.data.sources.source import Request, Source, warn_of_drops
 from bench.data.storage import Streams
 
@@ -24,7 +24,7 @@ NO_FILES = (
 
 
 def needs_shards(format: str) -> None:
-    if format not in SHARD_FORMATS:
+    if format not in FORMATS or not FORMATS[format].sharded:
         raise CannotRunError(
             f"data_source=pipe streams shards, and the format is {format}. "
             "Use dataset.format=tfrecord or dataset.format=webdataset."

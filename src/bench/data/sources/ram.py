@@ -5,11 +5,10 @@ import dataclasses
 import numpy as np
 
 from bench.core.errors import CannotRunError
-from bench.data.index import DatasetIndex, Split
+from bench.data.index import DatasetIndex, Split, files_of
 from bench.data.sharding import with_shards
 from bench.data.sources.source import Request, Source
-from bench.data.storage import open_storage
-from bench.data.transfer import fetch, files_of
+from bench.data.storage import fetch, open_storage
 
 MOST_BYTES, _MOST_FILES = 500_000_000, 20_000
 _CONNECTIONS = 16

@@ -8,6 +8,7 @@ import numpy as np
 
 from bench.core.errors import CannotRunError
 from bench.core.events import Reporting
+from bench.core.formats import format_named
 from bench.core.groups import DataSourceConfig
 from bench.data.index import DatasetIndex, Split
 from bench.data.storage import Storage
@@ -29,7 +30,7 @@ class Request:
 
 
 def needs_storage_reads(config: DataSourceConfig, format: str) -> None:
-    if format == "memory":
+    if format_named(format).in_memory:
         raise CannotRunError(
             f"data_source={config.name} would not be read in the window, since the dataset is "
             "held in memory. Add dataset.format=files, tfrecord or webdataset."

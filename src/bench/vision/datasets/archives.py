@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from bench.data.listing import ARRAYS
+from bench.data.index import describe
 from bench.data.work import Say, Tally
-from bench.data.writing import describe
+from bench.vision.arrays import ARRAYS
 from bench.vision.images import Pixels
 
 _CIFAR10 = "airplane automobile bird cat deer dog frog horse ship truck"

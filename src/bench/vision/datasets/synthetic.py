@@ -6,14 +6,15 @@ import numpy as np
 
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError
-from bench.core.groups import PIXEL_FORMATS, DatasetConfig
+from bench.core.formats import format_named
+from bench.core.groups import DatasetConfig
 from bench.data.cache import built_once, hash_of, need_room
-from bench.data.formats.record import Sample
+from bench.data.formats.codec import Sample, Samples, Target, write_dataset
 from bench.data.index import Layout
 from bench.data.work import Say
-from bench.data.writing import Samples, Target, write_dataset
 from bench.vision.datasets import sample
 from bench.vision.images import encode
+from bench.vision.options import ARRAY_FORMAT
 
 # Part of the cache's name: raise it whenever the pictures change.
 _VERSION = 1
@@ -33,7 +34,7 @@ def generate(config: DatasetConfig, say: Say) -> Path:
         config.classes or 0,
         _shape(config),
     )
-    raw = config.format in PIXEL_FORMATS
+    raw = format_named(config.format).decoded
     rows, columns = np.arange(height) * _CELLS // height, np.arange(width) * _CELLS // width
 
     def make(number: int) -> Sample:
@@ -49,15 +50,14 @@ def generate(config: DatasetConfig, say: Say) -> Path:
     def build(root: Path) -> None:
         say(f"Generating the synthetic dataset ({count} images); later runs reuse it.")
         held_out = max(classes, count // 8)
-        need_room(root, (count + held_out) * memoryview(make(0).image).nbytes)  # type: ignore[arg-type]
+        need_room(root, (count + held_out) * memoryview(make(0).content).nbytes)  # type: ignore[arg-type]
         splits = {
             "train": Samples(count, make),
             "val": Samples(held_out, lambda n: make(count + n)),
         }
         names = [f"class{label:03d}" for label in range(classes)]
-        write_dataset(
-            root, splits, Target(Layout("memory" if raw else "files"), names, channels), say
-        )
+        layout = Layout(ARRAY_FORMAT) if raw else Layout()
+        write_dataset(root, splits, Target(layout, names, channels), say)
 
     key = hash_of(_VERSION, count, classes, config.shape, config.seed, raw)
     return built_once(f"synthetic-{key}", build)

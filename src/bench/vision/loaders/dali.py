@@ -7,12 +7,12 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from typing import Any
 
 import numpy as np
-from nvidia.dali import Pipeline, __cuda_version__, fn, types
+from nvidia.dali import Pipeline, __cuda_version__, fn, tfrecord, types
 
 from bench.core.errors import CannotRunError
-from bench.data.index import Split
+from bench.data.index import Integers, Split
 from bench.host.gpus import driver_cuda_version
-from bench.vision.loaders import dali_readers, native
+from bench.vision.loaders import native
 from bench.vision.recipe import Recipe, recipe_for
 from bench.workload.batches import Pair, Pairs
 from bench.workload.job import Job
@@ -77,22 +77,26 @@ def one_kernel(gpu: int | None) -> Any:
 
 @contextmanager
 def _running(
-    job: Job, split: Split, epochs: int | None, gpu: int | None, borrow: Callable[[Any], Any]
+    job: Job, split: Split, epochs: int | None, gpu: int | None, convert: Callable[[Any], Any]
 ) -> Iterator[Pairs]:
     layout = job.dataset.layout
     skip_reason = "DALI cannot read gzipped shards" if layout.gzip else None
+    if layout.format not in _NATIVE_READERS:
+        skip_reason = native.no_reader("DALI", layout)
     with ExitStack() as stack:
-        if layout.format != "memory" and native.reads_natively(job, _DECODES, skip_reason):
+        if layout.is_read_as_it_goes and native.reads_natively(job, _DECODES, skip_reason):
             sizes = batch_sizes(job, split, epochs)
-            pipeline = define(job, split, gpu, lambda: dali_readers.read(job, split, bool(epochs)))
+            pipeline = define(job, split, gpu, lambda: read_natively(job, split, bool(epochs)))
         else:
             # DALI's own readers have one thread, and more would hide a source's latency.
             threads = job.workers if job.source.is_folder else 1
-            feed = Prefetcher(job, split, threads, native.converter(job, _DECODES)).batches(epochs)
-            fed = _Fed(stack.enter_context(closing(feed)), native.holds_pixels(job))
-            sizes, pipeline = fed.sizes(), define(job, split, gpu, fed.read)
+            prefetcher = Prefetcher(job, split, threads, native.converter(job, _DECODES))
+            stack.callback(prefetcher.close)
+            source = _ExternalSource(prefetcher.batches(epochs), layout.option.decoded)
+            sizes = source.sizes()
+            pipeline = define(job, split, gpu, source.read)
         pipeline.build()
-        batches = native.naming_damage(job, split, _batches(pipeline, sizes, borrow), RuntimeError)
+        batches = native.naming_damage(job, split, _batches(pipeline, sizes, convert), RuntimeError)
         if gpu is None and job.pins_batches:
             from bench.frameworks.pytorch.handover import pinned
 
@@ -101,24 +105,25 @@ def _running(
 
 
 def _batches(
-    pipeline: Any, sizes: Iterator[int], borrow: Callable[[Any], Any]
+    pipeline: Any, sizes: Iterator[int], convert: Callable[[Any], Any]
 ) -> Generator[Pair, None, None]:
     for size in sizes:
-        # The finished outputs are lent without a copy. On a GPU, DALI reuses a buffer only after
-        # the work queued on the borrower's stream.
+        # The finished outputs are passed on without a copy. On a GPU, DALI reuses a buffer only
+        # after the work queued on the consumer's stream.
         images, labels = (output.as_tensor() for output in pipeline.run())
-        images, labels = borrow(images), np.array(labels)
+        images, labels = convert(images), np.array(labels)
         if labels.dtype == np.uint8:  # digits, from a tar
             labels = labels.view(f"S{labels.shape[1]}").astype(np.int64)
         # An epoch's last batch is padded with copies, which are not samples.
         yield images[:size], labels[:size, 0]
 
 
-class _Fed:
-    """A feed as an external source, which DALI draws on ahead of what it has handed out."""
+class _ExternalSource:
+    """Batches that were read in Python. DALI takes them ahead of those that it has delivered."""
 
-    def __init__(self, feed: SampleBatches, pixels: bool) -> None:
-        self._feed, self._pixels = feed, pixels
+    def __init__(self, batches: SampleBatches, pixels: bool) -> None:
+        self._batches = batches
+        self._pixels = pixels
         self._drawn: collections.deque[tuple[list[Any], Any]] = collections.deque()
         self._sizes: collections.deque[int] = collections.deque()
 
@@ -130,7 +135,7 @@ class _Fed:
             yield size
 
     def _draw(self) -> bool:
-        samples = next(self._feed, [])
+        samples = next(self._batches, [])
         self._sizes.append(len(samples))
         if samples:
             images = [x if self._pixels else np.frombuffer(x, np.uint8) for x, *_ in samples]
@@ -162,7 +167,7 @@ def define(job: Job, split: Split, gpu: int | None, read: Callable[[], tuple[Any
             "device": "cpu" if gpu is None else "mixed",
             "output_type": types.RGB if recipe.channels == 3 else types.GRAY,
         }
-        if native.holds_pixels(job):
+        if job.dataset.layout.option.decoded:
             images = _sized(stored if gpu is None else stored.gpu(), recipe)
         elif recipe.crops_first:
             images = fn.decoders.image_random_crop(stored, **decoder, **_crop(recipe))
@@ -224,3 +229,87 @@ def _shifted(images: Any, recipe: Recipe) -> Any:
         out_of_bounds_policy="pad",
     )
     return fn.flip(images, horizontal=fn.random.coin_flip(probability=recipe.flip_probability))
+
+
+def read_natively(job: Job, split: Split, whole_epochs: bool) -> tuple[Any, Any]:
+    """Stored images, and labels as numbers or, from a tar, as their digits."""
+    operator, read = _NATIVE_READERS[job.dataset.layout.format]
+    # Mapped pages could not be evicted, or counted as they are read.
+    options: dict[str, Any] = {"pad_last_batch": whole_epochs, "dont_use_mmap": True}
+    if job.is_training(split):
+        options |= _shuffling(getattr(fn.readers, operator).__doc__ or "", job.data_seed)
+        if job.dataset.layout.sharded:
+            options |= {"random_shuffle": True, "initial_fill": job.config.loader.shuffle_buffer}
+    return read(job, split, options)
+
+
+def _shuffling(manual: str, seed: int) -> dict[str, Any]:
+    """Older releases cannot reorder shards, and reorder files alike in every run."""
+    wanted = {"shuffle_after_epoch": True, "shuffle_after_epoch_seed": seed}
+    return {key: value for key, value in wanted.items() if f"{key} :" in manual}
+
+
+def _files(job: Job, split: Split, options: dict[str, Any]) -> tuple[Any, Any]:
+    files, labels = list(split.files), split.labels.tolist()
+    images, labels = fn.readers.file(
+        file_root=job.source.root, files=files, labels=labels, **options
+    )
+    return images, labels
+
+
+def _tfrecords(job: Job, split: Split, options: dict[str, Any]) -> tuple[Any, Any]:
+    layout = job.dataset.layout
+    paths, indexes = _indexed(job, split, lambda to, places: np.savetxt(to, places[:, :2], "%d"))
+    features = {key: tfrecord.FixedLenFeature([1], tfrecord.int64, 0) for key in layout.number_keys}
+    features[str(layout.image_key)] = tfrecord.FixedLenFeature((), tfrecord.string, "")
+    found = fn.readers.tfrecord(path=paths, index_path=indexes, features=features, **options)
+    images = found[layout.image_key]
+    if layout.shape_keys:
+        shape = fn.cat(*(found[key] for key in layout.shape_keys))
+        images = fn.reshape(images, shape, layout="HWC")
+    elif layout.shape:
+        images = fn.reshape(images, shape=[*layout.shape[1:], layout.shape[0]], layout="HWC")
+    return images, found[layout.label_key] if layout.label_key else _zeros()
+
+
+def _tars(job: Job, split: Split, options: dict[str, Any]) -> tuple[Any, Any]:
+    # An index says where each member lies, and may call it anything.
+    endings = ["image", "label"] if job.dataset.layout.label_key else ["image"]
+    line = " ".join(f"{ending} %d %d {ending}" for ending in endings)
+
+    def write(to: str, places: Integers) -> None:
+        np.savetxt(
+            to, places[:, : 2 * len(endings)], line, header=f"v1.2 {len(places)}", comments=""
+        )
+
+    paths, indexes = _indexed(job, split, write)
+    found = fn.readers.webdataset(paths=paths, index_paths=indexes, ext=endings, **options)
+    return (found[0], fn.pad(found[1])) if len(endings) == 2 else (found, _zeros())
+
+
+def _indexed(
+    job: Job, split: Split, write: Callable[[str, Integers], None]
+) -> tuple[list[str], list[str]]:
+    """The paths of the shards that have records, and of the indexes that `write` made of them."""
+    starts = np.searchsorted(split.records[:, 0], np.arange(len(split.files) + 1))
+    paths, indexes = [], []
+    for number, name in enumerate(split.files):
+        places = split.records[starts[number] : starts[number + 1], 1:]
+        if len(places):
+            paths.append(job.source.path(name))
+            indexes.append(str(job.scratch / f"{split.name}-{number}.idx"))
+            write(indexes[-1], places)
+    return paths, indexes
+
+
+def _zeros() -> Any:
+    return fn.constant(idata=[0], shape=[1])
+
+
+# By format: the operator in `fn.readers`, and what calls it while a pipeline is being defined.
+_NATIVE_READERS = {
+    "files": ("file", _files),
+    "tfrecord": ("tfrecord", _tfrecords),
+    "tfrecord-raw": ("tfrecord", _tfrecords),
+    "webdataset": ("webdataset", _tars),
+}

@@ -13,7 +13,7 @@ import numpy as np
 from mxnet.gluon.data import DataLoader
 
 from bench.core.events import Reporting
-from bench.data.formats.record import Sample
+from bench.data.formats.codec import Sample
 from bench.data.index import Split
 from bench.host.memory import lacks_shared_memory
 from bench.host.processes import describe_exit
@@ -40,7 +40,7 @@ class _Images:
         which, seed = wanted
         sample = which if isinstance(which, Sample) else self._reader.sample(which)
         with self._reader.naming(sample):
-            image = open_image(sample.image, self._recipe.channels)
+            image = open_image(sample.content, self._recipe.channels)
         pixels = np.atleast_3d(
             np.array(transform(image, self._recipe, random.Random(seed)), np.float32)
         )

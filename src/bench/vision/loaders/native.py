@@ -4,8 +4,7 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import closing
 
-from bench.core.groups import PIXEL_FORMATS
-from bench.data.index import Split
+from bench.data.index import Layout, Split
 from bench.data.reading import Reader
 from bench.data.storage import Storage, open_storage
 from bench.vision.images import Stored, encode, kind_of, open_image, pixels_of
@@ -26,14 +25,14 @@ UPRIGHT = _every("jpeg", "+cmyk") | _every("png", "+palette", "+alpha", "+16bit"
 ROTATED = frozenset(f"{kind}+rotated" for kind in UPRIGHT)
 
 
-def holds_pixels(job: Job) -> bool:
-    return job.dataset.layout.format in PIXEL_FORMATS
+def no_reader(library: str, layout: Layout) -> str:
+    return f"{library} has no reader for {layout.option.suffix.lstrip('.')} files"
 
 
 def reads_natively(job: Job, decodes: frozenset[str], skip_reason: str | None = None) -> bool:
     """Decide, and record the decision. `skip_reason` is the library's own reason not to."""
     dataset = job.dataset
-    if holds_pixels(job):
+    if job.dataset.layout.option.decoded:
         decodes = frozenset({"raw" if job.config.dataset.channels == 3 else "raw+grey"})
     if not job.source.is_folder:
         skip_reason = f"data_source={job.config.data_source.name} has no plain files to open"
@@ -55,7 +54,7 @@ def reads_natively(job: Job, decodes: frozenset[str], skip_reason: str | None = 
 def converter(job: Job, decodes: frozenset[str]) -> Callable[[Stored], Stored] | None:
     """What turns any stored image into one that the library gets right, if some need it."""
     channels = job.config.dataset.channels
-    if holds_pixels(job):
+    if job.dataset.layout.option.decoded:
         return lambda stored: pixels_of(stored, channels)
 
     def plain(stored: Stored) -> Stored:
@@ -82,7 +81,7 @@ def naming_damage(
         with closing(reader.everything()) as samples:
             for sample in samples:
                 with reader.naming(sample):
-                    open_image(sample.image)
+                    open_image(sample.content)
                 job.report.tick()
                 if time.monotonic() > deadline:
                     break

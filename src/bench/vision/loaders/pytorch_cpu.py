@@ -12,13 +12,15 @@ from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 from torchvision.io import ImageReadMode, decode_jpeg
 from torchvision.transforms import InterpolationMode, v2
 
-from bench.data.formats.record import Sample
+from bench.core.formats import UnreadableError
+from bench.data.formats.codec import Sample
 from bench.data.index import Split
-from bench.vision.images import JPEG_START, Stored, UnreadableError, open_image, pixels_of
+from bench.data.sharding import even_shares
+from bench.vision.images import JPEG_START, Stored, open_image, pixels_of
 from bench.vision.recipe import Recipe, recipe_for
 from bench.workload.batches import Pair, Pairs
 from bench.workload.job import Job
-from bench.workload.order import SampleOrder, share_out
+from bench.workload.order import SampleOrder
 from bench.workload.prefetcher import Prefetcher, ShardStream
 
 
@@ -47,7 +49,7 @@ class Images(Dataset[tuple[Tensor, int]]):
         """By its number, or read already from a shard."""
         sample = wanted if isinstance(wanted, Sample) else self._reader.sample(wanted)
         with self._reader.naming(sample):
-            image = self._decode_and_turn(sample.image)
+            image = self._decode_and_turn(sample.content)
         for crop in self._crops:
             image = crop(image)
         image = (image if self._channels_first else image.permute(1, 2, 0)).contiguous().float()
@@ -128,7 +130,7 @@ def _work(job: Job, split: Split, epochs: int | None, stack: ExitStack) -> dict[
         order = SampleOrder(job, split)
         return {"dataset": images, "batch_sampler": _Passes(lambda: order.batches(epochs))}
     readers = max(1, job.workers)
-    shares = None if job.source.sequential else share_out(split, readers)
+    shares = None if job.source.sequential else even_shares(split, readers)
     if shares is None:
         # One reader here, so that no worker is left idle for want of a shard.
         feed = stack.enter_context(closing(Prefetcher(job, split)))

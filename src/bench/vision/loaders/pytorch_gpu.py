@@ -14,11 +14,10 @@ from torch.torch_version import TorchVersion
 from torchvision.io import ImageReadMode, decode_jpeg
 
 from bench.core.errors import CannotRunError, WorkloadError
-from bench.data.formats.record import Sample
+from bench.data.formats.codec import Sample
 from bench.data.index import Split
 from bench.data.work import ahead
 from bench.vision.images import Stored, encode, has_usual_subsampling, open_image, pixels_of
-from bench.vision.loaders.native import holds_pixels
 from bench.vision.loaders.tensor_recipe import sent, transform
 from bench.vision.recipe import recipe_for
 from bench.workload.batches import Pair, Pairs
@@ -132,7 +131,9 @@ class _Decoder:
     def decode(self, samples: list[Sample]) -> list[Tensor]:
         """Each image is a JPEG's bytes, or pixels already."""
         jpegs = {
-            n: sample.image for n, sample in enumerate(samples) if isinstance(sample.image, bytes)
+            n: sample.content
+            for n, sample in enumerate(samples)
+            if isinstance(sample.content, bytes)
         }
         self._samples += len(samples)
         self._from_cpu += len(samples) - len(jpegs)
@@ -149,7 +150,7 @@ class _Decoder:
             raise
         for number, sample in enumerate(samples):
             if number not in images:
-                images[number] = torch.from_numpy(sample.image).to(self._device).permute(2, 0, 1)
+                images[number] = torch.from_numpy(sample.content).to(self._device).permute(2, 0, 1)
         return [images[number] for number in range(len(samples))]
 
     def _try_alone(self, sample: Sample, jpeg: bytes) -> None:
@@ -168,7 +169,10 @@ class _Decoder:
 
     def close(self) -> None:
         job = self._job
-        if self._from_cpu > _NOTABLE_SHARE * self._samples and not holds_pixels(job):
+        if (
+            self._from_cpu > _NOTABLE_SHARE * self._samples
+            and not job.dataset.layout.option.decoded
+        ):
             job.report.warn(
                 "decoded_on_cpu",
                 f"Over {_NOTABLE_SHARE:.0%} of the images were decoded on the CPU, so this is not "

@@ -1,7 +1,8 @@
 """tf.data: read, cache, shuffle, decode and augment in parallel, batch, prefetch."""
 
+import os
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
@@ -11,12 +12,15 @@ import tensorflow as tf
 from bench.core.errors import CannotRunError, WorkloadError
 from bench.data.index import Split
 from bench.frameworks.tensorflow import runtime
-from bench.vision.loaders import native, tf_readers, tf_recipe
+from bench.vision.images import pixels_of
+from bench.vision.loaders import native, tf_recipe
 from bench.vision.options import TfDataKeys
 from bench.vision.recipe import recipe_for
 from bench.workload.batches import Pair, Pairs
 from bench.workload.job import Job
 from bench.workload.prefetcher import Prefetcher, SampleBatches
+
+Dataset = tf.data.Dataset
 
 
 @contextmanager
@@ -36,14 +40,14 @@ def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Pairs]:
         stack.callback(stored.close)
         with tf.device("/CPU:0"):
             dataset = _pipeline(job, split, stored.dataset(epochs is None), epochs)
-        handed = _handed_over(job, dataset, stored)
-        handed = native.naming_damage(job, split, handed, tf.errors.OpError)
+        made = _delivered(job, dataset, stored)
+        made = native.naming_damage(job, split, made, tf.errors.OpError)
         if job.pins_batches and not settings.prefetch_to_gpu:
             from bench.frameworks.pytorch.handover import pinned
 
             # A thread would prefetch, which prefetch_size=0 is to turn off.
-            handed = pinned(handed, job.gpu_index, in_thread=settings.prefetch_size != 0)
-        yield stack.enter_context(closing(handed))
+            made = pinned(made, job.gpu_index, in_thread=settings.prefetch_size != 0)
+        yield stack.enter_context(closing(made))
 
 
 class _Stored:
@@ -51,29 +55,31 @@ class _Stored:
 
     def __init__(self, job: Job, split: Split) -> None:
         self._job, self._split = job, split
-        self._feeds: list[SampleBatches] = []
+        self._running: list[SampleBatches] = []
         # TensorFlow would wrap it in a page of its own.
         self.error: WorkloadError | None = None
 
     def dataset(self, endless: bool) -> Any:
-        job, split, settings = self._job, self._split, _keys(self._job)
-        format, caches = job.dataset.layout.format, settings.cache in ("memory", "disk")
-        reads, buffered = _threads(job, settings.parallel_reads), caches
-        skip_reason = "TensorFlow has no reader for tar files" if format == "webdataset" else None
-        if format == "memory":
-            stored = tf_readers.from_arrays(job, split)
-        elif not native.reads_natively(job, native.UPRIGHT, skip_reason):
+        job, split = self._job, self._split
+        layout, settings = job.dataset.layout, _keys(job)
+        buffered = caches = settings.cache in ("memory", "disk")
+        reads = _threads(job, settings.parallel_reads)
+        skip_reason = None
+        if layout.format not in _NATIVE_READERS:
+            skip_reason = native.no_reader("TensorFlow", layout)
+        if layout.option.in_memory:
+            stored = _from_arrays(job, split)
+        elif native.reads_natively(job, native.UPRIGHT, skip_reason):
+            stored = _NATIVE_READERS[layout.format](job, split, reads)
+            buffered = caches or layout.sharded
+        else:
             threads = job.workers if reads == tf.data.AUTOTUNE else reads or 1
-            feed = Prefetcher(job, split, threads, native.converter(job, native.UPRIGHT))
-            if job.dataset.layout.sharded and settings.parallel_reads is not None:
+            prefetcher = Prefetcher(job, split, threads, native.converter(job, native.UPRIGHT))
+            if layout.sharded and settings.parallel_reads is not None:
                 message = "loader.parallel_reads has no effect: Python reads one shard at a time."
                 job.report.warn("python_reader", message)
             epochs = None if endless and not caches else 1
-            stored = tf_readers.from_feed(job, lambda: self._fed(feed, epochs))
-        elif format == "files":
-            stored = tf_readers.from_files(job, split, reads)
-        else:
-            stored, buffered = tf_readers.from_tfrecords(job, split, reads), True
+            stored = _from_python(job, lambda: self._read_in_python(prefetcher, epochs))
         if caches:
             on_disk = settings.cache == "disk"
             stored = stored.cache(f"{tempfile.mkdtemp(dir=job.scratch)}/cache" if on_disk else "")
@@ -81,30 +87,31 @@ class _Stored:
             stored = stored.shuffle(job.config.loader.shuffle_buffer, job.data_seed)
         return stored.repeat() if endless else stored
 
-    def _fed(self, feed: Prefetcher, epochs: int | None) -> SampleBatches:
-        self._feeds[:] = [feed.batches(epochs)]
+    def _read_in_python(self, prefetcher: Prefetcher, epochs: int | None) -> SampleBatches:
+        self._running[:] = [prefetcher.batches(epochs)]
         try:
-            yield from self._feeds[0]
+            yield from self._running[0]
         except WorkloadError as error:
             self.error = error
             raise
 
     def close(self) -> None:
-        for feed in self._feeds:
+        for batches in self._running:
             with suppress(ValueError):  # a thread of TensorFlow's is still in it
-                feed.close()
+                batches.close()
 
 
 def _pipeline(job: Job, split: Split, stored: Any, epochs: int | None) -> Any:
     prefetch = job.config.loader.prefetch
-    settings, recipe, size = _keys(job), recipe_for(job, split), job.config.batch_size
+    settings = _keys(job)
+    recipe = recipe_for(job, split)
+    size = job.config.batch_size
     only_jpegs = job.dataset.only_has(frozenset({"jpeg", "jpeg+cmyk"}))
 
     def transform(sample: tuple[Any, Any], number: Any) -> tuple[Any, Any]:
         # Stateless draws are the same whichever thread makes them.
-        return tf_recipe.transform(sample[0], [number, job.data_seed], recipe, only_jpegs), sample[
-            1
-        ]
+        image, label = sample
+        return tf_recipe.transform(image, [number, job.data_seed], recipe, only_jpegs), label
 
     if settings.prefetch_first:
         stored = stored.prefetch(size * prefetch)
@@ -113,7 +120,8 @@ def _pipeline(job: Job, split: Split, stored: Any, epochs: int | None) -> Any:
     dataset = dataset.map(transform, _threads(job, settings.parallel_calls)).batch(size)
     if epochs:
         dataset = dataset.repeat(epochs)
-    if depth := prefetch if settings.prefetch_size is None else settings.prefetch_size:
+    depth = prefetch if settings.prefetch_size is None else settings.prefetch_size
+    if depth:
         dataset = dataset.prefetch(depth)
     options = tf.data.Options()
     # Or it would add a prefetch that was not asked for.
@@ -134,7 +142,7 @@ def _threads(job: Job, setting: int | None) -> int | None:
     return (job.workers if setting is None else setting) or None
 
 
-def _handed_over(job: Job, dataset: Any, stored: _Stored) -> Generator[Pair, None, None]:
+def _delivered(job: Job, dataset: Any, stored: _Stored) -> Generator[Pair, None, None]:
     on_gpu = _keys(job).prefetch_to_gpu
     try:
         for images, labels in dataset:
@@ -149,3 +157,72 @@ def _handed_over(job: Job, dataset: Any, stored: _Stored) -> Generator[Pair, Non
                 yield np.from_dlpack(images).transpose(0, 3, 1, 2), labels.numpy()
     except tf.errors.OpError as error:
         raise stored.error or error from None
+
+
+def _from_arrays(job: Job, split: Split) -> Any:
+    images, labels = job.dataset.layout.codec.load_split(job.source, split)
+    if images.shape[3] != job.config.dataset.channels:
+        images = np.stack([pixels_of(image, job.config.dataset.channels) for image in images])
+    return _shuffled(job, split, Dataset.from_tensor_slices((images, labels.astype(np.int64))))
+
+
+def _from_files(job: Job, split: Split, reads: int | None) -> Any:
+    names = Dataset.from_tensor_slices((_paths(job, split), split.labels))
+    return _shuffled(job, split, names).map(lambda path, y: (tf.io.read_file(path), y), reads)
+
+
+def _from_tfrecords(job: Job, split: Split, reads: int | None) -> Any:
+    layout = job.dataset.layout
+    numbers = layout.number_keys
+    features = {key: tf.io.FixedLenFeature((), tf.int64) for key in numbers}
+    features[str(layout.image_key)] = tf.io.FixedLenFeature((), tf.string)
+
+    def parse(record: Any) -> tuple[Any, Any]:
+        found = tf.io.parse_single_example(record, features)
+        image = found[layout.image_key]
+        if layout.option.decoded:
+            sides = layout.shape[1:] if layout.shape else [found[key] for key in numbers[:2]]
+            shape = [*sides, job.config.dataset.channels]
+            image = tf.reshape(tf.io.decode_raw(image, tf.uint8), shape)
+        return image, found[layout.label_key] if layout.label_key else tf.zeros((), tf.int64)
+
+    shards = _shuffled(job, split, Dataset.from_tensor_slices(_paths(job, split)))
+    compression = "GZIP" if layout.gzip else ""
+    return tf.data.TFRecordDataset(shards, compression, num_parallel_reads=reads).map(parse)
+
+
+def _from_python(job: Job, batches: Callable[[], SampleBatches]) -> Any:
+    """Python is called once for a batch's worth."""
+    pixels, channels = job.dataset.layout.option.decoded, job.config.dataset.channels
+
+    def columns() -> Iterator[tuple[Any, ...]]:
+        for samples in batches():
+            images: list[Any] = [sample.content for sample in samples]
+            labels = [sample.label for sample in samples]
+            shapes = [image.shape if pixels else (0, 0, 0) for image in images]
+            yield np.array([bytes(image) for image in images], object), shapes, labels
+
+    def sample(image: Any, shape: Any, label: Any) -> tuple[Any, Any]:
+        if pixels:
+            image = tf.reshape(tf.io.decode_raw(image, tf.uint8), [shape[0], shape[1], channels])
+        return image, label
+
+    kinds = [((None,), tf.string), ((None, 3), tf.int32), ((None,), tf.int64)]
+    signature = tuple(tf.TensorSpec(*kind) for kind in kinds)
+    return Dataset.from_generator(columns, output_signature=signature).unbatch().map(sample)
+
+
+# By format. Each gives one epoch of stored samples, in a new order at each pass.
+_NATIVE_READERS = {
+    "files": _from_files,
+    "tfrecord": _from_tfrecords,
+    "tfrecord-raw": _from_tfrecords,
+}
+
+
+def _paths(job: Job, split: Split) -> Any:
+    return tf.constant([os.fsencode(job.source.path(name)) for name in split.files])
+
+
+def _shuffled(job: Job, split: Split, items: Any) -> Any:
+    return items.shuffle(len(items), job.data_seed) if job.is_training(split) else items

@@ -23,7 +23,6 @@ from bench.workload.job import Job, OpenLoader
 EPOCHS = 6
 _SIZES = range(GRID + 2, 2049)
 _MOST_BLANK = 0.1
-_OWN_KEYS = {("image", "label"), ("image", None), (None, "cls"), (None, None)}
 
 
 def why_unchecked(config: TrialConfig, dataset: DatasetIndex | None = None) -> str | None:
@@ -35,9 +34,11 @@ def why_unchecked(config: TrialConfig, dataset: DatasetIndex | None = None) -> s
         return "probe images need three channels, and the recipe is for grey ones"
     if config.image_size not in _SIZES:
         return f"probe images need an image_size of {_SIZES[0]} to {_SIZES[-1]}"
-    keys = dataset and (dataset.layout.image_key, dataset.layout.label_key)
-    if keys and config.loader.is_opaque and keys not in _OWN_KEYS:
-        return "the dataset's records have other keys than the probes' would"
+    if dataset and config.loader.is_opaque:
+        layout = dataset.layout
+        image_key, label_key = layout.codec.written_keys
+        if layout.image_key != image_key or layout.label_key not in (label_key, None):
+            return "the dataset's records have other keys than the probes' would"
     return None
 
 

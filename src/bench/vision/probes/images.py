@@ -10,14 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.core.groups import PIXEL_FORMATS
-from bench.data.formats.record import Sample
+from bench.data.formats.codec import Sample, Samples, Target, write_dataset
 from bench.data.index import DatasetIndex, Layout
-from bench.data.listing import list_files
-from bench.data.recognise import recognise
-from bench.data.scan import survey
+from bench.data.scan import list_files, recognise, scan
 from bench.data.storage import Storage
-from bench.data.writing import Samples, Target, write_dataset
 from bench.vision.images import Pixels, Stored, encode
 from bench.vision.recipe import Recipe
 
@@ -49,10 +45,10 @@ def write_probes(root: Path, like: DatasetIndex, recipe: Recipe) -> Probes:
     width, height = (recipe.size, recipe.size) if recipe.small else (240, 180)
     labels = [number * len(classes) // COUNT for number in range(COUNT)]
     layout = Layout(like.layout.format, like.layout.gzip)
-    ending = Path(like.splits["train"].files[0]).suffix if layout.format == "files" else ""
+    ending = Path(like.splits["train"].files[0]).suffix if layout.has_a_file_per_sample else ""
 
     def stored(pixels: Pixels) -> Stored:
-        if layout.format in PIXEL_FORMATS:
+        if layout.option.decoded:
             return pixels
         if ending.lower() == ".png":
             return encode(pixels, 3, "PNG", compress_level=1)
@@ -70,9 +66,8 @@ def write_probes(root: Path, like: DatasetIndex, recipe: Recipe) -> Probes:
         for path in list(root.glob("*/**/*.[jp][pn]g")):
             path.rename(path.with_suffix(ending))
     storage = Storage(str(root))
-    index = survey(
-        recognise(storage, list_files(storage, _quiet), Layout()), storage, False, _quiet
-    )
+    listing = list_files(storage, layout.content, _quiet)
+    index = scan(recognise(storage, listing, Layout()), storage, False, _quiet)
     return Probes(index, width, height, labels if classes else None, picture)
 
 

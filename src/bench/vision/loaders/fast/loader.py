@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from bench.data.formats.record import Sample
+from bench.data.formats.codec import Sample
 from bench.data.index import Split
 from bench.data.work import ahead, spans
 from bench.vision.loaders.fast.buffer_pool import Lender
@@ -85,7 +85,7 @@ def _host_batches(
             which = task.wanted[place]
             sample = which if isinstance(which, Sample) else reader.sample(which)
             with reader.naming(sample):
-                image = transform(Picture(sample.image, recipe.channels), recipe, rng)
+                image = transform(Picture(sample.content, recipe.channels), recipe, rng)
             if as_bytes:
                 task.images[place] = image
             else:

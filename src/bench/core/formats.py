@@ -1,0 +1,93 @@
+"""What a format declares, and what `bench.data` may ask about a kind of content."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, BinaryIO, NamedTuple, Protocol
+
+from bench.core.code import load_function
+from bench.core.options import Option, Registry
+
+# One file for each sample. Every other format can be converted to and from it.
+DEFAULT_FORMAT = "files"
+# What a trial records if its loader brings its own data.
+NO_FORMAT = "none"
+
+
+class UnreadableError(Exception):
+    """What is wrong with a sample or a shard. Whoever knows the file's path reports it."""
+
+
+class Record(NamedTuple):
+    """One sample of a shard."""
+
+    # A file's bytes, or in a decoded format an array.
+    content: Any
+    # None if the dataset has no labels.
+    label: int | None = None
+    # Given to a writer: a file name that is unique in the split, such as 000000012.jpg.
+    name: str = ""
+    # For native readers: the offset and size in the uncompressed shard, then those of the label.
+    place: tuple[int, int, int, int] = (0, 0, 0, 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format(Option):
+    """How a dataset is stored, chosen with `dataset.format=NAME`. Its entry is a `Codec` class."""
+
+    # Its shards are written with this ending, and recognised by it, with or without `.gz`.
+    suffix: str = ""
+    # A regular expression that is searched for in the lower-case path of any other file.
+    pattern: str | None = None
+    # Whether it holds arrays, such as pixels, in place of files' bytes.
+    decoded: bool = False
+    # Whether a file holds many samples, which are read in order.
+    sharded: bool = True
+    # Whether a split is loaded whole before the loader starts.
+    in_memory: bool = False
+
+    def matches(self, path: str) -> bool:
+        if self.suffix and path.removesuffix(".gz").endswith(self.suffix.lower()):
+            return True
+        return bool(self.pattern and re.search(self.pattern, path))
+
+
+FORMATS = Registry(Format, "formats", "bench.data.options", "bench.vision.options")
+
+
+def format_named(name: str | None) -> Format:
+    if name is None or name == NO_FORMAT:
+        return Format(sharded=False)
+    return FORMATS[name]
+
+
+class Content(Protocol):
+    """What the samples are, such as images. One is stored as a file's bytes or as an array."""
+
+    # In the plural, for messages.
+    name: str
+    # The lower-case endings of its files.
+    suffixes: tuple[str, ...]
+
+    def examine(self, file: BinaryIO, thorough: bool) -> str:
+        """The file's kind, by which loaders choose a decoder. Raises UnreadableError."""
+
+    def kind_of_array(self, array: Any) -> str: ...
+
+    def decode(self, stored: Any, channels: int) -> Any:
+        """An array. Raises UnreadableError."""
+
+    def as_file(self, stored: Any) -> tuple[bytes, str]:
+        """A file's bytes, and its ending without the dot."""
+
+    def channels_to_store(self, kinds: set[str], wanted: int) -> int:
+        """For a decoded copy of a dataset that has samples of these kinds."""
+
+
+_CONTENTS = {"images": "bench.vision.images:ImageContent"}
+
+
+@cache
+def content_named(name: str) -> Content:
+    content: Content = load_function(_CONTENTS[name])()
+    return content
