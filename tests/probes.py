@@ -78,7 +78,7 @@ def _batches(name, job, epochs, count):
     entry = entry_of(name)[1] or load_function(job.config.loader.option.entry)
     loader = entry(job, job.timed_split, epochs)
     with loader as stream:
-        # Kept uncopied until the end, which shows a loader that overwrites what it has lent.
+        # Kept uncopied until the end, which shows a loader that overwrites a batch in use.
         held = list(itertools.islice(stream, count))
         return [[np.asarray(x.cpu() if torch.is_tensor(x) else x).copy() for x in b] for b in held]
 

@@ -13,8 +13,8 @@ import bench
 from bench.vision.images import UnreadableError, pixels_of
 from bench.vision.loaders import pillow_recipe
 from bench.vision.loaders.fast import loader, warp
-from bench.vision.loaders.fast.buffer_pool import Lender
 from bench.vision.loaders.fast.decoding import Picture
+from bench.vision.loaders.fast.loader import BufferPool
 from bench.vision.recipe import Recipe
 from probes import COUNT, SIZE, load, probe
 from support import folder, make_job, planned
@@ -77,13 +77,13 @@ def test_the_batches_do_not_depend_on_the_workers(probes):
 
 
 def test_memory_is_used_again_only_when_nothing_refers_to_it():
-    lender = Lender((4, 4), np.float32)
-    tensor = torch.from_numpy(lender.lend()[:2].T)
+    pool = BufferPool((4, 4), np.float32)
+    tensor = torch.from_numpy(pool.take()[:2].T)
     place = tensor.data_ptr()
-    other = lender.lend()
+    other = pool.take()
     assert other.ctypes.data != place
     del tensor
-    assert lender.lend().ctypes.data == place
+    assert pool.take().ctypes.data == place
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -10,7 +10,7 @@ from PIL import Image
 from torchvision.transforms import v2
 
 from bench.core.errors import WorkloadError
-from bench.workload.order import buffer_shuffle
+from bench.workload.prefetcher import buffer_shuffle
 from odd_images import COLOUR, odd_images, saved
 from probes import COUNT, CPU_LOADERS, LOADERS, SIZE, assert_whole_epochs, load
 

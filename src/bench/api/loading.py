@@ -43,14 +43,9 @@ class FastLoader:
     ) -> None:
         if not (is_installed("cv2") and is_installed("simplejpeg")):
             raise InputError("FastLoader needs: pip install opencv-python-headless simplejpeg")
-        counts = {"batch_size": batch_size, "image_size": image_size, "prefetch": prefetch}
-        counts |= {"world_size": world_size}
-        others = {"aug_load": aug_load, "workers": workers or 0, "seed": seed or 0, "rank": rank}
-        for name, value in (counts | others).items():
-            if not isinstance(value, int) or value < (name in counts):
-                raise InputError(
-                    f"{name}={value!r} is not possible. Give {int(name in counts)} or more."
-                )
+        _check_at_least(1, batch_size=batch_size, image_size=image_size, prefetch=prefetch)
+        _check_at_least(1, world_size=world_size)
+        _check_at_least(0, aug_load=aug_load, workers=workers or 0, seed=seed or 0, rank=rank)
         if rank >= world_size:
             raise InputError(f"rank={rank} is not one of world_size={world_size}. Count from 0.")
         config = TrialConfig(batch_size=batch_size, image_size=image_size, aug_load=aug_load)
@@ -67,11 +62,12 @@ class FastLoader:
         if world_size > 1:
             self._split = share_for_rank(self._split, index.layout, rank, world_size)
         self._device = None if device is None else _usable(device)
-        # Ranks are dealt their samples without it, so theirs may differ.
+        # Sharding does not use the seed, so the ranks' seeds may differ.
         drawn = secrets.randbits(31) if seed is None else seed
         threads = cores_each(world_size) if workers is None else workers
-        unheard: Any = None  # this loader has nothing to report
-        job = Job(config, index, Device("cpu"), threads, drawn, Source(index.root), Path(), unheard)
+        no_report: Any = None  # this loader has nothing to report
+        source = Source(index.root)
+        job = Job(config, index, Device("cpu"), threads, drawn, source, Path(), no_report)
         self._job = dataclasses.replace(job, peers=_Rank(rank))
 
     def __len__(self) -> int:
@@ -99,6 +95,12 @@ class FastLoader:
                 yield from map(as_tensors, batches) if on_cpu else batches
         except WorkloadError as error:
             raise InputError(str(error).replace(", or add dataset.damaged=skip", "")) from None
+
+
+def _check_at_least(least: int, **arguments: object) -> None:
+    for name, value in arguments.items():
+        if not isinstance(value, int) or value < least:
+            raise InputError(f"{name}={value!r} is not possible. Give {least} or more.")
 
 
 def _usable(device: object) -> str:

@@ -32,7 +32,8 @@ def main(arguments: list[str]) -> int:
         raise InputError(f"-o is for `data prepare`. Leave it out of `data {action}`.")
     target = _take_target(words) if action == "upload" else None
     configs, endpoint = _datasets(words, options.config_dir)
-    endpoint, preparer = options.endpoint or endpoint, Preparer(say)
+    endpoint = options.endpoint or endpoint
+    preparer = Preparer(say)
     if len(configs) > 1 and (target or options.output):
         raise InputError(f"That is {len(configs)} datasets for one place. Give each key one value.")
     indexes = []
@@ -50,9 +51,11 @@ def main(arguments: list[str]) -> int:
         indexes.append(index)
     if options.json:
         print_json({"format": JSON_FORMAT, "datasets": list(map(dataset_json, indexes))})
-    for number, index in enumerate([] if options.json else indexes):
-        print(end="\n" if number else "")
-        print_dataset(make_console(), index)
+    else:
+        for number, index in enumerate(indexes):
+            if number:
+                print()
+            print_dataset(make_console(), index)
     return int(any(index.damaged for index in indexes))
 
 

@@ -37,7 +37,7 @@ def built_once(name: str, build: Callable[[Path], None], parent: Path | None = N
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Hold the right to write `path`, and explain a failure to."""
+    """Lock `path` against other processes. A failure to write becomes an InputError."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_name(f".{path.name}.lock")):

@@ -1,4 +1,4 @@
-"""One file over HTTP, which carries on from where an earlier try stopped."""
+"""One file over HTTP, resumed from where an earlier attempt stopped."""
 
 import hashlib
 import http.client
@@ -69,7 +69,9 @@ def _fetch(url: str, partial: Path, say: Say) -> None:
 
 def _append(url: str, partial: Path, say: Say) -> None:
     have = _size(partial)
-    headers = {"User-Agent": "bench"} | ({"Range": f"bytes={have}-"} if have else {})
+    headers = {"User-Agent": "bench"}
+    if have:
+        headers["Range"] = f"bytes={have}-"
     request = urllib.request.Request(url, headers=headers)
     with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as reply:
         have = have if reply.status == 206 else 0  # a server may ignore the range
@@ -81,7 +83,8 @@ def _append(url: str, partial: Path, say: Say) -> None:
                 "Set BENCH_CACHE to a folder with room."
             )
         size = f" ({total / MB:.1f} MB)" if total else ""
-        say(f"Downloading {url}{size}{f', from {have / MB:.1f} MB on' if have else ''}.")
+        resumed = f", from {have / MB:.1f} MB on" if have else ""
+        say(f"Downloading {url}{size}{resumed}.")
         tally = Tally(say, "Downloading", total, have)
         with partial.open("ab" if have else "wb") as file:
             while chunk := reply.read1(1 << 20):

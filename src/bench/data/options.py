@@ -44,7 +44,7 @@ _SHARED = DataSource(
     reads=["path", "endpoint", "cache"],
     channel=Channel(
         "FSxLustre",
-        "bench.data.sources.channels:linked",
+        "bench.data.sources.local:file_system_channel",
         ["file_system_id", "directory", "subnets", "security_group_ids", "cache"],
     ),
 )
@@ -55,22 +55,22 @@ DATA_SOURCES = {
     ),
     "file": replace(
         _FROM_S3,
-        entry="bench.data.sources.file:downloaded",
+        entry="bench.data.sources.s3:downloaded",
         reads=["uri", "endpoint", "connections", "scratch", "cache"],
         channel=Channel("File", "bench.data.sources.local:local", ["cache"]),
     ),
     "fastfile": replace(
         _FROM_S3,
-        entry="bench.data.sources.fastfile:mounted",
+        entry="bench.data.sources.s3:mounted",
         needs_linux=True,
         programs=["rclone", "fusermount3"],
         install="apt install rclone fuse3",
-        channel=Channel("FastFile", "bench.data.sources.channels:streamed", []),
+        channel=Channel("FastFile", "bench.data.sources.local:fastfile_channel", []),
     ),
     "pipe": replace(
         _FROM_S3,
         entry="bench.data.sources.pipe:piped",
-        channel=Channel("Pipe", "bench.data.sources.channels:piped", []),
+        channel=Channel("Pipe", "bench.data.sources.pipe:pipe_channel", []),
     ),
     "fsx": _SHARED,
     "efs": replace(_SHARED, channel=replace(_SHARED.channel, kind="EFS")),

@@ -58,7 +58,7 @@ class Reader:
 
     @contextmanager
     def naming(self, sample: Sample) -> Iterator[None]:
-        """Decoders do not know which file they were given."""
+        """Add the sample's path to a decoder's error, since the decoder does not know it."""
         try:
             yield
         except UnreadableError as error:

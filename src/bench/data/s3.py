@@ -89,7 +89,7 @@ class S3Storage(Storage):
 
 
 class _Object(io.RawIOBase):
-    """An object's bytes as a stream that carries on from where a connection dropped."""
+    """An object's bytes as a stream that resumes when a connection drops."""
 
     def __init__(self, store: S3Storage, name: str, start: int = 0, end: int | None = None) -> None:
         self._store, self._name, self._position, self._end = store, name, start, end
@@ -98,7 +98,8 @@ class _Object(io.RawIOBase):
             self._request()
 
     def _request(self) -> None:
-        store, last = self._store, "" if self._end is None else self._end - 1
+        store = self._store
+        last = "" if self._end is None else self._end - 1
         part = {"Range": f"bytes={self._position}-{last}"} if self._position or self._end else {}
         reply = store.client.get_object(Bucket=store.bucket, Key=store.prefix + self._name, **part)
         self._body = reply["Body"]

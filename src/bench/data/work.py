@@ -1,4 +1,4 @@
-"""Slow work on datasets: spread over threads in bounded memory, and told as it goes."""
+"""Slow work on datasets: a thread pool with bounded memory, and progress lines."""
 
 import collections
 import itertools
@@ -18,13 +18,15 @@ _SECONDS_BETWEEN_LINES = 5.0
 def ahead(
     work: Callable[[T], U], items: Iterable[T], threads: int, depth: int | None = None
 ) -> Generator[U, None, None]:
-    """Map in order, with up to `depth` results in the making while the last is used."""
+    """Map in order, with up to `depth` results being computed ahead of the consumer."""
     pending: collections.deque[Future[U]] = collections.deque()
     pool = ThreadPoolExecutor(threads)
+    if depth is None:
+        depth = 4 * threads
     try:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > (4 * threads if depth is None else depth):
+            if len(pending) > depth:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
@@ -45,7 +47,7 @@ def spans(count: int, length: int) -> Iterable[range]:
 
 
 class Tally:
-    """Says how far the work has come, every few seconds. Quick work says nothing."""
+    """Prints progress every few seconds, so quick work prints nothing."""
 
     def __init__(self, say: Say, doing: str, total: float | None, done: float = 0) -> None:
         self._say, self._doing, self._total, self._done = say, doing, total, done

@@ -37,7 +37,11 @@ def dataset_json(index: DatasetIndex) -> dict[str, Any]:
 def print_dataset(console: Console, index: DatasetIndex) -> None:
     layout = index.layout
     keys = ", ".join(filter(None, (layout.image_key, layout.label_key)))
-    rows = {"format": layout.format + ", gzipped" * layout.gzip + f" (keys: {keys})" * bool(keys)}
+    rows = {"format": layout.format}
+    if layout.gzip:
+        rows["format"] += ", gzipped"
+    if keys:
+        rows["format"] += f" (keys: {keys})"
     for name, split in index.splits.items():
         samples = "uncounted" if split.count is None else split.count
         files = counted(len(split.files), "file")

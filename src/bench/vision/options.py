@@ -81,7 +81,7 @@ LOADERS = {
         requirements=MXNET.requirements,
     ),
     "cached": Loader(
-        entry="bench.vision.loaders.cached:batches",
+        entry="bench.vision.loaders.pytorch_cpu:cached",
         unchecked="it reuses one batch by design, to show what a free loader would give",
         packages=["torchvision"],
         install="pip install torchvision",
@@ -128,9 +128,9 @@ def _published(function: str, *reads: str) -> Option:
 
 
 def _generated(name: str, *reads: str) -> Option:
-    module = f"bench.vision.datasets.{name}"
+    module = "bench.vision.datasets.generated"
     return Option(
-        entry=f"{module}:generate", check=f"{module}:check", reads=["count", "classes", *reads]
+        entry=f"{module}:{name}", check=f"{module}:check_{name}", reads=["count", "classes", *reads]
     )
 
 

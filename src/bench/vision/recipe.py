@@ -12,12 +12,12 @@ from bench.workload.job import Job
 
 Box = tuple[int, int, int, int]
 
-_HALVES = {"mean": (0.5,), "std": (0.5,)}
-_OWN: dict[str, dict[str, Any]] = {
+# Where the recipes for small images differ from ImageNet's.
+_SMALL: dict[str, dict[str, Any]] = {
     "cifar10": {"mean": (0.4914, 0.4822, 0.4465), "std": (0.247, 0.2435, 0.2616), "padding": 4},
     "fashion-mnist": {"mean": (0.286,), "std": (0.353,)},
-    "plain": {key: value * 3 for key, value in _HALVES.items()},
-    "plain-grey": _HALVES,
+    "plain": {"mean": (0.5, 0.5, 0.5), "std": (0.5, 0.5, 0.5)},
+    "plain-grey": {"mean": (0.5,), "std": (0.5,)},
 }
 
 
@@ -48,9 +48,11 @@ class Recipe:
     @staticmethod
     def of(config: TrialConfig, training: bool) -> "Recipe":
         name = config.dataset.recipe or "imagenet"
-        own: dict[str, Any] = _OWN.get(name, {}) | ({} if training else {"padding": 0})
+        own = dict(_SMALL.get(name, {}))
+        if not training:
+            own["padding"] = 0
         repeats = config.aug_load if training else 0
-        return Recipe(training, config.image_size, repeats, RECIPES[name], name in _OWN, **own)
+        return Recipe(training, config.image_size, repeats, RECIPES[name], name in _SMALL, **own)
 
     @property
     def crops_first(self) -> bool:

@@ -1,28 +1,94 @@
-"""Batches of stored samples in any format, read in Python: what a loader's own readers cannot."""
+"""Which samples make up each batch, and reading them ahead in Python, from any format."""
 
 import itertools
 import random
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
 
 from bench.core.errors import WorkloadError
 from bench.data.formats.codec import Sample, Stored
 from bench.data.index import Split
 from bench.data.work import ahead, in_background
 from bench.workload.job import Job
-from bench.workload.order import SampleOrder, batched, buffer_shuffle
 
+T = TypeVar("T")
 SampleBatches = Generator[list[Sample], None, None]
 
 
+def batch_sizes(job: Job, split: Split, epochs: int | None) -> Iterator[int]:
+    """Whole epochs end in a short batch; an endless stream has only full ones."""
+    full = job.config.batch_size
+    if epochs is None:
+        return itertools.repeat(full)
+    sizes = [min(full, len(split) - start) for start in range(0, len(split), full)]
+    return itertools.chain.from_iterable(itertools.repeat(sizes, epochs))
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    items = iter(items)
+    while batch := list(itertools.islice(items, size)):
+        yield batch
+
+
+class SampleOrder:
+    """Batches of sample numbers. Each call gives new epochs.
+
+    An endless stream runs on from one epoch into the next, so that a small dataset does not drain
+    the pipeline every few batches, as a dataset of real size would not.
+    """
+
+    def __init__(self, job: Job, split: Split) -> None:
+        self._job, self._split = job, split
+        self._rng = np.random.default_rng(job.data_seed)
+
+    def batches(self, epochs: int | None) -> Iterator[list[int]]:
+        numbers = self._all_epochs()
+        for size in batch_sizes(self._job, self._split, epochs):
+            yield list(itertools.islice(numbers, size))
+
+    def _all_epochs(self) -> Iterator[int]:
+        count, shuffled = len(self._split), self._job.is_training(self._split)
+        while True:
+            yield from map(int, self._rng.permutation(count)) if shuffled else range(count)
+
+
+def buffer_shuffle(
+    epochs: Iterable[Iterable[T]], size: int, rng: random.Random
+) -> Iterator[tuple[int, T]]:
+    """Items with their epoch's number. An epoch fills the buffer as the last one leaves it."""
+
+    def take(pool: list[tuple[int, T]]) -> tuple[int, T]:
+        chosen = rng.randrange(len(pool))
+        pool[chosen], pool[-1] = pool[-1], pool[chosen]
+        return pool.pop()
+
+    old: list[tuple[int, T]] = []
+    for number, epoch in enumerate(epochs):
+        new = []
+        for item in epoch:
+            new.append((number, item))
+            if old or len(new) >= size:
+                yield take(old or new)
+        while old:
+            yield take(old)
+        old = new
+    while old:
+        yield take(old)
+
+
 class ShardStream:
-    """One of `readers` that together read a split's shards. Each call goes on to new epochs."""
+    """One of `readers` that together read a split's shards. Each call gives new epochs."""
 
     def __init__(
         self, job: Job, split: Split, shards: list[int], number: int = 0, readers: int = 1
     ) -> None:
         training = job.is_training(split)
-        self._reader, self._shards, self._size = job.reader(split), shards, job.config.batch_size
+        self._reader = job.reader(split)
+        self._shards = shards
+        self._size = job.config.batch_size
         self._rng = random.Random(f"{job.data_seed} {number}")
         self._reorders = training and not job.source.sequential
         self._buffer = max(1, job.config.loader.shuffle_buffer // readers) if training else 1
@@ -30,6 +96,7 @@ class ShardStream:
     def batches(self, epochs: int | None) -> SampleBatches:
         with closing(self._epochs(epochs)) as streams:
             numbered = buffer_shuffle(streams, self._buffer, self._rng)
+            # An endless stream is one group, so its batches run across epochs.
             for _, run in itertools.groupby(numbered, lambda pair: epochs and pair[0]):
                 yield from batched((sample for _, sample in run), self._size)
 
@@ -58,16 +125,17 @@ class Prefetcher:
         self._threads, self._depth = max(1, threads), job.config.loader.prefetch
         self._order = SampleOrder(job, split)
         self._latest: SampleBatches | None = None
-        shards = list(range(len(split.files))) if job.dataset.layout.sharded else None
-        self._stream = ShardStream(job, split, shards) if shards else None
+        self._stream = None
+        if job.dataset.layout.sharded and len(split.files):
+            self._stream = ShardStream(job, split, list(range(len(split.files))))
 
     def batches(self, epochs: int | None) -> SampleBatches:
         self._latest = self._batches(epochs)
         return self._latest
 
     def close(self) -> None:
-        """For a library that drops what it was given. Left to the collector, the threads would
-        be waited for after their source has gone, and for ever."""
+        """Some libraries drop an iterator without closing it. The garbage collector would then
+        join its threads after their source has closed, and hang."""
         if self._latest is not None:
             self._latest.close()
 
@@ -77,7 +145,10 @@ class Prefetcher:
             yield from ahead(self._read, self._order.batches(epochs), self._threads, depth)
             return
         with closing(in_background(self._stream.batches(epochs), depth)) as read:
-            yield from ahead(self._converted, read, self._threads, depth) if self._convert else read
+            if self._convert:
+                yield from ahead(self._converted, read, self._threads, depth)
+            else:
+                yield from read
 
     def _read(self, numbers: list[int]) -> list[Sample]:
         return self._converted([self._reader.sample(number) for number in numbers])
@@ -89,3 +160,23 @@ class Prefetcher:
             with self._reader.naming(sample):
                 samples[place] = sample._replace(content=self._convert(sample.content))
         return samples
+
+
+@contextmanager
+def open_order(job: Job, split: Split) -> Iterator[SampleOrder | Prefetcher]:
+    """Batches of sample numbers, or of samples if they can only be read in order from shards."""
+    if job.dataset.layout.sharded:
+        with closing(Prefetcher(job, split)) as prefetcher:
+            yield prefetcher
+    else:
+        yield SampleOrder(job, split)
+
+
+class Passes:
+    """An iterable that calls a function for each pass over it."""
+
+    def __init__(self, call: Callable[[], Iterator[Any]]) -> None:
+        self._call = call
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._call()

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 
 from bench.core.errors import CannotRunError, WorkloadError
 from bench.core.formats import FORMATS
+from bench.data.index import files_of
 from bench.data.sources.source import Request, Source, warn_of_drops
 from bench.data.storage import Streams
 
@@ -34,7 +35,8 @@ def needs_shards(format: str) -> None:
 class Pipes(Source):
     """`SPLIT_0`, `SPLIT_1`, … in a folder, as in SageMaker's Pipe mode."""
 
-    is_folder, sequential, cached = False, True, False
+    is_folder = cached = False
+    sequential = True
 
     def __init__(self, root: str) -> None:
         super().__init__(root)
@@ -52,9 +54,8 @@ class Pipes(Source):
             time.sleep(0.005)
         with self.open(fifo, buffer=0) as pipe:
             for name, size in shards:
-                shard = io.BufferedReader(
-                    _Slice(pipe, size, name, Path(self.path("error"))), 1 << 20
-                )
+                part = _Slice(pipe, size, name, Path(self.path("error")))
+                shard = io.BufferedReader(part, 1 << 20)
                 yield shard
                 while shard.read(1 << 20):
                     pass
@@ -71,11 +72,9 @@ class _Slice(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         count: int = self._pipe.readinto(memoryview(buffer)[: self._left]) if self._left else 0
         if self._left and not count:
-            cause = (
-                self._error.read_text("utf-8")
-                if self._error.exists()
-                else "Its feeder has stopped."
-            )
+            cause = "Its feeder has stopped."
+            if self._error.exists():
+                cause = self._error.read_text("utf-8")
             raise WorkloadError(f"The pipe closed in the middle of {self._name}. {cause}")
         self._left -= count
         return count
@@ -86,31 +85,35 @@ def piped(request: Request) -> Iterator[Source]:
     needs_shards(request.dataset.layout.format)
     folder = request.scratch / "pipes"
     folder.mkdir()
-    order = {
+    task = {
         "uri": request.dataset.root,
         "endpoint": request.config.endpoint,
         "folder": str(folder),
-        "splits": {
-            s.name: list(zip(s.files, s.sizes.tolist(), strict=True)) for s in request.splits
-        },
+        "splits": {split.name: list(files_of([split])) for split in request.splits},
     }
     for split in request.splits:
         os.mkfifo(folder / f"{split.name}_0")
     # Its own process, so that it never holds the trial's GIL.
-    command = [sys.executable, "-m", "bench.data.sources.feeder"]
+    command = [sys.executable, "-m", "bench.data.sources.pipe_writer"]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=folder
-    ) as feeder:
-        assert feeder.stdin and feeder.stdout
+    ) as writer:
+        assert writer.stdin and writer.stdout
         try:
-            feeder.stdin.write(json.dumps(order).encode() + b"\n")
-            feeder.stdin.flush()
-            if not feeder.stdout.readline():
+            writer.stdin.write(json.dumps(task).encode() + b"\n")
+            writer.stdin.flush()
+            if not writer.stdout.readline():
                 raise WorkloadError("The pipe's feeder did not start. The trial's log says why.")
             source = Pipes(str(folder))
-            source.helpers = (feeder.pid,)
+            source.helpers = (writer.pid,)
             yield source
             if (folder / "dropped").exists():
                 warn_of_drops(request.report)
         finally:
-            feeder.kill()
+            writer.kill()
+
+
+@contextlib.contextmanager
+def pipe_channel(request: Request) -> Iterator[Source]:
+    """In a SageMaker job, which makes the FIFOs itself."""
+    yield Pipes(request.dataset.root)

@@ -15,14 +15,16 @@ _CONNECTIONS = 16
 
 
 def in_ram(request: Request, readers: int, is_mount: bool) -> tuple[DatasetIndex, Source]:
-    """The index has only what is there. A mount might not keep what has been read."""
-    dataset, split = request.dataset, request.splits[0]
+    """The index is cut to what fits. A mount's files are copied, as it may not cache them."""
+    dataset = request.dataset
+    split = request.splits[0]
     if not dataset.layout.is_read_as_it_goes:
         return dataset, Source(dataset.root)
     if is_mount and request.config.option.channel.kind == "Pipe":
         raise CannotRunError("A job's pipe cannot be read into RAM first. Use data_source=file.")
     part = _part_of(split, dataset.layout.sharded, readers)
-    storage, root = open_storage(dataset.root, request.config.endpoint), dataset.root
+    root = dataset.root
+    storage = open_storage(root, request.config.endpoint)
     # A user's loader lists the folder itself, so that must hold no more than the part.
     if is_mount or not storage.is_folder or part is not split:
         folder = request.scratch / "ram"

@@ -20,11 +20,11 @@ _CHUNK = 1 << 18
 
 
 class Throttled(Source):
-    is_folder, cached = False, False
+    is_folder = cached = False
 
     def __init__(self, root: str, link: Path, latency: float, rate: float | None) -> None:
         super().__init__(root)
-        # It holds when the link will next be free, for all of the trial's processes and threads.
+        # The file `link` holds the time at which the link is next free, for all processes.
         self._link, self._latency, self._rate = link, latency, rate
         link.write_bytes(b"")
         self._hooked = False
@@ -36,11 +36,11 @@ class Throttled(Source):
     def read(self, name: str, start: int = 0, end: int | None = None) -> bytes:
         time.sleep(self._latency)
         content = Storage(self.root).read(name, start, end)
-        self.carry(len(content))
+        self.transmit(len(content))
         return content
 
-    def carry(self, size: int) -> None:
-        """Wait until the link has carried so many bytes, after those that were before them."""
+    def transmit(self, size: int) -> None:
+        """Wait as long as the link takes for these bytes, behind those that are queued already."""
         with self._link.open("r+b", buffering=0) as link:
             fcntl.flock(link, fcntl.LOCK_EX)
             (free,) = struct.unpack("d", link.read(8) or bytes(8))
@@ -49,7 +49,7 @@ class Throttled(Source):
         time.sleep(max(0.0, done - time.monotonic()))
 
     def for_user_code(self) -> None:
-        """Python tells of every open, here and in forked workers. A whole file is charged then."""
+        """An audit hook sees every open, also in forked workers, and charges for the whole file."""
         root = f"{self.root}/"
 
         def on_event(event: str, arguments: tuple[Any, ...]) -> None:
@@ -57,7 +57,7 @@ class Throttled(Source):
                 path = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100
                 if path.startswith(root) and Path(path).is_file():
                     time.sleep(self._latency)
-                    self.carry(Path(path).stat().st_size)
+                    self.transmit(Path(path).stat().st_size)
 
         if not self._hooked:  # a hook cannot be removed, and a second would charge twice
             self._hooked = True
@@ -79,12 +79,12 @@ class _Metered(io.FileIO):
 
     def readinto(self, buffer: Any) -> int:
         count = super().readinto(buffer) or 0
-        self._source.carry(count)
+        self._source.transmit(count)
         return count
 
     def readall(self) -> bytes:
         content = super().readall()
-        self._source.carry(len(content))
+        self._source.transmit(len(content))
         return content
 
 

@@ -16,8 +16,7 @@ from bench.vision.loaders import native
 from bench.vision.recipe import Recipe, recipe_for
 from bench.workload.batches import Pair, Pairs
 from bench.workload.job import Job
-from bench.workload.order import batch_sizes
-from bench.workload.prefetcher import Prefetcher, SampleBatches
+from bench.workload.prefetcher import Prefetcher, SampleBatches, batch_sizes
 
 _BILINEAR = {"interp_type": types.INTERP_LINEAR, "antialias": True}
 _DECODES = native.UPRIGHT | native.ROTATED

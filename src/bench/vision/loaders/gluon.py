@@ -5,8 +5,8 @@ import os
 import random
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,7 @@ from bench.vision.loaders.pillow_recipe import transform
 from bench.vision.recipe import recipe_for
 from bench.workload.batches import Pair, Pairs, lost_worker
 from bench.workload.job import Job
-from bench.workload.order import SampleOrder
-from bench.workload.prefetcher import Prefetcher
+from bench.workload.prefetcher import Passes, open_order
 
 # A sample's number, or the sample as read from a shard, and the seed of its draws.
 Wanted = tuple[int | Sample, int]
@@ -41,26 +40,13 @@ class _Images:
         sample = which if isinstance(which, Sample) else self._reader.sample(which)
         with self._reader.naming(sample):
             image = open_image(sample.content, self._recipe.channels)
-        pixels = np.atleast_3d(
-            np.array(transform(image, self._recipe, random.Random(seed)), np.float32)
-        )
-        pixels = (pixels - self._mean) / self._std
+        image = transform(image, self._recipe, random.Random(seed))
+        pixels = (np.atleast_3d(np.array(image, np.float32)) - self._mean) / self._std
         return pixels.transpose(2, 0, 1) if self._channels_first else pixels, sample.label
-
-
-class _Passes:
-    """Each pass over it is a new call."""
-
-    def __init__(self, call: Callable[[], Iterator[list[Wanted]]]) -> None:
-        self._call = call
-
-    def __iter__(self) -> Iterator[list[Wanted]]:
-        return self._call()
 
 
 @contextmanager
 def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Pairs]:
-    order = Prefetcher(job, split) if job.dataset.layout.sharded else SampleOrder(job, split)
     rng = random.Random(job.data_seed)
 
     def one_pass() -> Iterator[list[Wanted]]:
@@ -68,22 +54,23 @@ def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Pairs]:
         for batch in order.batches(None if epochs is None else 1):
             yield [(which, rng.getrandbits(64)) for which in batch]
 
-    loader = DataLoader(
-        _Images(job, split),
-        batch_sampler=_Passes(one_pass),
-        num_workers=job.workers,
-        prefetch=job.workers * job.config.loader.prefetch,
-        timeout=job.config.timeout,
-    )
-    if job.workers:
-        _fail_on_a_death(loader._worker_pool, job.report)
-    # The workers stop when the loader's last reference goes, with this frame.
-    passes = (_handed_over(job, batch) for _ in range(epochs or 1) for batch in loader)
-    with closing(order) if isinstance(order, Prefetcher) else nullcontext(), closing(passes):
-        yield passes
+    with open_order(job, split) as order:
+        loader = DataLoader(
+            _Images(job, split),
+            batch_sampler=Passes(one_pass),
+            num_workers=job.workers,
+            prefetch=job.workers * job.config.loader.prefetch,
+            timeout=job.config.timeout,
+        )
+        if job.workers:
+            _fail_if_a_worker_dies(loader._worker_pool, job.report)
+        # The workers stop when the loader's last reference goes, with this frame.
+        passes = (_for_framework(job, batch) for _ in range(epochs or 1) for batch in loader)
+        with closing(passes):
+            yield passes
 
 
-def _fail_on_a_death(pool: Any, report: Reporting) -> None:
+def _fail_if_a_worker_dies(pool: Any, report: Reporting) -> None:
     """Gluon's pool would replace a dead worker, and wait for its batch until the timeout.
 
     The trial must end before that fork, which can block every thread if MXNet is in a step.
@@ -99,7 +86,7 @@ def _fail_on_a_death(pool: Any, report: Reporting) -> None:
     os.register_at_fork(before=before_fork)
 
 
-def _handed_over(job: Job, batch: Any) -> Pair:
+def _for_framework(job: Job, batch: Any) -> Pair:
     images, labels = batch
     if job.config.has_model and job.config.framework.name != "mxnet":
         return images.asnumpy(), labels.asnumpy()

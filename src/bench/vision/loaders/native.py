@@ -11,17 +11,19 @@ from bench.vision.images import Stored, encode, kind_of, open_image, pixels_of
 from bench.workload.batches import Pair
 from bench.workload.job import Job
 
-_BLAME_SECONDS = 60
+_SEARCH_SECONDS = 60
 
 
-def _every(base: str, *traits: str) -> frozenset[str]:
+def _combinations(base: str, *traits: str) -> frozenset[str]:
     kinds = {base}
     for trait in traits:
         kinds |= {kind + trait for kind in kinds}
     return frozenset(kinds)
 
 
-UPRIGHT = _every("jpeg", "+cmyk") | _every("png", "+palette", "+alpha", "+16bit", "+alpha")
+UPRIGHT = _combinations("jpeg", "+cmyk") | _combinations(
+    "png", "+palette", "+alpha", "+16bit", "+alpha"
+)
 ROTATED = frozenset(f"{kind}+rotated" for kind in UPRIGHT)
 
 
@@ -68,7 +70,7 @@ def converter(job: Job, decodes: frozenset[str]) -> Callable[[Stored], Stored] |
 def naming_damage(
     job: Job, split: Split, batches: Generator[Pair, None, None], error: type[Exception]
 ) -> Generator[Pair, None, None]:
-    """A library's decoder may not know which file it choked on, so look for that file."""
+    """A library's decoder may not know which file it failed on, so look for that file."""
     try:
         yield from batches
     except error:
@@ -77,7 +79,8 @@ def naming_damage(
             if job.config.machine.is_rented:
                 raise
             storage = open_storage(job.dataset.root, job.config.data_source.endpoint)
-        reader, deadline = Reader(job.dataset, split, storage), time.monotonic() + _BLAME_SECONDS
+        reader = Reader(job.dataset, split, storage)
+        deadline = time.monotonic() + _SEARCH_SECONDS
         with closing(reader.everything()) as samples:
             for sample in samples:
                 with reader.naming(sample):

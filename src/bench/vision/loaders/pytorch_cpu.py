@@ -12,6 +12,7 @@ from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 from torchvision.io import ImageReadMode, decode_jpeg
 from torchvision.transforms import InterpolationMode, v2
 
+from bench.core.errors import CannotRunError
 from bench.core.formats import UnreadableError
 from bench.data.formats.codec import Sample
 from bench.data.index import Split
@@ -20,8 +21,13 @@ from bench.vision.images import JPEG_START, Stored, open_image, pixels_of
 from bench.vision.recipe import Recipe, recipe_for
 from bench.workload.batches import Pair, Pairs
 from bench.workload.job import Job
-from bench.workload.order import SampleOrder
-from bench.workload.prefetcher import Prefetcher, ShardStream
+from bench.workload.prefetcher import (
+    Passes,
+    Prefetcher,
+    ShardStream,
+    batch_sizes,
+    open_order,
+)
 
 
 class Images(Dataset[tuple[Tensor, int]]):
@@ -35,7 +41,7 @@ class Images(Dataset[tuple[Tensor, int]]):
         recipe = recipe_for(job, split)
         self._reader, self._channels = job.reader(split), recipe.channels
         self._channels_first = job.channels_first
-        self._turns = [
+        self._augmentations = [
             v2.RandomHorizontalFlip(recipe.flip_probability),
             v2.RandomVerticalFlip(recipe.flip_probability),
             v2.RandomRotation(recipe.degrees, InterpolationMode.NEAREST, fill=0),
@@ -49,17 +55,17 @@ class Images(Dataset[tuple[Tensor, int]]):
         """By its number, or read already from a shard."""
         sample = wanted if isinstance(wanted, Sample) else self._reader.sample(wanted)
         with self._reader.naming(sample):
-            image = self._decode_and_turn(sample.content)
+            image = self._decode_and_augment(sample.content)
         for crop in self._crops:
             image = crop(image)
         image = (image if self._channels_first else image.permute(1, 2, 0)).contiguous().float()
         return image.sub_(self._mean).div_(self._std), sample.label
 
-    def _decode_and_turn(self, stored: Stored) -> Any:
-        if self._turns:
+    def _decode_and_augment(self, stored: Stored) -> Any:
+        if self._augmentations:
             image = open_image(stored, self._channels)
-            for turn in self._turns:
-                image = turn(image)
+            for augment in self._augmentations:
+                image = augment(image)
             return v2.functional.pil_to_tensor(image)
         if isinstance(stored, bytes) and stored.startswith(JPEG_START) and self._channels == 3:
             encoded = torch.frombuffer(bytearray(stored), dtype=torch.uint8)
@@ -73,30 +79,24 @@ class Images(Dataset[tuple[Tensor, int]]):
 def _crops(recipe: Recipe) -> list[Callable[[Tensor], Tensor]]:
     size = recipe.size
     if recipe.small:
-        shift = [
-            v2.RandomCrop(size, recipe.padding),
-            v2.RandomHorizontalFlip(recipe.flip_probability),
-        ]
-        return [lambda x: v2.functional.resize(x, [size, size]), *(shift if recipe.padding else ())]
+        steps = [lambda image: v2.functional.resize(image, [size, size])]
+        if recipe.padding:
+            steps.append(v2.RandomCrop(size, recipe.padding))
+            steps.append(v2.RandomHorizontalFlip(recipe.flip_probability))
+        return steps
     if recipe.training:
         return [v2.RandomResizedCrop(size, recipe.area, recipe.aspect, antialias=True)]
     return [v2.Resize(recipe.shorter_side), v2.CenterCrop(size)]
 
 
-class _Passes(IterableDataset[Any]):
-    """Each pass over it is a new call."""
-
-    def __init__(self, call: Callable[[], Iterator[Any]]) -> None:
-        self._call = call
-
-    def __iter__(self) -> Iterator[Any]:
-        return self._call()
+class _WorkerBatches(Passes, IterableDataset[Any]):
+    """Each worker makes its own batches, from its own shards."""
 
 
 @contextmanager
 def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Pairs]:
     with ExitStack() as stack:
-        loader = _data_loader(job, _work(job, split, None if epochs is None else 1, stack))
+        loader = _data_loader(job, _divide_work(job, split, None if epochs is None else 1, stack))
         stack.callback(_release_workers)
         # The workers stop when the loader's last reference goes, with this frame.
         yield stack.enter_context(closing(_passes(loader, epochs or 1, job.config.batch_size)))
@@ -123,18 +123,17 @@ def _data_loader(job: Job, work: dict[str, Any]) -> DataLoader[Any]:
     )
 
 
-def _work(job: Job, split: Split, epochs: int | None, stack: ExitStack) -> dict[str, Any]:
-    """How one pass is divided among the workers."""
+def _divide_work(job: Job, split: Split, epochs: int | None, stack: ExitStack) -> dict[str, Any]:
+    """The DataLoader's arguments that divide one pass among its workers."""
     images = Images(job, split)
-    if not job.dataset.layout.sharded:
-        order = SampleOrder(job, split)
-        return {"dataset": images, "batch_sampler": _Passes(lambda: order.batches(epochs))}
     readers = max(1, job.workers)
-    shares = None if job.source.sequential else even_shares(split, readers)
+    shares = None
+    if job.dataset.layout.sharded and not job.source.sequential:
+        shares = even_shares(split, readers)
     if shares is None:
-        # One reader here, so that no worker is left idle for want of a shard.
-        feed = stack.enter_context(closing(Prefetcher(job, split)))
-        return {"dataset": images, "batch_sampler": _Passes(lambda: feed.batches(epochs))}
+        # Shards are then read in this process, so that no worker is idle for want of one.
+        order = stack.enter_context(open_order(job, split))
+        return {"dataset": images, "batch_sampler": Passes(lambda: order.batches(epochs))}
     streams = [ShardStream(job, split, share, n, readers) for n, share in enumerate(shares)]
 
     def own_batches() -> Iterator[Any]:
@@ -142,7 +141,7 @@ def _work(job: Job, split: Split, epochs: int | None, stack: ExitStack) -> dict[
         for samples in streams[worker.id if worker else 0].batches(epochs):
             yield default_collate([images[sample] for sample in samples])
 
-    return {"dataset": _Passes(own_batches), "batch_size": None}
+    return {"dataset": _WorkerBatches(own_batches), "batch_size": None}
 
 
 def _passes(loader: DataLoader[Any], count: int, size: int) -> Generator[Pair, None, None]:
@@ -160,3 +159,23 @@ def _passes(loader: DataLoader[Any], count: int, size: int) -> Generator[Pair, N
             if loader.pin_memory:
                 short = [(inputs.pin_memory(), labels.pin_memory()) for inputs, labels in short]
         yield from short
+
+
+@contextmanager
+def cached(job: Job, split: Split, epochs: int | None) -> Iterator[Pairs]:
+    """One real batch, kept on the device and reused: the speed with a free input pipeline."""
+    if epochs and split.count is None:
+        raise CannotRunError(
+            "loader=cached does not know how long an epoch is. Add dataset.survey=true."
+        )
+    with closing(Prefetcher(job, split).batches(None)) as stored:
+        samples = next(stored)
+    images = Images(job, split)
+    inputs, labels = (
+        x.to(job.device.target) for x in default_collate([images[sample] for sample in samples])
+    )
+    whole = len(samples)
+    yield (
+        (inputs, labels) if size == whole else (inputs[:size], labels[:size])
+        for size in batch_sizes(job, split, epochs)
+    )

@@ -18,7 +18,7 @@ from bench.data.formats.codec import Sample
 from bench.data.index import Split
 from bench.data.work import ahead
 from bench.vision.images import Stored, encode, has_usual_subsampling, open_image, pixels_of
-from bench.vision.loaders.tensor_recipe import sent, transform
+from bench.vision.loaders.tensor_recipe import to_device, transform
 from bench.vision.recipe import recipe_for
 from bench.workload.batches import Pair, Pairs
 from bench.workload.job import Job
@@ -48,7 +48,8 @@ def batches_on(
     device: torch.device, job: Job, split: Split, epochs: int | None
 ) -> Generator[Pair, None, None]:
     """The loader itself. It runs on CPU tensors too, so that it can be tested anywhere."""
-    recipe, rng = recipe_for(job, split), random.Random(job.data_seed)
+    recipe = recipe_for(job, split)
+    rng = random.Random(job.data_seed)
     stream = _stream_for(device) if device.type == "cuda" else None
     decoder = _Decoder(device, job, split)
 
@@ -62,14 +63,14 @@ def batches_on(
         inputs = transform(decoder.decode(samples), recipe, rng)
         if not job.channels_first:
             inputs = inputs.permute(0, 2, 3, 1).contiguous()
-        return inputs, sent([sample.label for sample in samples], device, torch.int64)
+        return inputs, to_device([sample.label for sample in samples], device, torch.int64)
 
     def prepare(samples: list[Sample]) -> Pair:
         if stream is None:
             return make(samples)
         with torch.cuda.device(device), torch.cuda.stream(stream):
             batch = make(samples)
-            # A batch is handed over finished; a blocking event waits without spinning a core.
+            # A batch is delivered finished; a blocking event waits without spinning a core.
             done = torch.cuda.Event(blocking=True)
             done.record()
             done.synchronize()
@@ -130,17 +131,11 @@ class _Decoder:
 
     def decode(self, samples: list[Sample]) -> list[Tensor]:
         """Each image is a JPEG's bytes, or pixels already."""
-        jpegs = {
-            n: sample.content
-            for n, sample in enumerate(samples)
-            if isinstance(sample.content, bytes)
-        }
+        jpegs = {n: s.content for n, s in enumerate(samples) if isinstance(s.content, bytes)}
         self._samples += len(samples)
         self._from_cpu += len(samples) - len(jpegs)
         try:
-            images = dict(
-                zip(jpegs, _decode_jpegs(list(jpegs.values()), self._device), strict=True)
-            )
+            decoded = _decode_jpegs(list(jpegs.values()), self._device)
         except torch.cuda.OutOfMemoryError:
             raise
         except RuntimeError:
@@ -148,6 +143,7 @@ class _Decoder:
             for number, jpeg in jpegs.items():
                 self._try_alone(samples[number], jpeg)
             raise
+        images = dict(zip(jpegs, decoded, strict=True))
         for number, sample in enumerate(samples):
             if number not in images:
                 images[number] = torch.from_numpy(sample.content).to(self._device).permute(2, 0, 1)

@@ -29,16 +29,16 @@ def transform(images: list[Tensor], recipe: Recipe, rng: random.Random) -> Tenso
         canvas, sides = padded([images[n] for n in group])
         if recipe.repeats:
             canvas = apply_turns(canvas, sides, [turns[n] for n in group])
-        stretches = sent([crops[n] for n in group], device)
+        stretches = to_device([crops[n] for n in group], device)
         down = _weights(stretches[:, 0], recipe.size, canvas.shape[2])
         across = _weights(stretches[:, 1], recipe.size, canvas.shape[3])
         cropped = down[:, None] @ canvas.float() @ across.mT[:, None]
-        batch.index_copy_(0, sent(group, device, torch.int64), cropped)
-    mean, std = sent([recipe.byte_mean, recipe.byte_std], device)[..., None, None]
+        batch.index_copy_(0, to_device(group, device, torch.int64), cropped)
+    mean, std = to_device([recipe.byte_mean, recipe.byte_std], device)[..., None, None]
     return batch.sub_(mean).div_(std)
 
 
-def sent(
+def to_device(
     values: Sequence[object], device: torch.device, kind: torch.dtype = torch.float32
 ) -> Tensor:
     """A copy from memory that is not pinned would spin until the stream had caught up."""
@@ -68,7 +68,7 @@ def padded(images: list[Tensor]) -> tuple[Tensor, Tensor]:
     canvas = images[0].new_zeros(len(images), len(images[0]), rows, columns)
     for place, image in zip(canvas, images, strict=True):
         place[:, : image.shape[1], : image.shape[2]] = image
-    return canvas, sent(sides, canvas.device)
+    return canvas, to_device(sides, canvas.device)
 
 
 def apply_turns(canvas: Tensor, sides: Tensor, turns: list[list[Turn]]) -> Tensor:
@@ -76,8 +76,8 @@ def apply_turns(canvas: Tensor, sides: Tensor, turns: list[list[Turn]]) -> Tenso
     _, channels, rows, columns = canvas.shape
     device = canvas.device
     # Image, block, the output's x or y, the source's x or y. grid_sample counts from -1 to 1.
-    scale = sent([2 / columns, 2 / rows], device)
-    steps = sent([list(map(_matrix, blocks)) for blocks in turns], device) * scale
+    scale = to_device([2 / columns, 2 / rows], device)
+    steps = to_device([list(map(_matrix, blocks)) for blocks in turns], device) * scale
 
     def along(axis: int, length: int) -> Tensor:
         places, side = torch.arange(0.5, length, device=device), sides[:, axis, None]

@@ -16,22 +16,23 @@ def small_cnn(job: Job) -> Any:
         for filters in (20, 50)
         for layer in (nn.Conv2D(filters, 5, activation="relu"), nn.MaxPool2D(2))
     ]
-    return _in_turn(*features, nn.Dense(512, activation="relu"), nn.Dense(job.num_classes))
+    return _sequential(*features, nn.Dense(512, activation="relu"), nn.Dense(job.num_classes))
 
 
 def _resnet(depth: int, job: Job) -> Any:
     """The model zoo's have biases, and stride elsewhere."""
-    grey = [nn.HybridLambda(lambda F, x: F.concat(x, x, x))] * (job.config.dataset.channels == 1)
-    stem = [*grey, _convolved(*STEM), nn.Activation("relu"), nn.MaxPool2D(3, 2, 1)]
+    stem = [_convolved(*STEM), nn.Activation("relu"), nn.MaxPool2D(3, 2, 1)]
+    if job.config.dataset.channels == 1:
+        stem.insert(0, nn.HybridLambda(lambda F, x: F.concat(x, x, x)))
     body = (_Block(*block) for block in blocks(depth))
-    return _in_turn(*stem, *body, nn.GlobalAvgPool2D(), nn.Dense(job.num_classes))
+    return _sequential(*stem, *body, nn.GlobalAvgPool2D(), nn.Dense(job.num_classes))
 
 
 class _Block(nn.HybridBlock):  # type: ignore[misc]
     def __init__(self, plan: list[Convolution], shortcut: Convolution | None) -> None:
         super().__init__()
         layers = [layer for each in plan for layer in (_convolved(*each), nn.Activation("relu"))]
-        self.main = _in_turn(*layers[:-1])
+        self.main = _sequential(*layers[:-1])
         self.shortcut = _convolved(*shortcut) if shortcut else None
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
@@ -43,10 +44,10 @@ def _convolved(filters: int, kernel: int, stride: int) -> Any:
     convolution = nn.Conv2D(
         filters, kernel, stride, kernel // 2, use_bias=False, weight_initializer=start
     )
-    return _in_turn(convolution, nn.BatchNorm())
+    return _sequential(convolution, nn.BatchNorm())
 
 
-def _in_turn(*layers: Any) -> Any:
+def _sequential(*layers: Any) -> Any:
     model = nn.HybridSequential()
     model.add(*layers)
     return model

@@ -36,9 +36,10 @@ def build(job: Job) -> "nn.Module":
         nn.ReLU(),
         nn.Linear(512, job.num_classes),
     )
-    # The twins in the other frameworks start so by themselves.
-    for layer in model if job.config.model.init == "xavier" else ():
-        if isinstance(layer, (nn.Conv2d, nn.Linear)):
-            nn.init.xavier_uniform_(layer.weight)
-            nn.init.zeros_(layer.get_parameter("bias"))
+    # In the other frameworks, this is the default.
+    if job.config.model.init == "xavier":
+        for layer in model:
+            if isinstance(layer, (nn.Conv2d, nn.Linear)):
+                nn.init.xavier_uniform_(layer.weight)
+                nn.init.zeros_(layer.get_parameter("bias"))
     return model

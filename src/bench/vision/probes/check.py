@@ -10,12 +10,18 @@ from bench.core.errors import CannotRunError
 from bench.core.events import CheckResult
 from bench.data.index import DatasetIndex
 from bench.data.sources.source import Source
-from bench.vision.probes import augmentation, evaluation, samples
-from bench.vision.probes.colours import Convention, read_colours, recipes_own
-from bench.vision.probes.difference import Difference
-from bench.vision.probes.geometry import fit_draws
+from bench.vision.probes import differences
+from bench.vision.probes.differences import Difference
 from bench.vision.probes.images import BATCH, COUNT, Probes, write_probes
-from bench.vision.probes.outputs import GRID, Outputs, collect
+from bench.vision.probes.readback import (
+    GRID,
+    Convention,
+    Outputs,
+    collect,
+    fit_draws,
+    read_colours,
+    recipe_convention,
+)
 from bench.vision.recipe import Recipe, recipe_for
 from bench.workload.custom_loader import NoSuchSplitError
 from bench.workload.job import Job, OpenLoader
@@ -46,7 +52,8 @@ def check_loader(job: Job, loader: OpenLoader) -> CheckResult:
     """Raises CannotRunError where probing does not apply."""
     if reason := why_unchecked(job.config, job.dataset):
         raise CannotRunError(reason)
-    recipe, asked = Recipe.of(job.config, training=True), job.config
+    asked = job.config
+    recipe = Recipe.of(asked, training=True)
     probes = write_probes(job.scratch / "probes", job.dataset, recipe)
     config = dataclasses.replace(asked, batch_size=BATCH, task=asked.task.replace("infer", "train"))
     job = dataclasses.replace(
@@ -54,10 +61,11 @@ def check_loader(job: Job, loader: OpenLoader) -> CheckResult:
     )
     with loader(job, job.timed_split, EPOCHS) as batches:
         most = EPOCHS * COUNT * max(2, min(job.workers, 16))
-        seen = collect(batches, most, job.report.tick, thinned=True)
+        seen = collect(batches, most, job.report.tick, subsampled=True)
     images = np.array(seen.images)
     reading = read_colours(images, recipe)
-    found, left_out = list(_of_form(seen, asked)), []
+    found = list(_compare_form(seen, asked))
+    left_out = []
     if reading.convention is None:
         message = (
             "Its colours are not the probes', under the recipe's normalisation or any common one. "
@@ -66,13 +74,13 @@ def check_loader(job: Job, loader: OpenLoader) -> CheckResult:
         found.append(Difference("normalisation", message))
         left_out.append("its samples, order and augmentation, which are read from the colours")
     else:
-        found += reading.convention.differences(images)
+        found += differences.compare_colours(reading.convention, images)
         pixels = reading.convention.pixels(images)
-        found += _of_content(job, probes, seen, pixels, reading.numbers, asked.task != "infer")
+        found += _compare_content(job, probes, seen, pixels, reading.numbers, asked.task != "infer")
     error = None
     try:
-        error, of_pixels = _evaluated(job, loader, probes, reading.convention)
-        found += of_pixels
+        error, in_evaluation = _check_evaluation(job, loader, probes, reading.convention)
+        found += in_evaluation
     except NoSuchSplitError:
         left_out.append("the evaluation path, since the factory returned None for val")
     except Exception as failure:
@@ -81,13 +89,13 @@ def check_loader(job: Job, loader: OpenLoader) -> CheckResult:
         left_out.append(
             f"the evaluation path, where it failed ({type(failure).__name__}: {failure})"
         )
-    differences = list(map(dataclasses.asdict, found))
-    return CheckResult(not found, differences, left_out, len(images), error)
+    listed = list(map(dataclasses.asdict, found))
+    return CheckResult(not found, listed, left_out, len(images), error)
 
 
-def _of_form(seen: Outputs, asked: TrialConfig) -> Iterator[Difference]:
-    yield from _of_sides(seen, asked.image_size, "Its")
-    # A size that is written into the loader is no difference while it is the trial's too.
+def _compare_form(seen: Outputs, asked: TrialConfig) -> Iterator[Difference]:
+    yield from _compare_sides(seen, asked.image_size, "Its")
+    # A hard-coded batch size is no difference if it equals the trial's.
     if (size := max(seen.batch_sizes)) not in (BATCH, min(asked.batch_size, COUNT)):
         message = f"Its batches have {size} samples when context.batch_size is {BATCH}."
         yield Difference("shape", message, size, BATCH)
@@ -95,50 +103,51 @@ def _of_form(seen: Outputs, asked: TrialConfig) -> Iterator[Difference]:
         yield Difference("type", f"Its images are {' or '.join(sorted(seen.types))}, not float32.")
 
 
-def _of_sides(seen: Outputs, size: int, whose: str) -> Iterator[Difference]:
+def _compare_sides(seen: Outputs, size: int, whose: str) -> Iterator[Difference]:
     for rows, columns in sorted(seen.sides - {(size, size)})[:1]:
         message = f"{whose} images are {columns}×{rows}, not {size}×{size}."
         yield Difference("shape", message, columns, size)
 
 
-def _of_content(
+def _compare_content(
     job: Job, probes: Probes, seen: Outputs, pixels: np.ndarray, numbers: np.ndarray, trains: bool
 ) -> Iterator[Difference]:
-    epochs = samples.epochs_of(len(numbers), EPOCHS, seen.was_cut)
-    yield from samples.of_counts(numbers, epochs, job.workers)
+    epochs = differences.epochs_of(len(numbers), EPOCHS, seen.was_cut)
+    yield from differences.compare_counts(numbers, epochs, job.workers)
     if probes.labels:
-        yield from samples.of_labels(numbers, np.array(seen.labels), probes.labels)
+        yield from differences.compare_labels(numbers, np.array(seen.labels), probes.labels)
     if not trains:
         return
-    yield from samples.of_order(numbers, epochs)
-    recipe, size = recipe_for(job, job.timed_split), (probes.width, probes.height)
+    yield from differences.compare_order(numbers, epochs)
+    recipe = recipe_for(job, job.timed_split)
+    size = (probes.width, probes.height)
     draws, outside = fit_draws(pixels, seen.places, numbers, size)
     if (blank := float(np.isnan(draws.width).mean())) > _MOST_BLANK:
         message = f"{blank:.0%} of its samples show too little of the image to be read."
         yield Difference("blank", message, blank, 0)
     if blank < 1:
         batch = max(seen.batch_sizes)
-        repeats, fresh = augmentation.of_freshness(draws, numbers, epochs, batch, recipe, size)
-        yield from augmentation.of_draws(draws, recipe, size, fresh)
-        yield from augmentation.of_fill(outside)
+        repeats, fresh = differences.compare_freshness(draws, numbers, epochs, batch, recipe, size)
+        yield from differences.compare_draws(draws, recipe, size, fresh)
+        yield from differences.compare_fill(outside)
         yield from repeats
 
 
-def _evaluated(
+def _check_evaluation(
     job: Job, loader: OpenLoader, probes: Probes, convention: Convention | None
 ) -> tuple[float | None, list[Difference]]:
     split = probes.index.splits["val"]
     recipe = recipe_for(job, split)
     with loader(job, split, 1) as batches:
-        seen = collect(batches, BATCH, job.report.tick, thinned=False)
-    if misshapen := list(_of_sides(seen, recipe.size, "In evaluation, its")):
+        seen = collect(batches, BATCH, job.report.tick, subsampled=False)
+    if misshapen := list(_compare_sides(seen, recipe.size, "In evaluation, its")):
         return None, misshapen
     if convention is None:
         return None, []
     # A wrong convention has been named already, and may or may not hold here too.
     images = np.array(seen.images)
     error, roughness = min(
-        evaluation.error_of(each.pixels(images), probes.held_out, recipe)
-        for each in {convention, recipes_own(recipe)}
+        differences.evaluation_error(each.pixels(images), probes.held_out, recipe)
+        for each in {convention, recipe_convention(recipe)}
     )
-    return error, list(evaluation.of_pixels(error, roughness))
+    return error, list(differences.compare_evaluation(error, roughness))

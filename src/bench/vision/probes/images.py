@@ -1,7 +1,7 @@
 """Probe images, written in the layout of the user's dataset.
 
-In a training probe red is x, green is y and blue is the sample's number. Whatever is cut from one,
-however it is turned, so tells where it came from.
+In a training probe red is x, green is y and blue is the sample's number. So any crop of one,
+however it is flipped or rotated, shows where it came from.
 """
 
 import math
@@ -91,10 +91,8 @@ def _held_out(recipe: Recipe) -> Pixels:
     """Slopes and waves, which show a wrong crop, under a chequerboard, which shows aliasing."""
     width = height = recipe.size
     if not recipe.small:
-        width, height = (
-            _SCALE * (recipe.size + 2 * (recipe.size // 4)),
-            _SCALE * recipe.shorter_side,
-        )
+        width = _SCALE * (recipe.size + 2 * (recipe.size // 4))
+        height = _SCALE * recipe.shorter_side
     x, y = _ramps(width, height)
     # Gentle enough, at any size, that half a pixel of rounding in the crop hardly counts.
     waves = np.sin(2 * math.pi * x * recipe.size / 75) * np.sin(2 * math.pi * y * recipe.size / 75)

@@ -8,15 +8,15 @@ import simplejpeg
 
 from bench.vision.images import JPEG_END, Pixels, Stored, pixels_of, plain_jpeg_frame
 
-_of_thread = threading.local()
+_per_thread = threading.local()
 
 
-def _room(size: int) -> Pixels:
+def _thread_buffer(size: int) -> Pixels:
     """New memory for each image would cost a fault for each page."""
-    if len(getattr(_of_thread, "room", ())) < size:
-        _of_thread.room = np.empty(size, np.uint8)
-    room: Pixels = _of_thread.room
-    return room
+    if len(getattr(_per_thread, "buffer", ())) < size:
+        _per_thread.buffer = np.empty(size, np.uint8)
+    buffer: Pixels = _per_thread.buffer
+    return buffer
 
 
 class Picture:
@@ -49,8 +49,8 @@ class Picture:
             height, view = rows, memoryview(content)
             content = b"".join((view[:frame], struct.pack(">H", height), view[frame + 2 :]))
         least = {"min_height": -(-height // times), "min_width": -(-self.width // times)}
-        room = _room(3 * least["min_height"] * least["min_width"])
+        buffer = _thread_buffer(3 * least["min_height"] * least["min_width"])
         try:
-            return simplejpeg.decode_jpeg(content, buffer=room, strict=not is_cut, **least), times
+            return simplejpeg.decode_jpeg(content, buffer=buffer, strict=not is_cut, **least), times
         except ValueError:  # Pillow decides what counts as damage, as for every loader
             return pixels_of(self._stored, self._channels), 1

@@ -1,9 +1,11 @@
 """Threads fill each batch in place, a few samples at a time."""
 
+import collections
 import math
 import random
+import weakref
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
 import cv2
@@ -12,17 +14,17 @@ import numpy as np
 from bench.data.formats.codec import Sample
 from bench.data.index import Split
 from bench.data.work import ahead, spans
-from bench.vision.loaders.fast.buffer_pool import Lender
 from bench.vision.loaders.fast.decoding import Picture
 from bench.vision.loaders.fast.warp import transform
 from bench.vision.recipe import recipe_for
 from bench.workload.batches import Pair, Pairs, Unfinished
 from bench.workload.job import Job
-from bench.workload.order import SampleOrder
-from bench.workload.prefetcher import Prefetcher
+from bench.workload.prefetcher import open_order
 
-# It does not depend on the workers, so neither do the draws.
+# Fixed, so that the random draws do not depend on the number of workers.
 _SAMPLES_A_TASK = 4
+# As TensorFlow needs it, to take a batch without a copy.
+_ALIGNMENT = 64
 
 
 class _Task(NamedTuple):
@@ -66,16 +68,18 @@ def _host_batches(
 ) -> Generator[Pair, None, None]:
     # OpenCV's own threads would only get in the way of these.
     cv2.setNumThreads(0)
-    recipe, reader, size = recipe_for(job, split), job.reader(split), job.config.batch_size
-    lender = Lender(
-        (size, recipe.size, recipe.size, recipe.channels), np.uint8 if as_bytes else np.float32
-    )
+    recipe = recipe_for(job, split)
+    reader = job.reader(split)
+    size = job.config.batch_size
+    shape = (size, recipe.size, recipe.size, recipe.channels)
+    pool = BufferPool(shape, np.uint8 if as_bytes else np.float32)
     levels = (np.arange(256).reshape(256, 1, 1) - recipe.byte_mean) / recipe.byte_std
-    normalised, seeds = levels.astype(np.float32), random.Random(job.data_seed)
+    normalised = levels.astype(np.float32)
+    seeds = random.Random(job.data_seed)
 
     def tasks(order: Iterator[Sequence[int | Sample]]) -> Iterator[_Task]:
         for wanted in order:
-            images, labels = lender.lend()[: len(wanted)], np.empty(len(wanted), np.int64)
+            images, labels = pool.take()[: len(wanted)], np.empty(len(wanted), np.int64)
             for places in spans(len(wanted), _SAMPLES_A_TASK):
                 yield _Task(wanted, images, labels, places, seeds.getrandbits(64))
 
@@ -95,13 +99,11 @@ def _host_batches(
 
     threads = max(1, job.workers)
     depth = max(2 * threads, job.config.loader.prefetch * math.ceil(size / _SAMPLES_A_TASK))
-    with ExitStack() as stack:
-        order: Any = SampleOrder(job, split)
-        if job.dataset.layout.sharded:
-            order = stack.enter_context(closing(Prefetcher(job, split)))
-        for task in stack.enter_context(
-            closing(ahead(fill, tasks(order.batches(epochs)), threads, depth))
-        ):
+    with (
+        open_order(job, split) as order,
+        closing(ahead(fill, tasks(order.batches(epochs)), threads, depth)) as filled,
+    ):
+        for task in filled:
             if task.places.stop == len(task.wanted):
                 # A view: the memory stays channels-last, as PyTorch's convolutions like it.
                 images = task.images.transpose(0, 3, 1, 2) if job.channels_first else task.images
@@ -118,7 +120,8 @@ def _normaliser(job: Job, split: Split, device: str) -> Callable[[Any], Any]:
     """From a tensor of bytes on the host to normalised images on the device."""
     import torch
 
-    recipe, shape = recipe_for(job, split), (-1, 1, 1) if job.channels_first else (-1,)
+    recipe = recipe_for(job, split)
+    shape = (-1, 1, 1) if job.channels_first else (-1,)
     mean = torch.tensor(recipe.byte_mean, device=device).view(shape)
     std = torch.tensor(recipe.byte_std, device=device).view(shape)
     return lambda images: torch.sub(_moved(images, device), mean).div_(std)
@@ -129,3 +132,30 @@ def _moved(tensor: Any, device: str) -> Any:
         return tensor.to(device)
     # From memory that is not pinned, the copy would wait for the step before it.
     return tensor.pin_memory().to(device, non_blocking=True)
+
+
+class _Buffer:
+    """Every view of an array from the pool, and every tensor made from one, keeps this alive."""
+
+    def __init__(self, memory: np.ndarray) -> None:
+        self.memory, self.__array_interface__ = memory, memory.__array_interface__
+
+
+class BufferPool:
+    """Reuses a batch's memory once nothing refers to it. New memory costs a fault a page."""
+
+    def __init__(self, shape: tuple[int, ...], kind: Any) -> None:
+        self._shape, self._kind = shape, np.dtype(kind)
+        self._free: collections.deque[np.ndarray] = collections.deque(maxlen=2)
+
+    def take(self) -> np.ndarray:
+        if self._free:
+            memory = self._free.pop()
+        else:
+            size = int(np.prod(self._shape)) * self._kind.itemsize
+            room = np.empty(size + _ALIGNMENT, np.uint8)
+            start = -room.ctypes.data % _ALIGNMENT
+            memory = room[start : start + size].view(self._kind).reshape(self._shape)
+        buffer = _Buffer(memory)
+        weakref.finalize(buffer, self._free.append, memory)
+        return np.asarray(buffer)

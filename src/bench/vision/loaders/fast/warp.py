@@ -129,7 +129,6 @@ def _bordered(
     first = np.ceil(limits.max(axis=0, where=slope < 0, initial=0).clip(max=len(image)))
     last = np.floor(limits.min(axis=0, where=slope > 0, initial=len(image)).clip(min=-1))
     columns = places.astype(np.int16)
-    kept = (columns >= first.astype(np.int16)[:, None]) & (
-        columns <= last.astype(np.int16)[:, None]
-    )
+    kept = columns >= first.astype(np.int16)[:, None]
+    kept &= columns <= last.astype(np.int16)[:, None]
     return cv2.copyTo(image, kept.view(np.uint8))

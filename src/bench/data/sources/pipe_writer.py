@@ -1,4 +1,7 @@
-"""The process at the writing end of `data_source=pipe`. Its orders come on standard input."""
+"""The process at the writing end of `data_source=pipe`. Its task comes on standard input.
+
+It is a module of its own so that it starts without importing NumPy.
+"""
 
 import contextlib
 import fcntl
@@ -18,7 +21,7 @@ from bench.data.work import ahead
 _BUFFER = 1 << 20
 
 
-def feed(store: S3Storage, folder: Path, split: str, shards: list[tuple[str, int]]) -> None:
+def serve(store: S3Storage, folder: Path, split: str, shards: list[tuple[str, int]]) -> None:
     for number in itertools.count():
         # The next exists before this one can end, so its reader never has to look for it.
         os.mkfifo(folder / f"{split}_{number + 1}")
@@ -36,7 +39,7 @@ def feed(store: S3Storage, folder: Path, split: str, shards: list[tuple[str, int
 
 
 def _one_pass(store: S3Storage, shards: list[tuple[str, int]], pipe: BinaryIO) -> None:
-    # The next shard is asked for while this one flows.
+    # The next shard is asked for while this one is copied.
     with contextlib.closing(ahead(store.open, (name for name, _ in shards), 2, 1)) as streams:
         for stream in streams:
             with stream:
@@ -44,12 +47,12 @@ def _one_pass(store: S3Storage, shards: list[tuple[str, int]], pipe: BinaryIO) -
 
 
 def main() -> None:
-    order = json.loads(sys.stdin.readline())
-    store = S3Storage(order["uri"], order["endpoint"])
-    store.on_drop = Path(order["folder"], "dropped").touch
-    for split, shards in order["splits"].items():
-        arguments = (store, Path(order["folder"]), split, shards)
-        threading.Thread(target=feed, args=arguments, daemon=True).start()
+    task = json.loads(sys.stdin.readline())
+    store = S3Storage(task["uri"], task["endpoint"])
+    store.on_drop = Path(task["folder"], "dropped").touch
+    for split, shards in task["splits"].items():
+        arguments = (store, Path(task["folder"]), split, shards)
+        threading.Thread(target=serve, args=arguments, daemon=True).start()
     print("ready", flush=True)
     sys.stdin.read()
 

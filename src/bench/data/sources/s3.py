@@ -1,20 +1,25 @@
-"""Files are streamed from S3 as they are opened, through a read-only rclone mount."""
+"""A dataset in S3 as local files: downloaded first, or streamed through a read-only mount."""
 
 import contextlib
 import os
+import shutil
 import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from bench.core.errors import CannotRunError, WorkloadError
+from bench.data.index import files_of
 from bench.data.s3 import S3Storage
-from bench.data.sources.source import Request, Source, needs_storage_reads
+from bench.data.sources.local import note_file_system
+from bench.data.sources.source import Request, Source, needs_storage_reads, warn_of_drops
+from bench.data.storage import fetch
 from bench.data.work import ahead
 from bench.host.disks import mounts, unmount
+from bench.host.memory import MB
 
 _MOUNT_SECONDS = 60
-_OPTIONS = [
+_RCLONE_OPTIONS = [
     "--read-only",
     "--config=/dev/null",
     "--s3-env-auth",
@@ -33,6 +38,27 @@ _OPTIONS = [
 
 
 @contextlib.contextmanager
+def downloaded(request: Request) -> Iterator[Source]:
+    config, report = request.config, request.report
+    folder = request.scratch / "data"
+    size = sum(split.bytes for split in request.splits)
+    free = shutil.disk_usage(request.scratch).free
+    if size > free:
+        raise WorkloadError(
+            f"The download needs {size / MB:.0f} MB, and {request.scratch.parent} has "
+            f"{free / MB:.0f}. Choose another folder with data_source.scratch."
+        )
+    connections = config.connections or 1
+    store = S3Storage(request.dataset.root, config.endpoint, connections)
+    store.on_drop = lambda: warn_of_drops(report)
+    began = time.perf_counter()
+    fetch(store, files_of(request.splits), folder, connections, lambda _: report.tick())
+    report.metrics(download_sec=time.perf_counter() - began, bytes_downloaded=size)
+    note_file_system(str(folder), report)
+    yield Source(str(folder))
+
+
+@contextlib.contextmanager
 def mounted(request: Request) -> Iterator[Source]:
     needs_storage_reads(request.config, request.dataset.layout.format)
     if not os.access("/dev/fuse", os.R_OK | os.W_OK):
@@ -40,17 +66,15 @@ def mounted(request: Request) -> Iterator[Source]:
             "data_source=fastfile needs FUSE, and /dev/fuse cannot be opened. In Docker, pass "
             "--device /dev/fuse --cap-add SYS_ADMIN."
         )
-    store, point = (
-        S3Storage(request.dataset.root, request.config.endpoint),
-        request.scratch / "mount",
-    )
+    store = S3Storage(request.dataset.root, request.config.endpoint)
+    point = request.scratch / "mount"
     # rclone would hide a wrong key or address behind "Input/output error".
     store.read(request.splits[0].files[0], 0, 1)
     point.mkdir()
     began = time.perf_counter()
-    rclone = subprocess.Popen(_command(store, point), env=_environment())
+    rclone = subprocess.Popen(_rclone_command(store, point), env=_rclone_environment())
     try:
-        _wait(rclone, point)
+        _await_mount(rclone, point)
         source = Source(str(point))
         # rclone has the kernel drop a file's pages whenever it is opened.
         source.cached = False
@@ -66,25 +90,21 @@ def mounted(request: Request) -> Iterator[Source]:
         rclone.wait()
 
 
-def _command(store: S3Storage, point: Path) -> list[str]:
-    at_aws = str(store.endpoint).endswith((".amazonaws.com", ".amazonaws.com.cn"))
-    where = (
-        ["--s3-provider=AWS"]
-        if at_aws
-        else ["--s3-provider=Other", f"--s3-endpoint={store.endpoint}"]
-    )
+def _rclone_command(store: S3Storage, point: Path) -> list[str]:
     region = store.client.meta.region_name
-    if at_aws:  # boto3 follows a bucket to its region, and rclone must be told
+    if str(store.endpoint).endswith((".amazonaws.com", ".amazonaws.com.cn")):
+        where = ["--s3-provider=AWS"]
+        # boto3 follows a bucket to its region, and rclone must be told.
         with store.explained():
-            headers = store.client.head_bucket(Bucket=store.bucket)["ResponseMetadata"][
-                "HTTPHeaders"
-            ]
-        region = headers.get("x-amz-bucket-region", region)
-    remote = f":s3:{store.bucket}/{store.prefix}"
-    return ["rclone", "mount", remote, str(point), *where, f"--s3-region={region}", *_OPTIONS]
+            reply = store.client.head_bucket(Bucket=store.bucket)
+        region = reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region", region)
+    else:
+        where = ["--s3-provider=Other", f"--s3-endpoint={store.endpoint}"]
+    mount = ["rclone", "mount", f":s3:{store.bucket}/{store.prefix}", str(point)]
+    return [*mount, *where, f"--s3-region={region}", *_RCLONE_OPTIONS]
 
 
-def _environment() -> dict[str, str]:
+def _rclone_environment() -> dict[str, str]:
     """rclone fails on AWS_CA_BUNDLE, and a user's own RCLONE_* would change what is measured."""
     environment = {key: value for key, value in os.environ.items() if not key.startswith("RCLONE_")}
     if bundle := environment.pop("AWS_CA_BUNDLE", None):
@@ -92,7 +112,7 @@ def _environment() -> dict[str, str]:
     return environment
 
 
-def _wait(rclone: subprocess.Popen[bytes], point: Path) -> None:
+def _await_mount(rclone: subprocess.Popen[bytes], point: Path) -> None:
     deadline = time.monotonic() + _MOUNT_SECONDS
     while point not in dict(mounts()):
         if rclone.poll() is not None or time.monotonic() > deadline:
