@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
-from bench.core.code import load_function
+from bench.core.code import is_installed, load_function
+from bench.core.errors import InputError
 from bench.core.options import Option, Registry
 
 # One file for each sample. Every other format can be converted to and from it.
@@ -59,6 +60,21 @@ def format_named(name: str | None) -> Format:
     if name is None or name == NO_FORMAT:
         return Format(sharded=False)
     return FORMATS[name]
+
+
+@cache
+def usable_format(name: str) -> Format:
+    """Raises InputError if its plugin, or a package that it needs, is missing."""
+    format = format_named(name)
+    if format.unavailable:
+        raise InputError(f"dataset.format={name} {format.unavailable}")
+    for package in format.packages:
+        if not is_installed(package):
+            remedy = f" Get it with: {format.install}." if format.install else ""
+            raise InputError(
+                f"dataset.format={name} needs {package}, which is not installed.{remedy}"
+            )
+    return format
 
 
 class Content(Protocol):

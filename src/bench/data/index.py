@@ -21,6 +21,7 @@ from bench.core.formats import (
     Format,
     content_named,
     format_named,
+    usable_format,
 )
 from bench.data.names import Names
 
@@ -61,9 +62,7 @@ class Layout:
 
     @property
     def codec(self) -> "Codec":
-        if self.option.unavailable:
-            raise InputError(f"dataset.format={self.format} {self.option.unavailable}")
-        codec: Codec = load_function(self.option.entry)(self)
+        codec: Codec = load_function(usable_format(self.format).entry)(self)
         return codec
 
     @property

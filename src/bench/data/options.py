@@ -19,6 +19,7 @@ _TFRECORD = Format(
     suffix=".tfrecord",
     pattern=r"(\.(tfrecords?|tfrec|tfr|records?)([-_]\d+)?|-\d+-of-\d+)(\.gz(ip)?)?$",
     packages=["google.protobuf", "google_crc32c"],
+    install="pip install protobuf google-crc32c",
 )
 FORMATS = {
     DEFAULT_FORMAT: Format(entry="bench.data.formats.files:Files", sharded=False),

@@ -13,6 +13,7 @@ from bench.core.code import load_function
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError, WorkloadError
 from bench.core.files import S3
+from bench.core.formats import usable_format
 from bench.core.groups import DatasetConfig
 from bench.data.cache import built_once, hash_of, locked, need_room
 from bench.data.formats.codec import DEFAULT_SHARD_SIZE, Sample, Samples, Target, write_dataset
@@ -125,7 +126,7 @@ def _index_of(
 
 def _wanted_layout(config: DatasetConfig, found: Layout) -> Layout:
     layout = Layout(config.format or found.format)
-    if layout.sharded:
+    if usable_format(layout.format).sharded:
         return Layout(layout.format, found.gzip if config.gzip is None else config.gzip)
     for key in ("shard_size", "gzip"):
         if getattr(config, key):

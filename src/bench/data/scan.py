@@ -111,11 +111,16 @@ def _main_format(storage: Storage, listing: Listing, content: Content) -> str:
         holds = "nothing"
         if listing.ignored:
             holds = f"only {listing.ignored} other files, such as {listing.ignored_names[0]}"
-        suffixes = [*content.suffixes, *(FORMATS[name].suffix for name in FORMATS.plugins)]
+        suffixes = list(content.suffixes)
+        broken = ""
+        for name in FORMATS.plugins:
+            suffixes.append(FORMATS[name].suffix)
+            if FORMATS[name].unavailable:
+                broken += f" The format {name} {FORMATS[name].unavailable}"
         raise InputError(
             f"dataset.path: {storage.root} has no {content.name} or shards: it holds {holds}. "
             f"bench reads files that end in {' '.join(filter(None, suffixes))} .tfrecord .tfrec "
-            ".tar or -N-of-M."
+            f".tar or -N-of-M.{broken}"
         )
     # Class folders often lie beside the archive that they came from.
     if DEFAULT_FORMAT in found:
