@@ -2,6 +2,8 @@
 
 import itertools
 from contextlib import closing
+from importlib.metadata import EntryPoint
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from PIL import Image
 
 import in_mxnet
 from bench.core.code import load_function
+from bench.core.formats import FORMATS
 from bench.data.sharding import share_for_rank
 from bench.vision.loaders import pytorch_gpu
 from bench.vision.recipe import recipe_for
@@ -116,3 +119,10 @@ def assert_whole_epochs(loaded, epochs):
     orders = [tuple(numbers[start : start + COUNT]) for start in range(0, len(numbers), COUNT)]
     assert [sorted(order) for order in orders] == [list(range(COUNT))] * epochs
     assert len(set(orders)) == epochs
+
+
+def add_example_format(monkeypatch):
+    """`dataset.format=framed` in this process, as if examples/plugin were installed."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "examples/plugin")
+    point = EntryPoint("framed", "bench_example:FRAMED", FORMATS.group)
+    monkeypatch.setitem(FORMATS.entry_points, "framed", point)

@@ -12,7 +12,7 @@ from torchvision.transforms import v2
 from bench.core.errors import WorkloadError
 from bench.workload.prefetcher import buffer_shuffle
 from odd_images import COLOUR, odd_images, saved
-from probes import COUNT, CPU_LOADERS, LOADERS, SIZE, assert_whole_epochs, load
+from probes import COUNT, CPU_LOADERS, LOADERS, SIZE, add_example_format, assert_whole_epochs, load
 
 SHARDS = ["dataset.shard_size=13", "loader.shuffle_buffer=8"]
 FORMATS = {
@@ -41,6 +41,15 @@ def test_each_format_gives_each_sample_once_an_epoch(name, format, probes):
     endless = load(name, probes, *FORMATS[format], epochs=None, batches=8)
     assert endless.sizes == [16] * 8
     assert set(np.bincount(endless.numbers, minlength=COUNT)) <= {2, 3}
+
+
+@pytest.mark.parametrize("name", LOADERS)
+def test_a_plugins_format_is_read_in_python_for_every_loader(name, probes, monkeypatch):
+    add_example_format(monkeypatch)
+    loaded = load(name, probes, "dataset.format=framed", *SHARDS, epochs=2)
+    assert_whole_epochs(loaded, 2)
+    if name.startswith(("dali", "tf-data")):
+        assert "has no reader for framed files" in loaded.job.report.warnings["python_reader"]
 
 
 @pytest.mark.parametrize(("workers", "shard_size"), [(0, 13), (1, 50), (2, 25), (5, 10), (5, 25)])

@@ -18,7 +18,7 @@ from bench.data.sources import throttled
 from bench.data.staging import upload
 from bench.host.disks import mount_of, mounts
 from odd_images import saved
-from probes import COUNT, CPU_LOADERS, assert_whole_epochs, load
+from probes import COUNT, CPU_LOADERS, add_example_format, assert_whole_epochs, load
 from s3_server import BUCKET, proxy
 from support import PARTS, QUICK, folder, is_alive, opened_job, prepared, wait_for
 
@@ -54,6 +54,14 @@ def test_every_loader_gets_whole_epochs_from_every_source(name, source, format, 
     settings += [] if format == "files" else ["dataset.shard_size=13"]
     assert_whole_epochs(load(name, probes, *settings, epochs=2), 2)
     assert not our_mounts()
+
+
+@pytest.mark.parametrize("source", ["file", "fastfile", "pipe", "throttled"])
+def test_every_source_serves_a_plugins_format(source, probes, s3, monkeypatch):
+    add_example_format(monkeypatch)
+    settings = [f"data_source={source}", "dataset.format=framed", "dataset.shard_size=13"]
+    settings += ["data_source.latency_ms=1"] if source == "throttled" else at(s3)
+    assert_whole_epochs(load("pytorch-cpu", probes, *settings, epochs=2), 2)
 
 
 def test_a_sweep_reports_what_each_source_cost(project, probes, s3, tmp_path):

@@ -15,7 +15,7 @@ from bench.data.reading import Reader
 from bench.data.storage import Storage
 from bench.vision.images import pixels_of
 from odd_images import COLOUR, saved
-from probes import COUNT
+from probes import COUNT, add_example_format
 from support import folder, prepared
 
 JPEG = saved(Image.fromarray(COLOUR), "JPEG")
@@ -116,6 +116,35 @@ def test_any_format_converts_to_any_other_without_loss(first, probes):
         index = scan(middle.root, f"dataset.format={second}")
         assert (index.layout.format, index.classes) == (second, [f"class {n}" for n in range(5)])
         assert contents(index) == expected
+
+
+@pytest.mark.parametrize("gzip", [False, True])
+def test_a_plugins_format_is_recognised_and_converted_both_ways(gzip, probes, monkeypatch):
+    add_example_format(monkeypatch)
+    found = scan(scan(probes, "dataset.format=framed", f"dataset.gzip={gzip}").root)
+    assert (found.layout.format, found.layout.gzip) == ("framed", gzip)
+    assert found.classes == [f"class {n}" for n in range(5)]
+    assert contents(scan(found.root, "dataset.format=tfrecord")) == contents(scan(probes))
+    assert scan(probes / "class 0", "dataset.format=framed").unlabelled
+
+
+def test_damage_in_a_plugins_format_is_named_and_left_out(probes, tmp_path, monkeypatch):
+    add_example_format(monkeypatch)
+    (shard,) = Path(scan(probes, "dataset.format=framed").root).glob("train/*")
+    (tmp_path / "cut.framed").write_bytes(shard.read_bytes()[:-1])
+    (damage,) = scan(tmp_path).damaged
+    assert (damage.file, damage.record) == ("cut.framed", COUNT - 1)
+    assert len(scan(tmp_path, "dataset.damaged=skip").splits["train"]) == COUNT - 1
+
+
+def test_a_folder_is_recognised_anew_once_a_plugin_claims_its_files(probes, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        add_example_format(patch)
+        (shard,) = Path(scan(probes, "dataset.format=framed").root).glob("train/*")
+    (lay_out(tmp_path, "cover.jpg") / shard.name).write_bytes(shard.read_bytes())
+    assert scan(tmp_path).layout.format == "files"
+    add_example_format(monkeypatch)
+    assert scan(tmp_path).layout.format == "framed"
 
 
 @pytest.mark.parametrize("format", ["files", "tfrecord", "webdataset"])
