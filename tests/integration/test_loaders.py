@@ -75,8 +75,8 @@ def test_cached_reuses_one_batch_for_whole_epochs(probes):
     assert np.array_equal(batches[0][0], batches[2][0])
 
 
-def turned_in_turn(image, turns):
-    for horizontal, vertical, degrees in turns:
+def turned_in_turn(image, blocks):
+    for horizontal, vertical, degrees in blocks:
         flipped = image.flip([d for d, on in ((2, horizontal), (1, vertical)) if on])
         image = v2.functional.rotate(flipped, degrees, v2.InterpolationMode.NEAREST)
     return image
@@ -88,9 +88,9 @@ def noise(*shape):
 
 def test_the_batched_turns_are_torchvisions_on_images_of_several_sizes():
     images, rng = [noise(3, 61, 90), noise(3, 80, 47)], random.Random(0)
-    turns = [[RECIPE.draw_turn(rng) for _ in range(3)] for _ in images]
-    canvas = tensor_recipe.apply_turns(*tensor_recipe.padded(images), turns)
-    expected, _ = tensor_recipe.padded(list(map(turned_in_turn, images, turns)))
+    blocks = [[RECIPE.draw_block(rng) for _ in range(3)] for _ in images]
+    canvas = tensor_recipe.flip_and_rotate(*tensor_recipe.padded(images), blocks)
+    expected, _ = tensor_recipe.padded(list(map(turned_in_turn, images, blocks)))
     assert (canvas == expected).float().mean() > 0.995
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bench.core.errors import InputError
 from bench.data.cache import locked
-from bench.data.work import Say, Tally
+from bench.data.work import Progress, Say
 from bench.host.memory import MB
 
 # In a row, without a byte gained.
@@ -85,10 +85,10 @@ def _append(url: str, partial: Path, say: Say) -> None:
         size = f" ({total / MB:.1f} MB)" if total else ""
         resumed = f", from {have / MB:.1f} MB on" if have else ""
         say(f"Downloading {url}{size}{resumed}.")
-        tally = Tally(say, "Downloading", total, have)
+        progress = Progress(say, "Downloading", total, have)
         with partial.open("ab" if have else "wb") as file:
             while chunk := reply.read1(1 << 20):
                 file.write(chunk)
-                tally.add(len(chunk))
+                progress.add(len(chunk))
     if total and _size(partial) < total:
         raise ConnectionError("the connection closed early")

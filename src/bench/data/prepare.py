@@ -22,7 +22,7 @@ from bench.data.index import INDEX_FORMAT, DatasetIndex, Layout, Split, describe
 from bench.data.reading import Reader
 from bench.data.scan import list_files, recognise, scan
 from bench.data.storage import Storage, open_storage
-from bench.data.work import Say, Tally, ahead
+from bench.data.work import Progress, Say, ahead
 from bench.host.cores import whole_cores
 from bench.host.folders import cache_root
 
@@ -217,7 +217,7 @@ def _as_files(index: DatasetIndex, storage: Storage, say: Say) -> Path:
     def build(root: Path) -> None:
         say("Unpacking the shards; later runs reuse them.")
         need_room(root, index.bytes)
-        tally = Tally(say, "Unpacking", index.bytes)
+        progress = Progress(say, "Unpacking", index.bytes)
 
         def write(task: tuple[Split, int]) -> int:
             split, shard = task
@@ -230,7 +230,7 @@ def _as_files(index: DatasetIndex, storage: Storage, say: Say) -> Path:
 
         tasks = ((split, n) for split in index.splits.values() for n in range(len(split.files)))
         for written in ahead(write, tasks, whole_cores()):
-            tally.add(written)
+            progress.add(written)
         describe(root, classes)
 
     key = hash_of(_VERSION, index.stamp, dataclasses.astuple(index.layout), len(damaged))

@@ -17,7 +17,7 @@ from bench.data.formats.codec import Findings
 from bench.data.index import DESCRIPTION, DESCRIPTION_FORMAT, UPLOADING, DatasetIndex, Layout, Split
 from bench.data.names import Names
 from bench.data.storage import Storage
-from bench.data.work import Say, Tally
+from bench.data.work import Progress, Say
 
 _MOST_NAMED = 5
 # More than this is not a dataset with some damage, and would not fit in memory.
@@ -43,11 +43,11 @@ class Listing:
 def list_files(storage: Storage, content: Content, say: Say) -> Listing:
     """One pass over the tree, which opens no file."""
     listing = Listing()
-    tally = Tally(say, f"Listing {storage.root}", None)
+    progress = Progress(say, f"Listing {storage.root}", None)
     found: dict[str, tuple[bytearray, array.array[int]]] = {}
     fingerprint, stamp = hashlib.sha256(), hashlib.sha256()
     for name, size, version, litter in storage.entries():
-        tally.add(1)
+        progress.add(1)
         encoded = os.fsencode(name) + b"\0"
         stamp.update(encoded + f"{size} {version}\0".encode())
         if name == DESCRIPTION:
@@ -146,7 +146,7 @@ def scan(index: DatasetIndex, storage: Storage, thorough: bool, say: Say) -> Dat
     A thorough scan decodes every sample. Otherwise headers and endings decide.
     """
     total = Findings()
-    tally = Tally(say, f"Checking {index.root}", index.bytes)
+    progress = Progress(say, f"Checking {index.root}", index.bytes)
     splits = {}
     for name, split in index.splits.items():
         records = array.array("q")
@@ -157,7 +157,7 @@ def scan(index: DatasetIndex, storage: Storage, thorough: bool, say: Say) -> Dat
             total.top_label = max(total.top_label, found.top_label)
             records += found.records
             count += found.kinds.total()
-            tally.add(found.size)
+            progress.add(found.size)
             if len(total.damaged) > _MOST_DAMAGED:
                 raise InputError(
                     f"More than {_MOST_DAMAGED} samples cannot be read, so this is not a dataset "

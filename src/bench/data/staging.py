@@ -11,7 +11,7 @@ from bench.data.cache import built_once, need_room
 from bench.data.index import DESCRIPTION, UPLOADING, DatasetIndex, describe, description, files_of
 from bench.data.s3 import S3Storage
 from bench.data.storage import fetch, open_storage
-from bench.data.work import Say, Tally, ahead
+from bench.data.work import Progress, Say, ahead
 from bench.host.memory import MB
 
 _THREADS = 16
@@ -93,9 +93,9 @@ def _copy(index: DatasetIndex, root: Path, endpoint: str | None, say: Say) -> No
     say(f"Copying {size / MB:.0f} MB to {root.parent}.")
     need_room(root, size)
     origin = open_storage(index.root, endpoint)
-    tally = Tally(say, "Copying", size)
+    progress = Progress(say, "Copying", size)
     try:
-        fetch(origin, files_of(index.splits.values()), root, _THREADS, tally.add)
+        fetch(origin, files_of(index.splits.values()), root, _THREADS, progress.add)
     except WorkloadError as error:
         raise InputError(str(error)) from None
     describe(root, index.classes)
@@ -127,7 +127,7 @@ def upload(index: DatasetIndex, target: S3Storage, say: Say) -> int:
     size = sum(missing.values())
     say(f"Uploading {len(missing)} files ({size / MB:.0f} MB) to {target.root}.")
     client, bucket = target.client, target.bucket
-    tally = Tally(say, "Uploading", size)
+    progress = Progress(say, "Uploading", size)
     settings = TransferConfig(use_threads=False, multipart_threshold=64 << 20)
 
     def send(name: str) -> int:
@@ -143,7 +143,7 @@ def upload(index: DatasetIndex, target: S3Storage, say: Say) -> int:
     with target.explained():
         client.put_object(Bucket=bucket, Key=target.prefix + UPLOADING, Body=described)
         for sent in ahead(send, missing, _THREADS):
-            tally.add(sent)
+            progress.add(sent)
         client.put_object(Bucket=bucket, Key=target.prefix + DESCRIPTION, Body=described)
         client.delete_object(Bucket=bucket, Key=target.prefix + UPLOADING)
     return len(missing)

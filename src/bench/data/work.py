@@ -46,7 +46,7 @@ def spans(count: int, length: int) -> Iterable[range]:
     return (range(start, min(count, start + length)) for start in range(0, count, length))
 
 
-class Tally:
+class Progress:
     """Prints progress every few seconds, so quick work prints nothing."""
 
     def __init__(self, say: Say, doing: str, total: float | None, done: float = 0) -> None:

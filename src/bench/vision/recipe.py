@@ -23,7 +23,7 @@ _SMALL: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Recipe:
-    """Decode to RGB; `repeats` × [flip, flip, rotate]; random resized crop; normalise.
+    """Decode to RGB; `repeats` blocks of [flip, flip, rotate]; random resized crop; normalise.
 
     Rotation is nearest-neighbour on the same canvas with black fill, and every resize is
     antialiased bilinear. Without `training`: resize the shorter side, crop the centre, normalise.
@@ -71,8 +71,8 @@ class Recipe:
     def byte_std(self) -> list[float]:
         return [255 * value for value in self.std]
 
-    def draw_turn(self, rng: random.Random) -> tuple[bool, bool, float]:
-        """One block: whether to flip horizontally and vertically, and the angle in degrees."""
+    def draw_block(self, rng: random.Random) -> tuple[bool, bool, float]:
+        """Whether to flip horizontally and vertically, and the angle in degrees."""
         return (
             rng.random() < self.flip_probability,
             rng.random() < self.flip_probability,

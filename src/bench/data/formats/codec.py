@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from bench.data.index import Damage, Integers, Layout, Split, describe
 from bench.data.storage import Storage
-from bench.data.work import Say, Tally
+from bench.data.work import Progress, Say
 
 # A file's bytes, or what they decode to.
 Stored = bytes | NDArray[Any]
@@ -117,11 +117,11 @@ class Codec:
 
 def write_dataset(root: Path, splits: dict[str, Samples], target: Target, say: Say) -> None:
     total = sum(samples.count for samples in splits.values())
-    tally = Tally(say, f"Writing {total} samples as {target.layout.format}", total)
+    progress = Progress(say, f"Writing {total} samples as {target.layout.format}", total)
     for name, samples in splits.items():
         (root / name).mkdir()
         for written in target.layout.codec.write_split(root / name, samples, target):
-            tally.add(written)
+            progress.add(written)
     describe(root, target.classes)
 
 

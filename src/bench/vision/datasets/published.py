@@ -18,7 +18,7 @@ from bench.core.groups import DatasetConfig
 from bench.data.cache import built_once, hash_of
 from bench.data.download import download, md5_of
 from bench.data.index import describe
-from bench.data.work import Say, Tally
+from bench.data.work import Progress, Say
 from bench.host.folders import cache_root
 from bench.vision.arrays import ARRAYS
 from bench.vision.images import Pixels
@@ -104,7 +104,7 @@ def check(config: TrialConfig) -> None:
 
 def _unpack_folders(archives: list[Path], root: Path, say: Say) -> None:
     """The plain files of a tar, less its top folder."""
-    tally = Tally(say, f"Unpacking {archives[0].name}", None)
+    progress = Progress(say, f"Unpacking {archives[0].name}", None)
     with tarfile.open(archives[0], "r|*", bufsize=1 << 18) as archive:
         for member in archive:
             name = PurePosixPath(member.name)
@@ -115,7 +115,7 @@ def _unpack_folders(archives: list[Path], root: Path, say: Say) -> None:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with target.open("wb") as file:
                     shutil.copyfileobj(_content(archive, member), file)
-                tally.add(1)
+                progress.add(1)
     if not any(root.iterdir()):
         raise ValueError("it holds no folder of files")
 

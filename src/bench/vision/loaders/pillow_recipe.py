@@ -8,9 +8,10 @@ from bench.vision.recipe import Recipe
 
 
 def transform(image: Image.Image, recipe: Recipe, rng: random.Random) -> Image.Image:
-    size, smooth = recipe.size, Image.Resampling.BILINEAR
+    size = recipe.size
+    smooth = Image.Resampling.BILINEAR
     for _ in range(recipe.repeats):
-        horizontal, vertical, degrees = recipe.draw_turn(rng)
+        horizontal, vertical, degrees = recipe.draw_block(rng)
         image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if horizontal else image
         image = image.transpose(Image.Transpose.FLIP_TOP_BOTTOM) if vertical else image
         image = image.rotate(degrees)

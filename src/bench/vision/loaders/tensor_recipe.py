@@ -1,5 +1,5 @@
 """The recipe on tensors of any device. Images of about one size share a padded canvas, so that a
-whole batch takes a few kernels for each block of turns, and two products for its crops."""
+whole batch takes a few kernels for each block, and two matrix products for its crops."""
 
 import math
 import random
@@ -11,7 +11,8 @@ from torch.nn.functional import grid_sample
 
 from bench.vision.recipe import Recipe
 
-Turn = tuple[bool, bool, float]
+# Whether to flip horizontally and vertically, and the angle.
+Block = tuple[bool, bool, float]
 # Along one axis: the first pixel that may be used and how many; where the first output pixel
 # begins, and how far apart they are. A negative step mirrors.
 Stretch = tuple[float, float, float, float]
@@ -22,13 +23,13 @@ _MOST_PADDED_PIXELS = 16_000_000
 def transform(images: list[Tensor], recipe: Recipe, rng: random.Random) -> Tensor:
     """Turn decoded C×H×W byte images of any sizes into one normalised batch."""
     device = images[0].device
-    turns = [[recipe.draw_turn(rng) for _ in range(recipe.repeats)] for _ in images]
+    blocks = [[recipe.draw_block(rng) for _ in range(recipe.repeats)] for _ in images]
     crops = [_crop(recipe, rng, *image.shape[1:]) for image in images]
     batch = torch.empty(len(images), recipe.channels, recipe.size, recipe.size, device=device)
     for group in _groups(images):
         canvas, sides = padded([images[n] for n in group])
         if recipe.repeats:
-            canvas = apply_turns(canvas, sides, [turns[n] for n in group])
+            canvas = flip_and_rotate(canvas, sides, [blocks[n] for n in group])
         stretches = to_device([crops[n] for n in group], device)
         down = _weights(stretches[:, 0], recipe.size, canvas.shape[2])
         across = _weights(stretches[:, 1], recipe.size, canvas.shape[3])
@@ -71,13 +72,13 @@ def padded(images: list[Tensor]) -> tuple[Tensor, Tensor]:
     return canvas, to_device(sides, canvas.device)
 
 
-def apply_turns(canvas: Tensor, sides: Tensor, turns: list[list[Turn]]) -> Tensor:
+def flip_and_rotate(canvas: Tensor, sides: Tensor, blocks: list[list[Block]]) -> Tensor:
     """Resample once for each block, about each image's own middle. Flips are part of the grid."""
     _, channels, rows, columns = canvas.shape
     device = canvas.device
     # Image, block, the output's x or y, the source's x or y. grid_sample counts from -1 to 1.
     scale = to_device([2 / columns, 2 / rows], device)
-    steps = to_device([list(map(_matrix, blocks)) for blocks in turns], device) * scale
+    steps = to_device([list(map(_matrix, of_image)) for of_image in blocks], device) * scale
 
     def along(axis: int, length: int) -> Tensor:
         places, side = torch.arange(0.5, length, device=device), sides[:, axis, None]
@@ -95,8 +96,8 @@ def apply_turns(canvas: Tensor, sides: Tensor, turns: list[list[Turn]]) -> Tenso
     return ((packed.int() >> shifts) & 255).to(torch.uint8)
 
 
-def _matrix(turn: Turn) -> list[list[float]]:
-    horizontal, vertical, degrees = turn
+def _matrix(block: Block) -> list[list[float]]:
+    horizontal, vertical, degrees = block
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     x, y = -1 if horizontal else 1, -1 if vertical else 1
     return [[x * cos, y * sin], [-x * sin, y * cos]]

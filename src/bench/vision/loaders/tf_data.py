@@ -193,7 +193,8 @@ def _from_tfrecords(job: Job, split: Split, reads: int | None) -> Any:
 
 def _from_python(job: Job, batches: Callable[[], SampleBatches]) -> Any:
     """Python is called once for a batch's worth."""
-    pixels, channels = job.dataset.layout.option.decoded, job.config.dataset.channels
+    pixels = job.dataset.layout.option.decoded
+    channels = job.config.dataset.channels
 
     def columns() -> Iterator[tuple[Any, ...]]:
         for samples in batches():

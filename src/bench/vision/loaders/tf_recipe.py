@@ -10,15 +10,16 @@ from bench.vision.recipe import Recipe
 
 def transform(stored: Any, seed: Any, recipe: Recipe, only_jpegs: bool) -> Any:
     """From a JPEG, a PNG or H×W×C bytes to one normalised image."""
-    size, for_turns = [recipe.size, recipe.size], 3 * recipe.repeats
-    draws = tf.random.stateless_uniform([for_turns + 2 * recipe.crop_attempts + 2], seed)
-    turns, draws = draws[:for_turns], draws[for_turns:]
+    size = [recipe.size, recipe.size]
+    for_blocks = 3 * recipe.repeats
+    draws = tf.random.stateless_uniform([for_blocks + 2 * recipe.crop_attempts + 2], seed)
+    blocks, draws = draws[:for_blocks], draws[for_blocks:]
     encoded = stored.dtype == tf.string
 
     def whole() -> Any:
         # It tells a PNG from a JPEG by the content.
         image = tf.io.decode_jpeg(stored, **_decoding(recipe)) if encoded else stored
-        return _turned(image, turns, recipe) if recipe.repeats else image
+        return _flip_and_rotate(image, blocks, recipe) if recipe.repeats else image
 
     def cropped() -> Any:
         image = whole()
@@ -56,7 +57,7 @@ def _resized(image: Any, size: Any) -> Any:
     return tf.image.resize(image, size, antialias=True)
 
 
-def _turned(image: Any, draws: Any, recipe: Recipe) -> Any:
+def _flip_and_rotate(image: Any, draws: Any, recipe: Recipe) -> Any:
     """Resample once for each block. Its two flips are part of the rotation's matrix."""
     shape = tf.shape(image)[:2]
     middle_y, middle_x = tf.unstack((tf.cast(shape, tf.float32) - 1) / 2)

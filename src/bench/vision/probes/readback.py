@@ -231,8 +231,8 @@ def fit_draws(
 def recipe_draws(recipe: Recipe, size: tuple[int, int]) -> Draws:
     rng, rows = random.Random(0), []
     for _ in range(_REFERENCE_DRAWS):
-        turns = [recipe.draw_turn(rng) for _ in range(recipe.repeats)]
-        mirrored, upside_down = (sum(bool(turn[n]) for turn in turns) % 2 for n in (0, 1))
+        blocks = [recipe.draw_block(rng) for _ in range(recipe.repeats)]
+        mirrored, upside_down = (sum(bool(block[n]) for block in blocks) % 2 for n in (0, 1))
         if recipe.small:
             top, left = (rng.randint(-recipe.padding, recipe.padding) for _ in range(2))
             width, height = size
@@ -241,5 +241,5 @@ def recipe_draws(recipe: Recipe, size: tuple[int, int]) -> Draws:
             top, left, height, width = recipe.draw_crop(rng, size[1], size[0])
         shift = left + (width - size[0]) / 2, top + (height - size[1]) / 2
         # A flip changes the sign of the angles before it, which are as likely either way.
-        rows.append((width, height, *shift, mirrored, upside_down, sum(t[2] for t in turns)))
+        rows.append((width, height, *shift, mirrored, upside_down, sum(t[2] for t in blocks)))
     return Draws(*np.array(rows, float).T)

@@ -24,7 +24,7 @@ _BILINEAR = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 
 def transform(picture: Picture, recipe: Recipe, rng: random.Random) -> Pixels:
     """Bytes, shaped size × size × channels."""
-    canvases = _canvases([recipe.draw_turn(rng) for _ in range(recipe.repeats)])
+    canvases = _canvases([recipe.draw_block(rng) for _ in range(recipe.repeats)])
     crop = _crop(recipe, rng, picture.width, picture.height)
     return _warp(picture, canvases, crop, recipe)
 
@@ -64,10 +64,10 @@ def _warp(picture: Picture, canvases: list[Matrix], crop: Crop, recipe: Recipe) 
     return image.reshape(size, size, -1)
 
 
-def _canvases(turns: list[tuple[bool, bool, float]]) -> list[Matrix]:
+def _canvases(blocks: list[tuple[bool, bool, float]]) -> list[Matrix]:
     """From the last canvas back to the image itself."""
     found = [_SAME]
-    for horizontal, vertical, degrees in reversed(turns):
+    for horizontal, vertical, degrees in reversed(blocks):
         a, b, c, d = found[-1]
         cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
         x, y = -1 if horizontal else 1, -1 if vertical else 1
