@@ -5,7 +5,9 @@ options, a factory, and option files of the user's whose `impl` names modules of
 """
 
 import json
+import os
 import shutil
+from unittest.mock import patch
 
 import pytest
 
@@ -117,7 +119,8 @@ def test_every_function_that_its_option_files_named_is_found():
     references = (RELEASE / "entries.txt").read_text().split()
     # MXNet has an environment of its own.
     for reference in (name for name in references if "mxnet" not in name and "gluon" not in name):
-        assert callable(load_function(with_current_names(reference)))
+        with patch.dict(os.environ):  # importing OpenCV sets LD_LIBRARY_PATH
+            assert callable(load_function(with_current_names(reference)))
 
 
 def test_its_specs_name_built_in_options_and_no_module():

@@ -15,6 +15,7 @@ from bench.analysis.trial import reduce_trial
 from bench.bencher.experiment import Target, convert
 from bench.core.errors import InputError
 from bench.core.events import End, Metrics
+from bench.core.formats import UnreadableError
 from bench.core.journal import JournalReader, JournalWriter, read_end
 from bench.core.spec import TrialFolder
 from bench.data.formats import shards, tfrecord
@@ -23,7 +24,7 @@ from bench.executors.sagemaker.collect import write_result
 from bench.sweep.control.bundles import import_sweep
 from bench.sweep.plan.input.user_files import UserFolder
 from bench.sweep.store.sweep_folder import SweepFolder
-from bench.vision.images import UnreadableError, examine, plain_jpeg_frame
+from bench.vision.images import examine, plain_jpeg_frame
 from bencher_files import write_bencher
 from odd_images import saved
 from support import STORED, make_spec

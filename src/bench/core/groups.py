@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, TypeVar
 
-from bench.core.formats import FORMATS, format_named
+from bench.core.formats import FORMATS
 from bench.core.options import (
     DATA_SOURCES,
     DATASETS,
@@ -33,12 +33,6 @@ def is_small(shape: Sequence[int]) -> bool:
     return len(shape) == 3 and 0 < min(shape) <= max(shape) <= SMALL_IMAGE
 
 
-class _ShardFormats:
-    def __contains__(self, name: str | None) -> bool:
-        return format_named(name).sharded
-
-
-SHARD_FORMATS = _ShardFormats()
 T = TypeVar("T")
 G = TypeVar("G", bound="Group")
 

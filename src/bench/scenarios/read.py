@@ -109,7 +109,7 @@ def _read(job: Job, files: list[int], readers: int, deadline: float) -> list[tup
         with closing(samples):
             for sample in samples:
                 count += 1
-                size += memoryview(sample.image).nbytes  # type: ignore[arg-type]
+                size += memoryview(sample.content).nbytes  # type: ignore[arg-type]
                 job.report.tick()
                 if perf_counter() >= deadline:
                     break

@@ -33,10 +33,6 @@ class Sample(NamedTuple):
     file: str = ""
     record: int | None = None
 
-    @property
-    def image(self) -> Stored:
-        return self.content
-
 
 @dataclass(frozen=True)
 class Samples:

@@ -13,8 +13,8 @@ from bench.core.code import load_function
 from bench.core.config import EnvConfig, TrialConfig
 from bench.core.errors import InputError
 from bench.core.files import S3
+from bench.core.formats import format_named
 from bench.core.groups import (
-    SHARD_FORMATS,
     DatasetConfig,
     Group,
     LoaderConfig,
@@ -143,7 +143,7 @@ def _settle_dataset(dataset: DatasetConfig) -> list[str]:
         if shape and is_small(shape):
             dataset.recipe = "plain-grey" if shape[0] == 1 else "plain"
     # A folder's own format is known only once it has been listed.
-    if dataset.format in SHARD_FORMATS or (dataset.format is None and dataset.path):
+    if format_named(dataset.format).sharded or (dataset.format is None and dataset.path):
         return []
     dataset.shard_size = dataset.gzip = None
     return list(SHARD_KEYS)

@@ -21,7 +21,7 @@ def checked_impl(key: str, registry: Registry[Any], composed: dict[str, Any]) ->
     impl: dict[str, Any] = with_current_names(_given(f"{key}.impl", composed, _TYPES))
     if "option" in impl and impl["option"] not in registry:
         hint = choices_hint(impl["option"], registry)
-        raise InputError(f"{key}.impl.option={impl['option']} is not installed. {hint}")
+        raise InputError(f"{key}={impl['option']} is not installed. {hint}")
     return impl
 
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from bench.core.config import TrialConfig
 from bench.core.files import S3
-from bench.core.groups import SHARD_FORMATS, LoaderConfig
+from bench.core.formats import format_named
+from bench.core.groups import LoaderConfig
 from bench.core.options import LOADERS
 from bench.data.index import DatasetIndex
 from bench.host.cores import cores_each, default_workers, whole_cores
@@ -65,7 +66,7 @@ class Space:
             config.loader = replace(new, **shared)
         if format := changed.get("dataset.format"):
             config.dataset.format = format
-            if format not in SHARD_FORMATS:
+            if not format_named(format).sharded:
                 config.dataset.shard_size, config.dataset.gzip = None, None
         config.loader.workers = changed.get("loader.workers", config.loader.workers)
         config.loader.prefetch = changed.get("loader.prefetch", config.loader.prefetch)

@@ -6,6 +6,7 @@ from typing import Any
 
 from bench.core.config import MeasureConfig, TrialConfig
 from bench.core.errors import InputError
+from bench.core.formats import format_named
 from bench.core.groups import ScheduleConfig
 from bench.core.sections import CheckpointConfig, EvalConfig, HooksConfig, ParallelConfig, Part
 from bench.sweep.plan.order import schedule
@@ -104,7 +105,7 @@ def _stages(config: TrialConfig, may_have_gpu: bool) -> Iterator[str]:
     on_gpu = may_have_gpu and config.may_use_gpu
     if on_gpu and config.builds_model and not config.loader.option.needs_gpu:
         yield "transfer"
-    if not config.dataset.is_absent and config.dataset.format != "memory":
+    if not config.dataset.is_absent and not format_named(config.dataset.format).in_memory:
         yield from ("preprocess", "read-cold")
         if "cache" in config.data_source.option.reads:
             yield "read-warm"

@@ -16,6 +16,7 @@ from omegaconf.errors import (
 
 from bench.core.code import is_installed
 from bench.core.errors import InputError, choices_hint, nearest_hint
+from bench.core.options import LOADERS
 from bench.sweep.plan.launchers import LAUNCHERS
 from bench.sweep.plan.schema import SETTINGS, expected, is_free_key, known_keys
 
@@ -39,7 +40,12 @@ def unknown_key(key: str) -> str:
     siblings = [known for known in keys if known.rpartition(".")[0] == parent]
     top = dict.fromkeys(known.partition(".")[0] for known in keys)
     valid = ", ".join(siblings if parent and siblings else top)
-    return f"There is no key {key}. {near}Valid keys: {valid}."
+    message = f"There is no key {key}. {near}Valid keys: {valid}."
+    if parent == "loader":  # it may be a key of a loader that does not load
+        for name in LOADERS.plugins:
+            if reason := LOADERS[name].unavailable:
+                message += f" loader={name} {reason}"
+    return message
 
 
 def _explain(error: Exception) -> str:
