@@ -21,7 +21,7 @@ def test_the_interval_is_welchs_corrected_for_cells_and_looks():
     reference = stats.ttest_ind(*(list(map(math.log, v)) for v in (second, first)), equal_var=False)
     for cells, look, alpha in ((["a"], 1, 0.05), (["a", "b"], 1, 0.025), (["a"], 2, 0.0125)):
         sweeps = (result_of(dict.fromkeys(cells, v), look=look) for v in (first, second))
-        match = contrast(*sweeps).matches[0]
+        match = contrast(*sweeps).matches[0].judgement
         expected = map(math.exp, reference.confidence_interval(1 - alpha))
         assert (match.low, match.high) == pytest.approx(tuple(expected))
 
@@ -55,7 +55,7 @@ def test_six_rounds_catch_a_tenth_and_never_fail_an_unchanged_run():
 def test_the_gate_knows_which_way_is_worse_and_passes_nothing_unseen(metric, second, verdict, gate):
     sweeps = (result_of({"a": v, "b": ["skipped"]}, metric) for v in ([100, 100.1, 99.9], second))
     found = contrast(*sweeps, metric, 0.05)
-    assert (found.matches[0].verdict, found.gate) == (verdict, gate)
+    assert (found.matches[0].judgement.verdict, found.gate) == (verdict, gate)
 
 
 def test_cells_match_by_their_values_in_any_order():
@@ -64,12 +64,12 @@ def test_cells_match_by_their_values_in_any_order():
         result_of({"d": [9], "b": [4], "a": [3]}),
     )
     found = contrast(first, second)
-    assert [(m.cell, m.ratio) for m in found.matches] == [
+    assert [(m.other.name, m.judgement.ratio) for m in found.matches] == [
         ("label=a", pytest.approx(3)),
         ("label=b", 2),
     ]
     assert (found.only_in_baseline, found.only_in_other) == (["label=c"], ["label=d"])
-    assert [match.baseline_cell for match in contrast(first, result_of({"c": [1]})).matches] == [
+    assert [match.baseline.name for match in contrast(first, result_of({"c": [1]})).matches] == [
         "label=c"
     ]
 

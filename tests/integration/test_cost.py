@@ -6,7 +6,7 @@ from bench.analysis.cost import Line, Span, cheapest, project_costs
 from bench.analysis.sweep import reduce_sweep
 from bench.analysis.trial import TrialResult
 from bench.core.sections import cost_metrics
-from bench.report.tables.cost import cost_table
+from bench.report import tables
 from support import QUICK, make_spec
 
 IMAGES = 30_607
@@ -56,7 +56,7 @@ def test_file_overtakes_fastfile_once_its_download_is_paid_off(published, data, 
     duel = project_costs(published).against_baseline[streamed]
     assert duel.spans == [Span(streamed, 1), Span(copied, epochs)]
     assert not duel.settled  # the table gives one figure for each cell
-    assert f"up to {epochs - 1} epoch" in "".join(cost_table(published).columns[-1].cells)
+    assert f"up to {epochs - 1} epoch" in "".join(row[-1] for row in tables.costs(published).rows)
 
 
 AMOUNTS = st.tuples(st.integers(0, 60), st.integers(1, 12))

@@ -11,10 +11,11 @@ from bench.analysis.diagnosis import diagnoses
 from bench.analysis.sweep import reduce_sweep
 from bench.analysis.trial import TrialResult
 from bench.core.errors import CannotRunError, InputError
+from bench.core.events import WindowEvidence
 from bench.data.sources import ram
 from bench.data.sources.source import Request
 from bench.report.answer import answer, limits
-from bench.report.studies.remedies import next_steps
+from bench.report.studies.diagnosis import next_steps
 from bench.sweep.control.start import start
 from bench.sweep.plan.studies import diagnosis_plan
 from bench.sweep.store.create import specs_of
@@ -49,7 +50,7 @@ def diagnosed(rates, overrides=EMULATED, kind="emulated", **more):
                 {"bytes_read": 3e5 * rate} if "read" in stage else {"steps": 3 * rate / 32}
             )
             trial.metrics |= more.get(stage, {})
-            trial.window = {"longest_wait_sec": 0, "closing_wait_sec": 0}
+            trial.window = WindowEvidence(longest_wait_sec=0, closing_wait_sec=0)
         trials.append(trial)
     result = reduce_sweep(trials)
     return diagnoses(result)[0], result

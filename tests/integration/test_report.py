@@ -7,7 +7,7 @@ import json
 import pytest
 from markdown_it import MarkdownIt
 
-from bench.analysis.timeline import time_by_stage, timeline_of
+from bench.analysis.series import time_by_stage, timeline_of
 from bench.core.journal import JournalReader
 from bench.report.answer import answer, limits
 from bench.report.html import as_html

@@ -9,6 +9,7 @@ from bench.analysis.sweep import Comparison, reduce_sweep
 from bench.analysis.trial import TrialResult
 from bench.analysis.warnings import trial_warnings
 from bench.core.config import TrialConfig
+from bench.core.events import WindowEvidence
 from bench.core.groups import DataSourceConfig
 from bench.report.numbers import mean_and_spread, ratio_and_interval
 from false_verdicts import share_with_a_difference
@@ -140,7 +141,8 @@ def test_a_fixed_order_and_a_changed_library_are_warned_of():
 def test_warnings_carry_their_evidence(change, code, evidence):
     facts = {"steps": 100, "window_sec": 5.0, "longest_wait_sec": 0.0, "closing_wait_sec": 0.0}
     facts |= {"loader.workers": 4, "allowed_cores": 4, "usable_cores": 4.0, **change}
-    trial = TrialResult(make_spec(), facts, metrics=facts, environment=facts, window=facts)
+    window = WindowEvidence(facts["longest_wait_sec"], facts["closing_wait_sec"])
+    trial = TrialResult(make_spec(), facts, metrics=facts, environment=facts, window=window)
     found = trial_warnings(trial)
     assert [caveat.code for caveat in found] == ([code] if code else [])
     assert all(evidence in caveat.message for caveat in found)
@@ -162,7 +164,7 @@ def test_warnings_carry_their_evidence(change, code, evidence):
 )
 def test_a_storage_comparison_that_read_from_ram(axis, cache, resident, repeated, evidence):
     config = TrialConfig(data_source=DataSourceConfig("local", cache=cache))
-    facts = {"metrics": {"resident_fraction": resident}, "window": {"repeated_fraction": repeated}}
+    facts = {"metrics": {"resident_fraction": resident}, "window": WindowEvidence(0, 0, repeated)}
     found = trial_warnings(TrialResult(make_spec({axis: "x"}, config=config), {}, **facts))
     assert [evidence in caveat.message for caveat in found] == ([True] if evidence else [])
 

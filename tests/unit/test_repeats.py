@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from bench.analysis.repeats import Repeat, repeatability
+from bench.analysis.checks import Repeat, repeatability
 from bench.analysis.sweep import reduce_sweep
 from bench.analysis.trial import TrialResult
 from bench.core.config import MeasureConfig, TrialConfig
+from bench.core.events import Trace
 from bench.frameworks.pytorch.stepper import TorchStepper
 from bench.measure.meter import Meter
-from bench.report.tables.repeats import determinism_costs
+from bench.report.notes import determinism_costs
 from bench.scenarios.loop import Start, take_steps
 from bench.scenarios.tracing import Tracing
 from bench.worker.failures import describe
@@ -39,7 +40,7 @@ def trained(spoil=lambda step, images, stepper: None, seed=0):
     take_steps(Start(map(counted, batches())), Tracing(stepper, False), meter)
     meter.close()
     meter.recorder.take_points(final=True)
-    trace = {"first_digest": first_digest, "points": meter.recorder.trace}
+    trace = Trace(first_digest, meter.recorder.trace)
     return TrialResult(
         make_spec(config=FIXED), {}, "finished", digest=stepper.digest(), trace=trace
     )

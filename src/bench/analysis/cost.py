@@ -51,8 +51,9 @@ class Cheapest:
 @dataclass(frozen=True)
 class Costs:
     epochs: int
-    # These two by cell. The second is the race between the cell and its baseline.
+    # By cell.
     lines: dict[str, Line]
+    # By cell, among it and its baseline.
     against_baseline: dict[str, Cheapest]
     # By baseline, among it and the cells that are compared with it.
     cheapest: dict[str, Cheapest]
@@ -60,12 +61,13 @@ class Costs:
 
 def project_costs(result: SweepResult) -> Costs:
     epochs = result.epochs or result.trials[0].spec.config.cost.epochs or DEFAULT_EPOCHS
-    lines = {cell.spec.cell: line for cell in result.cells if (line := _line(cell))}
+    lines = {cell.name: line for cell in result.cells if (line := _line(cell))}
     groups: dict[str, list[Line]] = {}
-    duels, looks = {}, result.looks
+    duels = {}
+    looks = result.looks
     for cell in result.cells:
-        baseline = (cell.baseline or cell).spec.cell
-        if line := lines.get(cell.spec.cell):
+        baseline = (cell.baseline or cell).name
+        if line := lines.get(cell.name):
             groups.setdefault(baseline, []).append(line)
             if cell.baseline and baseline in lines:
                 duels[line.cell] = cheapest([lines[baseline], line], looks)
@@ -75,7 +77,8 @@ def project_costs(result: SweepResult) -> Costs:
 
 def cheapest(lines: Sequence[Line], looks: int = 1) -> Cheapest:
     first = leader = min(lines, key=lambda line: (line.at(1), line.slope))
-    spans, epochs = [Span(leader.cell, 1)], 1
+    spans = [Span(leader.cell, 1)]
+    epochs = 1
     while flatter := [line for line in lines if line.slope < leader.slope]:
         crossings = ((line.at(0) - leader.at(0)) / (leader.slope - line.slope) for line in flatter)
         epochs = max(epochs, math.floor(min(crossings))) + 1
@@ -92,4 +95,4 @@ def _line(cell: CellResult) -> Line | None:
     priced = [trial.metrics for trial in cell.finished if trial.metrics.get("cost_per_epoch_usd")]
     overheads = [metrics["cost_overhead_usd"] for metrics in priced]
     per_epoch = [metrics["cost_per_epoch_usd"] for metrics in priced]
-    return Line(cell.spec.cell, overheads, per_epoch) if priced else None
+    return Line(cell.name, overheads, per_epoch) if priced else None

@@ -96,9 +96,11 @@ def diagnoses(result: SweepResult) -> list[Diagnosis]:
         by_axes.setdefault(axes, {})[cell.spec.config.stage] = cell
     found = [Diagnosis(dict(axes), cells) for axes, cells in by_axes.items() if "all" in cells]
     for diagnosis in found:
-        needed = ["all", "loader", *["step"] * diagnosis.whole.spec.config.takes_steps]
+        needed = ["all", "loader"]
+        if diagnosis.whole.spec.config.takes_steps:
+            needed.append("step")
         if all(map(diagnosis.metric, needed)):
-            _diagnose(diagnosis, [*result.trials[0].spec.design.what_if, *result.what_if])
+            _diagnose(diagnosis, [*result.design.what_if, *result.what_if])
     return found
 
 
@@ -115,15 +117,15 @@ def step_of(result: SweepResult) -> tuple[float, int] | None:
 
 def _diagnose(found: Diagnosis, steps: list[dict[str, Any]]) -> None:
     found.capacities = _of_input(found)
-    loader, copy = _pipeline(found, "loader"), _copy(found)
+    loader = _pipeline(found, "loader")
+    copy = _copy(found)
     changes: dict[str, tuple[_Pipeline, _Work, _Work]] = {}
     step = _Work()
     if rate := found.metric("transfer"):
         found.capacities["transfer"] = rate
     if rate := found.metric("step"):
-        step, capacities, without = (
-            _step_on_gpu(found, rate) if found.on_gpu else _step(found, rate)
-        )
+        split_step = _step_on_gpu if found.on_gpu else _step
+        step, capacities, without = split_step(found, rate)
         found.capacities |= capacities
         changes = {name: (loader, copy, rest) for name, rest in without.items()}
     found.bottleneck = min(found.capacities, key=found.capacities.__getitem__)
@@ -173,7 +175,8 @@ def _step_on_gpu(found: Diagnosis, rate: float) -> _Step:
     # Failing that, the host cannot be waiting for the GPU while that is idle.
     working = _per_sample(found, "step", "launch_cpu_ms") if runs_ahead else whole - device
     work = _Work(device, host, min(working, _computing(found, "step")))
-    capacities, without = {"compute": 1 / device}, {"launch": _Work(device)}
+    capacities = {"compute": 1 / device}
+    without = {"launch": _Work(device)}
     if runs_ahead:
         without["compute"] = replace(work, device=0.0)
     elif not is_starved:
@@ -192,7 +195,8 @@ def _copy(found: Diagnosis) -> _Work:
 
 def _of_input(found: Diagnosis) -> dict[str, float]:
     loader, in_ram = _loader_rate(found, "loader"), _loader_rate(found, "preprocess")
-    cold, warm, whole = found.metric("read-cold"), found.metric("read-warm"), found.whole.finished
+    cold, warm = found.metric("read-cold"), found.metric("read-warm")
+    whole = found.whole.finished
     if whole[0].params.get("dataset.format") == "memory":
         return {"preprocessing": loader}
     if not cold or not in_ram:
@@ -206,13 +210,14 @@ def _of_input(found: Diagnosis) -> dict[str, float]:
     if warm:
         # Where the kernel will not say, only a dataset that was read again is known to be in RAM.
         resident = found.metric("all", "resident_fraction") or 0.0
-        repeated = sum(trial.window.get("repeated_fraction", 0.0) for trial in whole) / len(whole)
+        repeated = sum(trial.repeated_fraction or 0.0 for trial in whole) / len(whole)
         found.from_ram = 1 - (1 - resident) * (1 - repeated)
         storage = 1 / (found.from_ram / warm + (1 - found.from_ram) / cold)
     # The loader may have fewer readers than were assumed for it, or more.
     if loader < in_ram / 2 and (found.from_ram or 0) < 0.9:
         storage = min(storage, 1 / (1 / loader - 1 / in_ram))
-    if storage < loader > 0.85 * in_ram:  # it does not read as it goes, or not as the stage did
+    # A loader that outruns the read stage reads in some other way, or not while it is timed.
+    if loader > storage and loader > 0.85 * in_ram:
         return {"preprocessing": in_ram}
     return {"storage": max(storage, loader), "preprocessing": in_ram}
 

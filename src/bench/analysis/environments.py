@@ -8,7 +8,7 @@ from bench.analysis.sweep import CellResult
 from bench.analysis.trial import TrialResult
 
 _OF_MACHINE = ("host", "platform", "cpu", "usable_cores", "memory_mb", "omp_num_threads")
-# They say where something lay, or when, and change no work.
+# Locations and dates, which do not change the work.
 _INCIDENTAL = ("env.paths", "cost.price_date", "data_source.mount")
 _HASH_DIGITS = 12
 
@@ -38,8 +38,8 @@ def of_environment(baseline: TrialResult, own: TrialResult) -> list[Difference]:
 
 
 def of_config(baseline: TrialResult, own: TrialResult) -> list[Difference]:
-    """What a trial resolves counts only if both got so far."""
-    both_ran = baseline.status == own.status == "finished"
+    """Settings that are decided as a trial runs are compared only if both finished."""
+    both_ran = baseline.finished and own.finished
     first, second = (
         comparable(trial.params if both_ran else trial.spec.config.params())
         for trial in (baseline, own)
@@ -48,14 +48,14 @@ def of_config(baseline: TrialResult, own: TrialResult) -> list[Difference]:
 
 
 def comparable(params: dict[str, Any]) -> dict[str, Any]:
-    """Code goes by its file's name, wherever that lay; its content is in the environment."""
+    """Drop the folder from a factory's path. The hash of its file is in the environment."""
 
-    def placeless(value: Any) -> Any:
+    def without_folder(value: Any) -> Any:
         if isinstance(value, list):
-            return list(map(placeless, value))
+            return list(map(without_folder, value))
         return PurePath(value).name if isinstance(value, str) and ".py:" in value else value
 
-    return {key: placeless(value) for key, value in params.items() if key not in _INCIDENTAL}
+    return {key: without_folder(value) for key, value in params.items() if key not in _INCIDENTAL}
 
 
 def _between(first: dict[str, Any], second: dict[str, Any]) -> list[Difference]:
@@ -87,10 +87,18 @@ def _surroundings(trial: TrialResult) -> dict[str, Any]:
     if trial.spec.config.machine.is_rented:
         del found["host"]  # each job has its own
     gpus = describe_gpus(environment)
-    git = environment.get("git")
-    commit = git and git["commit"][:_HASH_DIGITS] + " with changes" * git["dirty"]
+    commit = None
+    if git := environment.get("git"):
+        commit = git["commit"][:_HASH_DIGITS]
+        if git["dirty"]:
+            commit += " with changes"
     return found | {"gpus": ", ".join(gpus) or None, "git commit": commit}
 
 
 def describe_gpus(environment: dict[str, Any]) -> list[str]:
     return [f"{gpu['name']} (driver {gpu['driver']})" for gpu in environment.get("gpus", ())]
+
+
+def describe_cores(environment: dict[str, Any]) -> str:
+    cores = environment["usable_cores"]
+    return f"{cores:g} {'core' if cores == 1 else 'cores'} of {environment['cpu']}"

@@ -5,15 +5,16 @@ import math
 import statistics
 from dataclasses import dataclass
 
+from bench.analysis.comparison import estimate_ratio
 from bench.analysis.statistics import allowing_for, interval
-from bench.analysis.sweep import CellResult, SweepResult, estimate_ratio
+from bench.analysis.sweep import CellResult, SweepResult
 
 _OF_SIZE = ("device.count", "sagemaker.instance_count", "parallel.hosts")
 # A rank that works alone for this much longer than the others is named.
 NOTABLE_LAG = 0.05
 
 
-@dataclass(frozen=True)
+@dataclass
 class Scaling:
     devices: int
     # The cell that is alike but for having the fewest devices. These four are None without one.
@@ -37,15 +38,14 @@ def scalings(result: SweepResult) -> dict[str, Scaling]:
     comparisons = sum(_devices(reference) < _devices(cell) for cell, reference in several)
     found = {}
     for cell, reference in several:
-        times, name = _devices(cell) / _devices(reference), None
-        efficiency = low = high = None
-        if times > 1 and (estimated := estimate_ratio(reference, cell)):
-            name, efficiency = reference.spec.cell, math.exp(estimated[0].mean) / times
-            if bounds := interval(estimated[0], allowing_for(result.looks, comparisons)):
-                low, high = bounds[0] / times, bounds[1] / times
-        found[cell.spec.cell] = Scaling(
-            _devices(cell), name, efficiency, low, high, *_slowest(cell)
-        )
+        scaling = found[cell.name] = Scaling(_devices(cell))
+        scaling.slowest_rank, scaling.slowest_rank_lag = _slowest(cell)
+        times = _devices(cell) / _devices(reference)
+        if times > 1 and (estimate := estimate_ratio(reference.trials, cell.trials)):
+            scaling.reference = reference.name
+            scaling.efficiency = math.exp(estimate.mean) / times
+            if bounds := interval(estimate, allowing_for(result.looks, comparisons)):
+                scaling.low, scaling.high = bounds[0] / times, bounds[1] / times
     return found
 
 

@@ -1,9 +1,13 @@
-"""A trial's series, as rows that each hold what was measured at one step."""
+"""A trial's series by step and over time, and where a cell's time went."""
 
+import itertools
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-from bench.core.events import Event, Record, Steps
+from bench.analysis.sweep import CellResult
+from bench.core.events import Event, Phase, Record, Steps, SystemSample
 
+# What was measured at one step.
 Row = dict[str, float]
 
 
@@ -19,3 +23,68 @@ def rows_of(events: Iterable[Event]) -> list[Row]:
 
 def curve(rows: list[Row], x: str, y: str) -> list[tuple[float, float]]:
     return [(row[x], row[y]) for row in rows if x in row and y in row]
+
+
+# In the order in which a trial goes through them.
+STAGES = {
+    "download": ("download_sec", "mount_sec", "job_downloading_sec"),
+    "set-up": ("job_starting_sec", "install_sec", "setup_sec", "first_batch_sec", "warmup_sec"),
+    "waiting for data": (),
+    "compute": (),
+    "pauses": ("pause_sec",),
+}
+
+
+@dataclass
+class Timeline:
+    """Times are seconds from the trial's start."""
+
+    rows: list[Row] = field(default_factory=list)
+    # Each has `seconds`, `in_window`, and the series without their `system/`.
+    system: list[Row] = field(default_factory=list)
+    windows: list[tuple[float, float]] = field(default_factory=list)
+
+
+def timeline_of(events: Iterable[Event], most_samples: int | None = None) -> Timeline:
+    """Beyond `most_samples`, the system's are thinned evenly."""
+    found = Timeline()
+    phases = []
+    series: list[Event] = []
+    began = None
+    stride, count = 1, 0
+    was_in_window = False
+    for event in events:
+        # A SageMaker job's journal begins long before its worker does.
+        if isinstance(event, Phase):
+            began = began or event.time
+            phases.append((event.name, event.time - began))
+            was_in_window = False
+        elif isinstance(event, (Steps, Record)):
+            series.append(event)
+        elif isinstance(event, SystemSample) and began:
+            if not count % stride:
+                values = {key.removeprefix("system/"): v for key, v in event.values.items()}
+                place = {"seconds": event.time - began, "in_window": was_in_window}
+                found.system.append(place | values)
+            count += 1
+            # A sample covers the time since the one before, so both must lie in the window.
+            was_in_window = phases[-1][0] == "window"
+            if most_samples and len(found.system) > most_samples:
+                found.system = found.system[::2]
+                stride *= 2
+    found.rows = rows_of(series)
+    found.windows = [(a[1], b[1]) for a, b in itertools.pairwise(phases) if a[0] == "window"]
+    return found
+
+
+def time_by_stage(cell: CellResult) -> dict[str, float]:
+    """The mean seconds of its finished trials."""
+    totals = dict.fromkeys(STAGES, 0.0)
+    for metrics in (trial.metrics for trial in cell.finished):
+        for stage, names in STAGES.items():
+            totals[stage] += sum(metrics.get(name, 0.0) for name in names)
+        # A trial without steps does nothing but wait for its loader.
+        waiting = metrics.get("data_wait_fraction", 1.0)
+        totals["waiting for data"] += waiting * metrics["window_sec"]
+        totals["compute"] += (1 - waiting) * metrics["window_sec"]
+    return {stage: seconds / len(cell.finished) for stage, seconds in totals.items()}

@@ -17,8 +17,9 @@ Verdict = Literal["faster", "slower", "equivalent", "inconclusive"]
 
 @dataclass(frozen=True)
 class Estimate:
-    """A log ratio. With no degrees of freedom it has no error."""
+    """A log ratio and its standard error, which a single round does not give."""
 
+    method: Literal["paired", "welch"]
     mean: float
     rounds: int
     error: float | None = None
@@ -29,9 +30,9 @@ def paired(baseline: Sequence[float], other: Sequence[float]) -> Estimate:
     logs = [math.log(b / a) for a, b in zip(baseline, other, strict=True)]
     count = len(logs)
     if count < 2:
-        return Estimate(logs[0], count)
+        return Estimate("paired", logs[0], count)
     error = statistics.stdev(logs) / math.sqrt(count)
-    return Estimate(statistics.fmean(logs), count, error, count - 1)
+    return Estimate("paired", statistics.fmean(logs), count, error, count - 1)
 
 
 def welch(baseline: Sequence[float], other: Sequence[float]) -> Estimate:
@@ -39,11 +40,11 @@ def welch(baseline: Sequence[float], other: Sequence[float]) -> Estimate:
     mean = statistics.fmean(groups[1]) - statistics.fmean(groups[0])
     rounds = min(map(len, groups))
     if rounds < 2:
-        return Estimate(mean, rounds)
+        return Estimate("welch", mean, rounds)
     shares = [statistics.variance(group) / len(group) for group in groups]
     spread = sum(share**2 / (len(group) - 1) for share, group in zip(shares, groups, strict=True))
     freedom = sum(shares) ** 2 / spread if spread else rounds - 1
-    return Estimate(mean, rounds, math.sqrt(sum(shares)), freedom)
+    return Estimate("welch", mean, rounds, math.sqrt(sum(shares)), freedom)
 
 
 def of_mean(points: Sequence[float]) -> tuple[float, float] | None:
@@ -56,8 +57,8 @@ def of_mean(points: Sequence[float]) -> tuple[float, float] | None:
 
 
 def allowing_for(looks: int, comparisons: int) -> int:
-    """As how many comparisons they count. The k-th look gets 1/k² of the chance of a false verdict,
-    so that the sum is bounded however often rounds are added."""
+    """The number of comparisons to correct for. The k-th look gets 1/k² of the chance of a false
+    verdict, so that the sum is bounded however often rounds are added."""
     return comparisons * looks**2
 
 
@@ -89,10 +90,9 @@ def rounds_for(room: float, estimate: Estimate, comparisons: int) -> int | None:
     """How many rounds in all would probably bring a bound to within `room` of the log ratio."""
     assert estimate.error is not None
     deviation = estimate.error * math.sqrt(estimate.rounds)
+    confidence = 1 - ALPHA / 2 / comparisons
     for rounds in range(estimate.rounds + 1, MOST_ROUNDS + 1):
-        reach = _t_quantile(rounds - 1, 1 - ALPHA / 2 / comparisons) + _t_quantile(
-            rounds - 1, _POWER
-        )
+        reach = _t_quantile(rounds - 1, confidence) + _t_quantile(rounds - 1, _POWER)
         if reach * deviation / math.sqrt(rounds) < room:
             return rounds
     return None

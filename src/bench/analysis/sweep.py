@@ -1,26 +1,17 @@
 """Trials gathered into cells, and each cell compared with its baseline."""
 
-import math
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bench.analysis.statistics import (
-    Estimate,
-    Verdict,
-    allowing_for,
-    interval,
-    paired,
-    rounds_needed,
-    verdict,
-    welch,
-)
+from bench.analysis.comparison import THROUGHPUT, Question, judge, points_of
 from bench.analysis.trial import Caveat, TrialResult
 from bench.analysis.warnings import sweep_warnings
 from bench.core.errors import InputError, choices_hint
 from bench.core.events import UNFINISHED, Status
-from bench.core.spec import TrialSpec
+from bench.core.spec import Design, TrialSpec
+from bench.core.studies import Study
 
 
 @dataclass(frozen=True)
@@ -29,10 +20,10 @@ class Comparison:
     ratio: float
     low: float | None
     high: float | None
-    verdict: Verdict | None
+    verdict: str | None
     method: str
     rounds: int
-    # In all: for a new sweep, and for this one if they are added, which is another look.
+    # The total of rounds that would probably give a verdict: in a new sweep, and if added to this.
     rounds_needed: int | None
     rounds_if_resumed: int | None = None
 
@@ -49,15 +40,19 @@ class CellResult:
         return self.trials[0].spec
 
     @property
+    def name(self) -> str:
+        return self.spec.cell
+
+    @property
     def finished(self) -> list[TrialResult]:
-        return [trial for trial in self.trials if trial.status == "finished"]
+        return [trial for trial in self.trials if trial.finished]
 
     @property
     def emulated(self) -> bool:
         return any(trial.emulated for trial in self.trials)
 
-    def points(self, metric: str = "samples_per_sec") -> list[float]:
-        return [trial.metrics[metric] for trial in self.finished if metric in trial.metrics]
+    def points(self, metric: str = THROUGHPUT) -> list[float]:
+        return points_of(self.trials, metric)
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -77,8 +72,27 @@ class SweepResult:
     what_if: Sequence[dict[str, Any]] = ()
 
     @property
-    def study(self) -> str | None:
-        return self.trials[0].spec.design.study
+    def design(self) -> Design:
+        return self.trials[0].spec.design
+
+    @property
+    def study(self) -> Study:
+        return self.design.kind
+
+    @property
+    def finished(self) -> list[TrialResult]:
+        return [trial for trial in self.trials if trial.finished]
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        return [cell.comparison for cell in self.cells if cell.comparison]
+
+    @property
+    def beside_baselines(self) -> list[CellResult]:
+        """The cells in the order of tables: each baseline, then those compared with it."""
+        return sorted(
+            self.cells, key=lambda c: ((c.baseline or c).spec.cell_index, c.baseline is not None)
+        )
 
     @property
     def status(self) -> Status:
@@ -90,7 +104,7 @@ class SweepResult:
 
 
 def looks_at(trials: Iterable[TrialResult]) -> int:
-    return max((t.spec.design.look for t in trials if t.status == "finished"), default=1)
+    return max((t.spec.design.look for t in trials if t.finished), default=1)
 
 
 def sweep_status(of_trials: Iterable[Status]) -> Status:
@@ -111,12 +125,12 @@ def reduce_sweep(trials: Sequence[TrialResult], compare: str | None = None) -> S
         hint = choices_hint(compare, swept) if swept else "It has only one cell."
         raise InputError(f"This sweep did not vary {compare}. {hint}")
     design = trials[0].spec.design
-    if compare and design.study == "check":
+    if compare and not design.kind.is_timed:
         raise InputError("A check times nothing, so there is nothing to compare. Leave that out.")
     compare = compare or design.compare
     if compare:
         _assign_baselines(cells, compare)
-        _compare(cells, design.margin, looks_at(trials))
+        _compare(cells, Question(design.margin, looks=looks_at(trials)))
     has_verdicts = any(cell.comparison and cell.comparison.verdict for cell in cells)
     return SweepResult(list(trials), cells, compare, sweep_warnings(trials, has_verdicts))
 
@@ -139,35 +153,19 @@ def _assign_baselines(cells: list[CellResult], key: str) -> None:
             cell.baseline = nearest(cell.spec.axes | {key: first})
 
 
-def _compare(cells: list[CellResult], margin: float, looks: int) -> None:
-    found = [
-        (cell, cell.baseline, *estimated)
-        for cell in cells
-        if cell.baseline and (estimated := estimate_ratio(cell.baseline, cell))
-    ]
-    count = sum(estimate.error is not None for _, _, estimate, _ in found)
-    for cell, baseline, estimate, method in found:
-        bounds = interval(estimate, allowing_for(looks, count))
-        outcome = verdict(*bounds, margin) if bounds else None
-        low, high = bounds or (None, None)
-        needed = [
-            rounds_needed(estimate, allowing_for(look, count), margin)
-            if outcome == "inconclusive"
-            else None
-            for look in (1, looks + 1)
-        ]
-        ratio = math.exp(estimate.mean)
-        cell.comparison = Comparison(
-            baseline.spec.cell, ratio, low, high, outcome, method, estimate.rounds, *needed
-        )
-
-
-def estimate_ratio(baseline: CellResult, cell: CellResult) -> tuple[Estimate, str] | None:
-    by_round = {trial.spec.round: trial for trial in baseline.finished}
-    pairs = [(by_round[t.spec.round], t) for t in cell.finished if t.spec.round in by_round]
-    if any(a.environment.get("host") != b.environment.get("host") for a, b in pairs):
-        return welch(baseline.points(), cell.points()), "welch"
-    if not pairs:
-        return None
-    first, second = ([pair[side].metrics["samples_per_sec"] for pair in pairs] for side in (0, 1))
-    return paired(first, second), "paired"
+def _compare(cells: list[CellResult], question: Question) -> None:
+    pairs = [(cell.baseline, cell) for cell in cells if cell.baseline]
+    judgements = judge([(baseline.trials, cell.trials) for baseline, cell in pairs], question)
+    for (baseline, cell), found in zip(pairs, judgements, strict=True):
+        if found.estimate and found.ratio is not None:
+            cell.comparison = Comparison(
+                baseline.name,
+                found.ratio,
+                found.low,
+                found.high,
+                found.verdict,
+                found.estimate.method,
+                found.estimate.rounds,
+                found.rounds_needed,
+                found.rounds_if_resumed,
+            )

@@ -35,17 +35,23 @@ class TrialResult:
     is_damaged: bool = False
     metrics: dict[str, float] = field(default_factory=dict)
     environment: dict[str, Any] = field(default_factory=dict)
-    window: dict[str, float] = field(default_factory=dict)
-    # For fixed work: `first_digest`, and `points` with the checksums of the data and the loss.
-    trace: dict[str, Any] = field(default_factory=dict)
+    window: events.WindowEvidence | None = None
+    trace: events.Trace | None = None
     # Of a trial on several devices: `rank`, `host`, `samples`, `alone_sec` and more of each.
     ranks: list[dict[str, Any]] = field(default_factory=list)
-    # What SageMaker said of the job, if the trial was one.
-    job: dict[str, Any] = field(default_factory=dict)
-    # Of `stage=check`: the fields of its `check` event.
-    check: dict[str, Any] = field(default_factory=dict)
+    job: events.SageMakerJob | None = None
+    check: events.CheckResult | None = None
     # Those that the worker raised. `analysis.warnings` adds what follows from the figures.
     reported: list[Caveat] = field(default_factory=list)
+
+    @property
+    def finished(self) -> bool:
+        return self.status == "finished"
+
+    @property
+    def repeated_fraction(self) -> float | None:
+        """The share of the window's samples that had been read before."""
+        return self.window.repeated_fraction if self.window else None
 
     @property
     def on_simulated_gpu(self) -> bool:
@@ -89,17 +95,18 @@ class TrialResult:
                 for name in event.lost or ():
                     self.metrics.pop(name, None)
             case events.WindowEvidence():
-                self.window = event.content()
+                self.window = event
             case events.Trace():
-                self.trace = event.content()
+                self.trace = event
             case events.CheckResult():
-                self.check = event.content()
+                self.check = event
             case events.SageMakerJob():
-                self.job = event.content()
+                self.job = event
             case events.Warned():
                 self.reported.append(Caveat(event.code, event.message))
             case events.End():
-                self.has_end, self.status, self.reason = True, event.status, event.reason
+                self.has_end = True
+                self.status, self.reason = event.status, event.reason
                 self.log_tail, self.digest = event.log_tail, event.digest
 
 

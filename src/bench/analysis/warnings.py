@@ -3,27 +3,28 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from bench.analysis.storage import different_disks, read_from_ram, same_part_again
 from bench.analysis.trial import Caveat, TrialResult
 
 FEWEST_STEPS = 10
 FEWEST_SECONDS = 1.0
-# Of the window: how much one unmatched burst may move the throughput.
+# Of the window: how much a burst of batches that is cut off at its edge may move the throughput.
 LARGEST_EDGE_ERROR = 0.03
-# Of the window: with so few bursts in it, even matched edges may be of unlike ones.
+# Of the window: with a longer wait, it holds too few bursts for a fair average.
 LARGEST_WAIT = 0.25
 # Others are in the way if they use this many cores, and this share of those that the trial may use.
 BUSY_CORES, BUSY_SHARE = 0.25, 0.1
 BUSY_GPU_PERCENT = 20
 # Of the window: how much of it a GPU may idle for other reasons than waiting for data.
 LARGEST_UNEXPLAINED_IDLE = 0.5
+# Of the samples in the window.
+LARGEST_SHARE_FROM_RAM = 0.2
+_STORAGE_KEYS = [f"dataset.{name}" for name in ("format", "shard_size", "gzip", "copies", "path")]
 
 
 def trial_warnings(trial: TrialResult) -> list[Caveat]:
     checks = [_busy_machine, _short_window, _few_threads]
-    # A diagnosis accounts for the page cache itself, and a search tries many workers on purpose.
-    if trial.spec.design.study not in ("check", "diagnose", "search"):
-        checks += [_too_many_workers, read_from_ram, same_part_again, _starved_gpu]
+    if trial.spec.design.kind.warns_of_settings:
+        checks += [_too_many_workers, _read_from_ram, _same_part_again, _starved_gpu]
     return [*trial.reported, *(caveat for check in checks for caveat in check(trial))]
 
 
@@ -37,12 +38,13 @@ def sweep_warnings(trials: Sequence[TrialResult], has_verdicts: bool) -> list[Ca
             "Use sweep.order=random."
         )
         caveats.append(Caveat("fixed_order", message))
-    checks = (_changed_between_rounds, _shared_machine, different_disks)
+    checks = (_changed_between_rounds, _shared_machine, _different_disks)
     return [*caveats, *(caveat for check in checks for caveat in check(trials))]
 
 
 def _busy_machine(trial: TrialResult) -> Iterator[Caveat]:
-    others, cores = trial.metrics.get("other_cores", 0), trial.environment.get("allowed_cores", 0)
+    others = trial.metrics.get("other_cores", 0)
+    cores = trial.environment.get("allowed_cores", 0)
     if others > max(BUSY_CORES, BUSY_SHARE * cores):
         yield Caveat(
             "busy_machine",
@@ -72,32 +74,33 @@ def _starved_gpu(trial: TrialResult) -> Iterator[Caveat]:
 
 
 def _short_window(trial: TrialResult) -> Iterator[Caveat]:
-    if "steps" not in trial.metrics:
+    if "steps" not in trial.metrics or trial.window is None:
         return
     steps, seconds = int(trial.metrics["steps"]), trial.metrics["window_sec"]
     length = trial.spec.config.measure
-    key = "epochs" if length.epochs else "steps" if length.steps else "seconds"
-    longest, last = trial.window["longest_wait_sec"], trial.window["closing_wait_sec"]
-    unmatched = longest > LARGEST_EDGE_ERROR * seconds and last < longest / 2
-    if not length.epochs and (
-        unmatched or (longest > LARGEST_WAIT * seconds and steps >= FEWEST_STEPS)
-    ):
+    key = next(key for key in ("epochs", "steps", "seconds") if getattr(length, key))
+    longest, last = trial.window.longest_wait_sec, trial.window.closing_wait_sec
+    cuts_a_burst = longest > LARGEST_EDGE_ERROR * seconds and last < longest / 2
+    has_few_bursts = longest > LARGEST_WAIT * seconds and steps >= FEWEST_STEPS
+    if not length.epochs and (cuts_a_burst or has_few_bursts):
         evidence = (
             f"The loader delivers unevenly, and one of its waits was {longest / seconds:.0%} of "
             f"the {seconds:.2g} s window, so the throughput may be off by about as much."
         )
     elif steps < FEWEST_STEPS or seconds < FEWEST_SECONDS:
-        evidence = f"The window held only {steps} step{'s' * (steps != 1)} in {seconds:.3g} s."
+        noun = "step" if steps == 1 else "steps"
+        evidence = f"The window held only {steps} {noun} in {seconds:.3g} s."
     else:
         return
     yield Caveat("short_window", f"{evidence} Raise measure.{key}.")
 
 
 def _too_many_workers(trial: TrialResult) -> Iterator[Caveat]:
-    workers, cores = trial.params.get("loader.workers", 0), trial.environment.get("usable_cores")
+    workers = trial.params.get("loader.workers", 0)
+    cores = trial.environment.get("usable_cores")
     ranks = trial.spec.config.device.count
     if cores and workers * ranks > max(ranks, cores):
-        each = f" for each of {ranks} ranks" * (ranks > 1)
+        each = f" for each of {ranks} ranks" if ranks > 1 else ""
         yield Caveat(
             "too_many_workers",
             f"loader.workers={workers}{each} is more than the {cores:g} usable cores. Unless the "
@@ -120,10 +123,7 @@ def _shared_machine(trials: Sequence[TrialResult]) -> Iterator[Caveat]:
     spans = sorted(
         (trial.environment["host"], trial.started, trial.ended)
         for trial in trials
-        if trial.status == "finished"
-        and "host" in trial.environment
-        and trial.started
-        and trial.ended
+        if trial.finished and "host" in trial.environment and trial.started and trial.ended
     )
     for (host, _, ended), (other, started, _) in itertools.pairwise(spans):
         if host == other and started < ended:
@@ -140,7 +140,7 @@ def _changed_between_rounds(trials: Sequence[TrialResult]) -> Iterator[Caveat]:
     subjects["cpu"] = "the processor"
     for key, subject in subjects.items():
         first: dict[int, TrialResult] = {}
-        for trial in (trial for trial in trials if trial.status == "finished"):
+        for trial in (trial for trial in trials if trial.finished):
             earlier = first.setdefault(trial.spec.cell_index, trial)
             if trial.environment.get(key) != earlier.environment.get(key):
                 yield Caveat(
@@ -149,3 +149,63 @@ def _changed_between_rounds(trials: Sequence[TrialResult]) -> Iterator[Caveat]:
                     f"differ in {subject}, so they may not measure one thing. Start a new sweep.",
                 )
                 break
+
+
+def is_about_storage(trial: TrialResult) -> bool:
+    source = trial.spec.config.data_source
+    is_swept = any(
+        key.partition(".")[0] == "data_source" or key in _STORAGE_KEYS for key in trial.spec.axes
+    )
+    return is_swept or source.name != "local" or source.cache is not None
+
+
+def _read_from_ram(trial: TrialResult) -> Iterator[Caveat]:
+    cache = trial.spec.config.data_source.cache
+    # Only a source behind the page cache gives either figure.
+    resident, repeated = trial.metrics.get("resident_fraction"), trial.repeated_fraction
+    if (resident, repeated) == (None, None) or cache == "warm" or not is_about_storage(trial):
+        return
+    if resident is None and cache is None:
+        evidence = "The kernel would not say how much of the dataset was in RAM"
+        remedy = "Add data_source.cache=cold."
+    elif resident and resident > LARGEST_SHARE_FROM_RAM:
+        evidence = f"{resident:.0%} of the dataset was in RAM as the loader started"
+        remedy = "Add data_source.cache=cold, or =warm if that is what you mean to measure."
+        if cache == "cold":
+            remedy = "It could not be evicted, as on tmpfs: keep it on a disk."
+    elif repeated and repeated > LARGEST_SHARE_FROM_RAM:
+        evidence = f"{repeated:.0%} of the window's samples had been read into RAM before"
+        remedy = "Use measure.epochs=1, or raise dataset.copies."
+    else:
+        return
+    yield Caveat("read_from_ram", f"{evidence}, so this may not be the storage's speed. {remedy}")
+
+
+def _same_part_again(trial: TrialResult) -> Iterator[Caveat]:
+    config = trial.spec.config
+    same_order = config.determinism.seeded and not trial.spec.design.kind.gives_each_trial_a_seed
+    inherits_cache = config.data_source.cache is None and "download_sec" not in trial.metrics
+    if not (trial.spec.index and same_order and inherits_cache) or config.measure.epochs:
+        return
+    if (resident := trial.metrics.get("resident_fraction", 1.0)) < 1 - LARGEST_SHARE_FROM_RAM:
+        yield Caveat(
+            "same_part_again",
+            f"Only {resident:.0%} of the dataset was in RAM, but seeded trials all start with the "
+            "same samples, which an earlier one may have left there. Add data_source.cache=cold.",
+        )
+
+
+def _different_disks(trials: Sequence[TrialResult]) -> Iterator[Caveat]:
+    """Converted data lies in the cache, which may not be where the user's own files are."""
+    mounts: dict[tuple[str, str | None], dict[str, None]] = {}
+    for trial in trials:
+        config = trial.spec.config
+        if config.data_source.name == "local" and "data_source.mount" in trial.params:
+            of_dataset = mounts.setdefault((config.dataset.name, config.dataset.path), {})
+            of_dataset[trial.params["data_source.mount"]] = None
+    for found in (found for found in mounts.values() if len(found) > 1):
+        yield Caveat(
+            "different_disks",
+            f"The cells read from different file systems ({', '.join(found)}), so they compare "
+            "those too. Set BENCH_CACHE to a folder on the same one as the dataset.",
+        )

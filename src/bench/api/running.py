@@ -49,7 +49,8 @@ def run(
         raise RuntimeError(f"bench ended with code {code} and no result. It has printed why.")
     if (result := json.loads(printed)).get("dry_run"):
         raise InputError("The plan is sound, but a dry run has no result. Leave out dry_run.")
-    print(error, end="\n" * bool(error), file=sys.stderr)
+    if error:
+        print(error, file=sys.stderr)
     return Sweep(SweepFolder(Path(result["folder"])))
 
 
@@ -107,7 +108,7 @@ def _from_mapping(mapping: Mapping[str, Any], prefix: str) -> Iterator[str]:
             key not in lists or (bool(value) and all(isinstance(item, list) for item in value))
         )
         text = ",".join(map(literal, value)) if is_swept else literal(value)
-        yield f"{'++' * is_free_key(key)}{key}={text}"
+        yield f"++{key}={text}" if is_free_key(key) else f"{key}={text}"
 
 
 def _plain(value: Any) -> Any:

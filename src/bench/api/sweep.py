@@ -6,15 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from bench.analysis.checks import same_work
+from bench.analysis.series import Timeline, timeline_of
 from bench.analysis.sweep import Comparison
-from bench.analysis.timeline import Timeline, timeline_of
 from bench.analysis.trial import TrialResult
 from bench.analysis.warnings import trial_warnings
 from bench.core.errors import InputError, choices_hint
 from bench.core.events import Status
 from bench.core.journal import JournalReader
 from bench.report.answer import answer, limits
-from bench.report.cells import beside_baselines
 from bench.report.csv_output import OF_COMPARISON, trial_rows
 from bench.report.html import as_html
 from bench.sweep.store.runs import Runs
@@ -69,7 +68,7 @@ class Sweep:
         self.trials: list[Trial] = [_trial(trial, runs) for trial in result.trials]
         self.cells: list[Cell] = [
             Cell(
-                cell.spec.cell,
+                cell.name,
                 [self.trials[trial.spec.index] for trial in cell.trials],
                 cell.emulated,
                 cell.metrics,
@@ -110,18 +109,18 @@ class Sweep:
 
     def plot(self, kind: Plot = "throughput") -> "Figure":
         """One of the report's figures."""
-        from bench.report.charts import costs, panels, rows, style
+        from bench.report.charts import overview, panels, style
 
-        by_row = {"throughput": rows.throughput, "time": rows.time_spent}
+        by_row = {"throughput": overview.throughput, "time": overview.time_spent}
         if kind not in (known := [*by_row, *panels.KINDS, "cost"]):
             raise InputError(f"There is no plot {kind!r}. {choices_hint(str(kind), known)}")
-        cells = [cell for cell in beside_baselines(self._result.cells) if cell.points()]
+        cells = [cell for cell in self._result.beside_baselines if cell.points()]
         chart: Figure | None
         with style.styled():
             if kind in by_row:
                 chart = by_row[kind](cells, cells) if cells else None
             elif kind == "cost":
-                chart = next(iter(costs.break_even(self._result)), None)
+                chart = next(iter(overview.break_even(self._result)), None)
             else:
                 chart = panels.together(panels.KINDS[kind], self._folder, self._result)
         if chart is None:

@@ -1,15 +1,16 @@
+"""Runs or converts an experiment file of SageMaker Bencher."""
+
 import argparse
 import hashlib
 import re
 from pathlib import Path
 
 from bench.bencher.experiment import Target, convert
-from bench.cli.output import how_to_run, print_file, print_json, refuse_existing, write_text
+from bench.cli.output import how_to_run, print_fields, print_file, refuse_existing, write_text
 from bench.cli.parsing import add_overrides, parser_with_examples
 from bench.cli.run import run
 from bench.core.errors import InputError
 from bench.core.files import user_path
-from bench.report.json_output import JSON_FORMAT
 from bench.sweep.plan.input.overrides import values_of
 from bench.sweep.store.lookup import outputs_folder
 
@@ -34,7 +35,7 @@ def main(arguments: list[str]) -> int:
         raise InputError(f"{options.file} is the experiment. Leave out experiment=.")
     name, text = convert(options.file, target)
     if options.convert:
-        _hand_over(text, options.output, options.json)
+        _write_converted(text, options.output, options.json)
         return 0
     # It is kept, so that the command stored with the sweep runs it again.
     name = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:60]
@@ -58,12 +59,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _hand_over(text: str, path: Path | None, as_json: bool) -> None:
+def _write_converted(text: str, path: Path | None, as_json: bool) -> None:
     if path:
         refuse_existing(path)
         write_text(path, text)
     if as_json:
-        print_json({"format": JSON_FORMAT, "path": path and str(path), "experiment": text})
+        print_fields(path=str(path) if path else None, experiment=text)
     elif path is None:
         print_file(text)
     else:

@@ -1,9 +1,13 @@
+"""Says what can run on this machine, and how to get the rest."""
+
 import platform
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from bench.analysis.environments import describe_gpus
-from bench.cli.output import print_json
+from bench.analysis.environments import describe_cores, describe_gpus
+from bench.cli.output import print_fields
 from bench.cli.parsing import command_parser
 from bench.core.code import is_installed
 from bench.core.errors import InputError
@@ -12,9 +16,8 @@ from bench.host.environment import describe_machine
 from bench.host.folders import cache_root, check_writable
 from bench.host.memory import shared_memory_mb
 from bench.host.system import what_is_lost
-from bench.report.console import make_console, make_table, plain, print_table, print_text
-from bench.report.json_output import JSON_FORMAT
-from bench.report.sweep_notes import describe_cores
+from bench.report.console import print_document
+from bench.report.document import Block, Heading, Section, Table, Text
 from bench.sweep.plan.launchers import LAUNCHERS
 from bench.sweep.store.lookup import outputs_folder
 from bench.sweep.store.uris import chosen_uri, default_uri
@@ -25,52 +28,46 @@ from bench.workload.availability import try_option
 _AMPLE_SHARED_MB = 500
 
 
+@dataclass(frozen=True)
+class _Check:
+    check: str
+    value: str
+    problem: str | None
+
+
 def main(arguments: list[str]) -> int:
-    options = command_parser("doctor").parse_args(arguments)
-    report = {
-        "format": JSON_FORMAT,
-        "machine": describe_machine(Path.cwd()),
-        "options": _options(),
-        "checks": _checks(),
-    }
-    if options.json:
-        print_json(report)
+    as_json = command_parser("doctor").parse_args(arguments).json
+    machine, options, checks = describe_machine(Path.cwd()), dict(_options()), list(_checks())
+    if as_json:
+        rows = [{"option": k, "available": not why, "reason": why} for k, why in options.items()]
+        print_fields(machine=machine, options=rows, checks=list(map(asdict, checks)))
     else:
-        _print(report)
+        print_document([_facts(machine, checks), *_availability(options)])
     return 0
 
 
-def _options() -> list[dict[str, Any]]:
+def _options() -> Iterator[tuple[str, str | None]]:
+    """Each option, and why it cannot run."""
     from bench.sweep.plan.options import builtin_groups
 
-    keys = ("framework", "device", "loader", "model", "data_source")
-    groups = [(key, group) for key in keys for group in builtin_groups(key)]
-    rows = []
-    for key, group in groups:
-        reason = try_option(key, group.name, group.option)
-        rows.append({"option": f"{key}={group.name}", "available": not reason, "reason": reason})
+    for key in ("framework", "device", "loader", "model", "data_source"):
+        for group in builtin_groups(key):
+            yield f"{key}={group.name}", try_option(key, group.name, group.option)
     for name, (module, install) in LAUNCHERS.items():
         option = f"hydra/launcher={name}"
-        lacks = (
-            None if is_installed(module) else f"{option} is not installed. Get it with: {install}."
-        )
-        rows.append({"option": option, "available": not lacks, "reason": lacks})
-    return rows
+        lacking = f"{option} is not installed. Get it with: {install}."
+        yield option, None if is_installed(module) else lacking
 
 
-def _checks() -> list[dict[str, Any]]:
-    checks = [
-        ("tracking", *_tracking()),
-        ("outputs", str(outputs_folder()), _unwritable(outputs_folder(), "BENCH_OUTPUTS")),
-        ("cache", str(cache_root()), _unwritable(cache_root(), "BENCH_CACHE")),
-    ]
+def _checks() -> Iterator[_Check]:
+    yield _Check("tracking", *_tracking())
+    yield _Check("outputs", str(outputs_folder()), _unwritable(outputs_folder(), "BENCH_OUTPUTS"))
+    yield _Check("cache", str(cache_root()), _unwritable(cache_root(), "BENCH_CACHE"))
     if (size := shared_memory_mb()) is not None:
         small = "PyTorch's loader workers may run out. In Docker, pass --shm-size=2g."
-        checks.append(
-            ("shared memory", f"{size:.0f} MB", small if size < _AMPLE_SHARED_MB else None)
-        )
-    checks += [("system", platform.system(), loss) for loss in what_is_lost()]
-    return [{"check": name, "value": value, "problem": problem} for name, value, problem in checks]
+        yield _Check("shared memory", f"{size:.0f} MB", small if size < _AMPLE_SHARED_MB else None)
+    for loss in what_is_lost():
+        yield _Check("system", platform.system(), loss)
 
 
 def _tracking() -> tuple[str, str | None]:
@@ -78,9 +75,10 @@ def _tracking() -> tuple[str, str | None]:
         uri = chosen_uri(None) or default_uri(outputs_folder())
     except InputError as error:
         return "MLFLOW_TRACKING_URI", str(error)
-    failure = check_store(uri)
-    remedy = "Sweeps still run; `bench sync` uploads later."
-    return redact(uri), failure and f"Cannot use it ({failure}). {remedy}"
+    if failure := check_store(uri):
+        remedy = "Sweeps still run; `bench sync` uploads later."
+        return redact(uri), f"Cannot use it ({failure}). {remedy}"
+    return redact(uri), None
 
 
 def _unwritable(folder: Path, variable: str) -> str | None:
@@ -91,28 +89,23 @@ def _unwritable(folder: Path, variable: str) -> str | None:
     return None
 
 
-def _print(report: dict[str, Any]) -> None:
-    console, machine = make_console(), report["machine"]
-    gpus = describe_gpus(machine)
+def _facts(machine: dict[str, Any], checks: list[_Check]) -> Table:
     versions = {"Python": machine["python"], **machine["packages"]}
-    facts = make_table("this machine", "")
-    facts.add_row("CPU", plain(f"{describe_cores(machine)}, {machine['memory_mb'] / 1000:.0f} GB"))
-    facts.add_row("GPU", ", ".join(gpus) or "none")
-    facts.add_row("software", ", ".join(f"{name} {version}" for name, version in versions.items()))
-    for check in report["checks"]:
-        facts.add_row(
-            check["check"], plain("\n".join(filter(None, (check["value"], check["problem"]))))
-        )
-    print_table(console, facts)
+    table = Table(["this machine", ""])
+    table.add("CPU", f"{describe_cores(machine)}, {machine['memory_mb'] / 1000:.0f} GB")
+    table.add("GPU", ", ".join(describe_gpus(machine)) or "none")
+    table.add("software", ", ".join(f"{name} {version}" for name, version in versions.items()))
+    for check in checks:
+        table.add(check.check, "\n".join(filter(None, (check.value, check.problem))))
+    return table
+
+
+def _availability(options: dict[str, str | None]) -> Iterator[Block]:
     ready: dict[str, list[str]] = {}
-    for key, _, name in (
-        row["option"].partition("=") for row in report["options"] if row["available"]
-    ):
-        ready.setdefault(key, []).append(name)
-    console.print("\nCan run", style="bold")
-    for key, names in ready.items():
-        console.print(f"  {key}={','.join(names)}")
-    if missing := [row["reason"] for row in report["options"] if not row["available"]]:
-        console.print("\nCannot run", style="bold")
-        for reason in missing:
-            print_text(console, f"  {reason}")
+    for option, reason in options.items():
+        if not reason:
+            key, _, name = option.partition("=")
+            ready.setdefault(key, []).append(name)
+    lines = [Heading(f"  {key}={','.join(names)}", bold=False) for key, names in ready.items()]
+    yield Section("Can run", lines)
+    yield Section("Cannot run", [Text(f"  {reason}") for reason in options.values() if reason])

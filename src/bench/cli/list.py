@@ -1,16 +1,32 @@
+"""Lists the sweeps in this folder."""
+
 from collections import Counter
+from dataclasses import asdict, dataclass
 from datetime import datetime
-from typing import Any
 
 from bench.analysis.sweep import sweep_status
-from bench.cli.output import print_json
+from bench.cli.output import print_fields
 from bench.cli.parsing import command_parser
 from bench.core.errors import InputError
-from bench.report.console import make_console, make_table, plain, print_table, say
-from bench.report.json_output import JSON_FORMAT
+from bench.core.events import Status
+from bench.report.console import print_document, say
+from bench.report.document import Table
 from bench.sweep.store.lookup import all_sweeps, outputs_folder
 from bench.sweep.store.runs import SHORT_ID, Runs
 from bench.sweep.store.sweep_folder import SweepFolder
+
+
+@dataclass(frozen=True)
+class _Row:
+    sweep_id: str
+    created: str
+    status: str
+    # Counts by status.
+    trials: dict[Status, int]
+    uploaded: bool
+    verb: str
+    arguments: list[str]
+    folder: str
 
 
 def main(arguments: list[str]) -> int:
@@ -22,46 +38,35 @@ def main(arguments: list[str]) -> int:
         except InputError as error:
             say(f"Left out: {error}")
     if options.json:
-        print_json({"format": JSON_FORMAT, "sweeps": rows})
+        print_fields(sweeps=list(map(asdict, rows)))
     elif rows:
-        _print(rows)
+        print_document([_table(rows)])
     else:
         print(f"There are no sweeps in {outputs_folder()}.")
     return 0
 
 
-def _describe(sweep: SweepFolder) -> dict[str, Any]:
-    runs, statuses = Runs.read(sweep), Counter(map(sweep.status, sweep.indices))
+def _describe(sweep: SweepFolder) -> _Row:
+    runs, manifest = Runs.read(sweep), sweep.manifest
+    statuses = Counter(map(sweep.status, sweep.indices))
     status: str = sweep_status(statuses)
     if status == "interrupted" and sweep.is_running():
-        status, statuses["pending"] = (
-            "running",
-            statuses["pending"] + statuses.pop("interrupted", 0),
-        )
-    return {
-        "sweep_id": runs.sweep_id(sweep),
-        "created": datetime.fromtimestamp(sweep.manifest.created)
-        .astimezone()
-        .isoformat(timespec="seconds"),
-        "status": status,
-        "trials": dict(statuses),
-        "uploaded": runs.uploaded,
-        "verb": sweep.manifest.verb,
-        "arguments": sweep.manifest.arguments,
-        "folder": str(sweep.path),
-    }
+        status = "running"
+        statuses["pending"] += statuses.pop("interrupted", 0)
+    created = datetime.fromtimestamp(manifest.created).astimezone().isoformat(timespec="seconds")
+    state = runs.sweep_id(sweep), created, status, dict(statuses), runs.uploaded
+    return _Row(*state, manifest.verb, manifest.arguments, str(sweep.path))
 
 
-def _print(rows: list[dict[str, Any]]) -> None:
-    table = make_table("ID", "started", "status", "trials", "overrides")
+def _table(rows: list[_Row]) -> Table:
+    table = Table(["ID", "started", "status", "trials", "overrides"], unwrapped=("ID", "started"))
     for row in rows:
-        waits = not row["uploaded"] and row["status"] != "running"
-        table.add_row(
-            row["sweep_id"][:SHORT_ID],
-            row["created"][:16].replace("T", " "),
-            row["status"] + (", needs sync" if waits else ""),
-            ", ".join(f"{count} {status}" for status, count in sorted(row["trials"].items())),
-            plain(" ".join([row["verb"], *row["arguments"]]).removeprefix("-m").strip()),
+        needs_sync = not row.uploaded and row.status != "running"
+        table.add(
+            row.sweep_id[:SHORT_ID],
+            row.created[:16].replace("T", " "),
+            f"{row.status}, needs sync" if needs_sync else row.status,
+            ", ".join(f"{count} {status}" for status, count in sorted(row.trials.items())),
+            " ".join([row.verb, *row.arguments]).removeprefix("-m").strip(),
         )
-    table.columns[0].no_wrap = table.columns[1].no_wrap = True
-    print_table(make_console(), table)
+    return table

@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import gc
-import importlib
 import io
 import os
 import signal
@@ -11,10 +10,28 @@ import sys
 from collections.abc import Sequence
 
 from bench.cli.help import COMMANDS
+from bench.core.code import load_function
 from bench.core.errors import InputError, describe_os_error
 from bench.host.processes import WITH_CALLER, die_with_parent
 
 FAILED, USAGE_ERROR, INTERRUPTED = 1, 2, 130
+# Commands that share a module. Any other is `main` in a module of its name. Only the chosen one
+# is imported, since most take a good part of a second.
+_FUNCTIONS = {
+    "check": "run:check",
+    "diagnose": "studies:diagnose",
+    "tune": "studies:tune",
+    "show": "results:show",
+    "report": "results:report",
+    "compare": "results:compare",
+    "resume": "control:resume",
+    "rerun": "control:rerun",
+    "stop": "control:stop",
+    "export": "sharing:export",
+    "import": "sharing:import_",
+    "sync": "sharing:sync",
+    "ui": "sharing:ui",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -39,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _flush_or_drop() -> None:
-    """What could not be written would fail again at the exit, and make its code 120."""
+    """Output that cannot be flushed would fail again at exit, and turn the exit code into 120."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()
@@ -49,7 +66,7 @@ def _flush_or_drop() -> None:
 
 
 def _set_process_up() -> None:
-    # Collecting among MLflow's objects costs seconds, as it is imported and again at the exit.
+    # Garbage collection over MLflow's objects costs seconds, on import and again at exit.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -72,11 +89,13 @@ def _run(words: Sequence[str]) -> int:
     arguments = [w for word in words if (w := word.removesuffix("\r")) not in ("-m", "--multirun")]
     # --json may come before the command's name.
     command = next((argument for argument in arguments if argument != "--json"), "")
+    entry = "run:main"
     if command in COMMANDS:
         arguments.remove(command)
-    module = importlib.import_module(f"bench.cli.{command if command in COMMANDS else 'run'}")
+        entry = _FUNCTIONS.get(command, f"{command}:main")
+    function = load_function(f"bench.cli.{entry}")
     with own_temporary_files():
-        return int(module.main(arguments))
+        return int(function(arguments))
 
 
 def _refuse(message: str, code: int) -> int:

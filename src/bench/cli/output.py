@@ -1,15 +1,26 @@
-"""What commands write: JSON, and files."""
+"""What commands write: JSON, files, and the result of a sweep that has just run."""
 
 import json
 import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from bench.analysis.sweep import SweepResult
 from bench.core.errors import InputError
 from bench.core.files import replacing
+from bench.report.console import print_document, say
+from bench.report.json_output import JSON_FORMAT, dry_run_json, sweep_json
+from bench.report.studies import findings_of
+from bench.report.sweep import SweepDocument, dry_run_document
 from bench.sweep.plan.folders import YAML_ENDINGS
+from bench.sweep.store.sweep_folder import SweepFolder
+
+if TYPE_CHECKING:
+    from bench.sweep.plan.planner import DryRun
+
+_EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 130}
 
 
 def print_json(content: dict[str, Any]) -> None:
@@ -17,8 +28,13 @@ def print_json(content: dict[str, Any]) -> None:
     print(flush=True)
 
 
+def print_fields(**fields: Any) -> None:
+    """As JSON, after the number of its format."""
+    print_json({"format": JSON_FORMAT, **fields})
+
+
 def print_file(text: str) -> None:
-    """It will be redirected to one, so it is UTF-8 whatever the terminal takes."""
+    """The output will be redirected to a file, so it is UTF-8 whatever the terminal uses."""
     sys.stdout.buffer.write(text.encode("utf-8", "replace"))
 
 
@@ -48,3 +64,28 @@ def how_to_run(path: Path, config_dirs: Sequence[str] = ()) -> str:
     folders = [f"--config-dir={folder}" for folder in (path.parents[1], *config_dirs)]
     command = shlex.join(["python", "-m", "bench", *folders, f"+experiment={path.stem}"])
     return f"Wrote {path}. Run it: {command}"
+
+
+def print_sweep(sweep: SweepFolder, result: SweepResult) -> None:
+    print_document(SweepDocument(sweep, result).for_terminal(), blank_line_first=True)
+
+
+def print_outcome(sweep: SweepFolder, halt: str | None, as_json: bool, **more: Any) -> int:
+    """Show a sweep that has just been run, and return its exit code. `more` is for its JSON."""
+    result = sweep.read()
+    if as_json:
+        print_json(sweep_json(sweep, result) | {"selected_trial": None} | more)
+    else:
+        print_sweep(sweep, result)
+    if halt:
+        say(f"bench: {halt}")
+        return _EXIT_CODES["failed"]
+    return _EXIT_CODES[result.status] or int(findings_of(result).has_fault)
+
+
+def print_dry_run(outcome: "DryRun", as_json: bool) -> int:
+    if as_json:
+        print_json(dry_run_json(outcome))
+    else:
+        print_document(dry_run_document(outcome))
+    return 0

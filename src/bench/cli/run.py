@@ -1,4 +1,4 @@
-"""Runs a sweep, with or without -m."""
+"""Runs a sweep, with or without -m, or the check of its loaders."""
 
 import contextlib
 import sys
@@ -7,10 +7,16 @@ from typing import TYPE_CHECKING
 
 import bench
 from bench.cli.help import help_text
-from bench.cli.parsing import Parser, add_overrides
+from bench.cli.parsing import Parser, add_overrides, study_parser
 
 if TYPE_CHECKING:
     from bench.sweep.plan.planner import Plan
+
+_CHECK_EXAMPLES = """\
+examples:
+  bench check loader=pytorch-cpu,dali-cpu aug_load=12
+  bench check loader=custom loader.factory=my_loader.py:build
+"""
 
 
 def main(arguments: list[str]) -> int:
@@ -38,6 +44,13 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
+def check(arguments: list[str]) -> int:
+    options = study_parser("check", _CHECK_EXAMPLES).parse_intermixed_args(arguments)
+    from bench.sweep.plan.studies import check_plan
+
+    return run(options.overrides, options.config_dir, options.json, check_plan)
+
+
 def run(
     overrides: list[str],
     config_dirs: list[str],
@@ -45,7 +58,7 @@ def run(
     study: "Callable[[Plan], Plan] | None" = None,
 ) -> int:
     """`study` makes its own plan out of that of the overrides."""
-    from bench.cli.outcome import print_dry_run, print_outcome
+    from bench.cli.output import print_dry_run, print_outcome
     from bench.sweep.control.start import start
     from bench.sweep.plan.planner import DryRun
 

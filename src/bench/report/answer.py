@@ -8,7 +8,7 @@ from bench.analysis.checks import is_unfair
 from bench.analysis.sweep import CellResult, SweepResult
 from bench.analysis.trial import Caveat
 from bench.analysis.warnings import trial_warnings
-from bench.report.numbers import counted, mean_and_spread, ratio_and_interval
+from bench.report.numbers import counted, mean_and_spread, qualified, ratio_and_interval
 from bench.report.studies import findings_of
 
 # With less, the step sets the pace.
@@ -33,8 +33,9 @@ def sentences(result: SweepResult) -> list[str]:
         found = list(map(_sentence, compared))
     else:
         found = [_tally(compared, result)]
-    found[-1] += " The loaders do not all do the same work." * any(map(is_unfair, compared))
-    found[-1] += " (Emulated.)" * any(cell.emulated for cell in measured)
+    if any(map(is_unfair, compared)):
+        found[-1] += " The loaders do not all do the same work."
+    found[-1] = qualified(found[-1], any(cell.emulated for cell in measured))
     return found
 
 
@@ -49,14 +50,14 @@ def limits(result: SweepResult) -> list[str]:
 
 
 def rounds_to_settle(result: SweepResult) -> int | None:
-    """The fewest in all that would probably give one more verdict."""
-    needed = (cell.comparison.rounds_if_resumed for cell in result.cells if cell.comparison)
+    """The smallest total of rounds that would probably give one more verdict."""
+    needed = (comparison.rounds_if_resumed for comparison in result.comparisons)
     return min(filter(None, needed), default=None)
 
 
 def _speeds(measured: list[CellResult]) -> str:
     top = max(measured, key=lambda cell: statistics.fmean(cell.points()))
-    text = f"{top.spec.cell} ran at {mean_and_spread(top.points())} samples/s"
+    text = f"{top.name} ran at {mean_and_spread(top.points())} samples/s"
     if len(measured) > 1:
         return f"{text}, the most of {len(measured)} cells. None has a measured baseline."
     if waits := top.points("data_wait_fraction"):
@@ -66,24 +67,25 @@ def _speeds(measured: list[CellResult]) -> str:
 
 def _sentence(cell: CellResult) -> str:
     assert cell.comparison
-    found, (name, baseline, where) = cell.comparison, _names(cell)
+    found = cell.comparison
+    name, baseline, where = _names(cell)
     ratio = ratio_and_interval(found)
     if found.verdict == "equivalent":
         margin = f"{100 * cell.spec.design.margin:g}%"
         text = f"{name} and {baseline} are equally fast, within {margin}."
     elif found.verdict == "inconclusive":
-        text = f"these rounds cannot tell {name} from {baseline}: {ratio}."
+        text = (
+            f"{'these' if where else 'These'} rounds cannot tell {name} from {baseline}: {ratio}."
+        )
     elif found.verdict:
         text = f"{name} is {found.verdict} than {baseline}: {ratio}."
     else:
         text = f"{name} ran at {ratio} the speed of {baseline}, in a single round."
-    if where:
-        return f"With {where}, {text}"
-    return text.capitalize()[0] + text[1:] if found.verdict == "inconclusive" else text
+    return f"With {where}, {text}" if where else text
 
 
 def _names(cell: CellResult) -> tuple[str, str, str]:
-    """What sets it apart from its baseline, the reverse, and what they share."""
+    """The swept values that only it has, that only its baseline has, and that both have."""
     assert cell.baseline
     own, theirs = cell.spec.axes.items(), cell.baseline.spec.axes.items()
     parts = (
@@ -103,7 +105,7 @@ def _tally(compared: list[CellResult], result: SweepResult) -> str:
     for word, choose, name in (("faster", max, "gain"), ("slower", min, "loss")):
         if settled := [pair for pair in comparisons if pair[0].verdict == word]:
             found, cell = choose(settled, key=lambda pair: pair[0].ratio)
-            return f"{text} The largest {name} is {ratio_and_interval(found)}, by {cell.spec.cell}."
+            return f"{text} The largest {name} is {ratio_and_interval(found)}, by {cell.name}."
     return text
 
 
@@ -119,8 +121,8 @@ def _of_emulation(result: SweepResult) -> Iterator[str]:
 
 def _of_coverage(result: SweepResult) -> Iterator[str]:
     statuses = Counter(trial.status for trial in result.trials)
-    if result.study == "check":
-        return  # it says of each loader why it was not checked
+    if not result.study.is_timed:
+        return  # a check says of each loader why it was not checked
     if skipped := sum(all(t.status == "skipped" for t in cell.trials) for cell in result.cells):
         yield f"{skipped} of the {counted(len(result.cells), 'cell')} could not run there."
     of_all = f"of the {counted(len(result.trials), 'trial')}"
@@ -131,10 +133,9 @@ def _of_coverage(result: SweepResult) -> Iterator[str]:
 
 
 def _of_statistics(result: SweepResult) -> Iterator[str]:
-    comparisons = [cell.comparison for cell in result.cells if cell.comparison]
-    if any(found.verdict is None for found in comparisons):
+    if any(found.verdict is None for found in result.comparisons):
         yield "One round gives a ratio, and no verdict."
-    if open_ := [found for found in comparisons if found.verdict == "inconclusive"]:
+    if open_ := [found for found in result.comparisons if found.verdict == "inconclusive"]:
         fewest = rounds_to_settle(result)
         first = "it" if len(open_) == 1 else "the first"
         remedy = f": about {fewest} rounds in all would settle {first}" if fewest else ""
@@ -144,19 +145,20 @@ def _of_statistics(result: SweepResult) -> Iterator[str]:
 
 
 def _of_doubt(result: SweepResult) -> Iterator[str]:
-    finished = [trial for trial in result.trials if trial.status == "finished"]
     waits = [wait for cell in result.cells for wait in cell.points("data_wait_fraction")]
     of_input = str(result.compare).startswith(("loader", "data_source", "dataset.format"))
     if of_input and waits and max(waits) < _SLIGHT_WAIT:
         yield "No cell waited for data, so the step set the pace. A faster device may rank them."
     yield from {c.code: _evidence(c) for c in result.warnings}.values()
     by_code: dict[str, list[Caveat]] = {}
-    for caveats in map(trial_warnings, finished):
+    for caveats in map(trial_warnings, result.finished):
         for code, caveat in {caveat.code: caveat for caveat in caveats}.items():
             by_code.setdefault(code, []).append(caveat)
     for first, *others in by_code.values():
-        such = ", such as this" * any(_evidence(other) != _evidence(first) for other in others)
-        yield f"A warning for {counted(1 + len(others), 'trial')}{such}: {_evidence(first)}"
+        opening = f"A warning for {counted(1 + len(others), 'trial')}"
+        if any(_evidence(other) != _evidence(first) for other in others):
+            opening += ", such as this"
+        yield f"{opening}: {_evidence(first)}"
 
 
 def _evidence(caveat: Caveat) -> str:

@@ -1,18 +1,31 @@
-"""Consoles that treat users' text as text. Results go to standard output, all else to error."""
+"""Renders documents in the terminal. Results go to standard output, and all else to error."""
 
 import contextlib
 import re
 import sys
 import textwrap
+from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from bench.core.secrets import redact
+from bench.report import document
+
+_COLOURS = {
+    "faster": "green",
+    "same": "green",
+    "slower": "red",
+    "failed": "red",
+    "different": "red",
+    "bottleneck": "red",
+    "not checked": "yellow",
+    "skipped": "dim",
+}
 
 
-class _Aside(Console):
+class _ErrorConsole(Console):
     def on_broken_pipe(self) -> None:
         """Ctrl-C also ends a `tee`, and the sweep has yet to stop its jobs."""
         self.quiet = True
@@ -22,7 +35,7 @@ def make_console(stderr: bool = False) -> Console:
     stream = sys.stderr if stderr else sys.stdout
     # A pipe or a file has no edge to wrap at.
     width = None if stream.isatty() else 100_000
-    kind = _Aside if stderr else Console
+    kind = _ErrorConsole if stderr else Console
     return kind(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
@@ -37,17 +50,11 @@ def say(message: str) -> None:
         print(plain(redact(message)), file=sys.stderr, flush=True)
 
 
-def make_table(*headings: str, right: tuple[str, ...] = ()) -> Table:
+def make_table(*headings: str, right: Sequence[str] = ()) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:
         table.add_column(heading, justify="right" if heading in right else "left", overflow="fold")
     return table
-
-
-def table_text(table: Table) -> tuple[list[str], list[list[str]]]:
-    """Its headings and rows, for other forms than the terminal's."""
-    columns = ([str(cell) for cell in column.cells] for column in table.columns)
-    return [str(c.header) for c in table.columns], list(map(list, zip(*columns, strict=True)))
 
 
 def print_table(console: Console, table: Table) -> None:
@@ -59,7 +66,7 @@ def print_table(console: Console, table: Table) -> None:
 
 
 def print_text(console: Console, text: str, style: str | None = None) -> None:
-    """Wrap each line under its own indent. Paths stay whole, and so do a log's deeper lines."""
+    """Wrap each line at its own indent. Paths and the indented lines of a log are not broken."""
     for line in plain(text).splitlines() or [""]:
         indent = " " * (len(line) - len(line.lstrip(" ")))
         if len(indent) <= 2:
@@ -71,3 +78,57 @@ def print_text(console: Console, text: str, style: str | None = None) -> None:
                 break_on_hyphens=False,
             )
         console.print(line, style=style, soft_wrap=True)
+
+
+def print_document(blocks: Iterable[document.Block], blank_line_first: bool = False) -> None:
+    console = make_console()
+    for number, block in enumerate(filter(None, blocks)):
+        if number or blank_line_first:
+            console.print()
+        _print_block(console, block)
+
+
+def _print_block(console: Console, block: document.Block) -> None:
+    match block:
+        case document.Heading(text, bold):
+            console.print(plain(text), style="bold" if bold else None)
+        case document.Answer(sentences):
+            print_text(console, "\n\n".join(sentences), style="bold")
+        case document.Text(text, wraps=True):
+            print_text(console, text)
+        case document.Text(text) | document.Command(text, why=""):
+            console.print(plain(text), soft_wrap=True)
+        case document.Command(line, why):
+            console.print(plain(f"{why}:\n  {line}"), soft_wrap=True)
+        case document.Items(lines, heading=""):
+            print_text(console, "\n".join(lines))
+        case document.Items(lines, heading):
+            print_text(console, "\n  ".join([f"{heading}:", *lines]))
+        case document.Table():
+            print_table(console, _rich_table(block))
+        case document.Remark(text, detail, log_tail, log_file):
+            if detail is not None:
+                text += f"\n  {detail}"
+            if log_tail:
+                text += f"\n  The end of {log_file}:\n{textwrap.indent(log_tail, '    ')}"
+            print_text(console, text)
+        case document.Group(blocks) | document.Section(blocks=blocks):
+            if isinstance(block, document.Section) and block.title:
+                console.print(plain(block.title), style="bold")
+            for inner in filter(None, blocks):
+                _print_block(console, inner)
+
+
+def _rich_table(block: document.Table) -> Table:
+    table = make_table(*map(plain, block.headings), right=block.right)
+    for column, heading in zip(table.columns, block.headings, strict=True):
+        column.no_wrap = heading in block.unwrapped
+    for row in block.rows:
+        table.add_row(*map(_rich_cell, row))
+    return table
+
+
+def _rich_cell(text: str) -> str | Text:
+    if isinstance(text, document.Verdict):
+        return Text(plain(text), _COLOURS.get(text, ""))
+    return plain(text)

@@ -33,7 +33,7 @@ def trial_rows(sweep: SweepFolder, result: SweepResult) -> list[dict[str, Any]]:
             "reason": trial.reason,
             "warnings": " ".join(caveat.code for caveat in trial_warnings(trial)),
             "digest": trial.digest,
-            **(trial.metrics if trial.status == "finished" else {}),
+            **(trial.metrics if trial.finished else {}),
             **{f"params.{key}": value for key, value in trial.params.items()},
         }
         for cell in result.cells

@@ -1,12 +1,12 @@
-"""A sweep as JSON. Keys may be added to it, and none removed or changed."""
+"""A sweep or a dry run as JSON. Keys may be added and none removed or changed."""
 
+import json
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from bench.analysis.checks import same_work
+from bench.analysis.checks import repeatability, same_work
 from bench.analysis.cost import Costs, project_costs
 from bench.analysis.environments import differences
-from bench.analysis.repeats import repeatability
 from bench.analysis.scaling import Scaling, scalings
 from bench.analysis.sweep import CellResult, SweepResult
 from bench.analysis.trial import TrialResult
@@ -17,7 +17,14 @@ from bench.report.studies import findings_of
 from bench.sweep.store.runs import Runs
 from bench.sweep.store.sweep_folder import SweepFolder
 
+if TYPE_CHECKING:
+    from bench.sweep.plan.planner import DryRun
+
 JSON_FORMAT = 1
+
+
+def as_json(sweep: SweepFolder, result: SweepResult) -> str:
+    return json.dumps(sweep_json(sweep, result), indent=2, allow_nan=False) + "\n"
 
 
 def sweep_json(sweep: SweepFolder, result: SweepResult) -> dict[str, Any]:
@@ -29,7 +36,7 @@ def sweep_json(sweep: SweepFolder, result: SweepResult) -> dict[str, Any]:
         "folder": str(sweep.path),
         "tracking": {"uri": redact(runs.store_uri(sweep)), "experiment": runs.experiment},
         "rerun_of": sweep.manifest.rerun_of,
-        "study": result.study,
+        "study": result.design.study,
         "search_id": sweep.manifest.search,
         "answer": answer(result),
         **findings_of(result).content,
@@ -39,7 +46,7 @@ def sweep_json(sweep: SweepFolder, result: SweepResult) -> dict[str, Any]:
         "notes": sweep.manifest.notes,
         "warnings": [asdict(caveat) for caveat in result.warnings],
         "trials": [_trial(trial, runs) for trial in result.trials],
-        "cells": [_cell(cell, costs, scaled.get(cell.spec.cell)) for cell in result.cells],
+        "cells": [_cell(cell, costs, scaled.get(cell.name)) for cell in result.cells],
         "cheapest": [{"baseline": name} | asdict(race) for name, race in costs.cheapest.items()],
     }
 
@@ -59,7 +66,7 @@ def _trial(trial: TrialResult, runs: Runs) -> dict[str, Any]:
         "digest": trial.digest,
         "warnings": [asdict(caveat) for caveat in trial_warnings(trial)],
         "environment": trial.environment,
-        "job": trial.job or None,
+        "job": trial.job.content() if trial.job else None,
         "ranks": trial.ranks,
     }
 
@@ -77,7 +84,7 @@ def _projection(cell: str, costs: Costs) -> dict[str, Any] | None:
 
 def _cell(cell: CellResult, costs: Costs, scaling: Scaling | None) -> dict[str, Any]:
     return {
-        "cell": cell.spec.cell,
+        "cell": cell.name,
         "n": len(cell.finished),
         "emulated": cell.emulated,
         "metrics": cell.metrics,
@@ -86,5 +93,29 @@ def _cell(cell: CellResult, costs: Costs, scaling: Scaling | None) -> dict[str, 
         "repeatability": asdict(repeat) if (repeat := repeatability(cell.finished)) else None,
         "scaling": asdict(scaling) if scaling else None,
         "environment_differences": list(map(asdict, differences(cell))),
-        "projection": _projection(cell.spec.cell, costs),
+        "projection": _projection(cell.name, costs),
+    }
+
+
+def dry_run_json(dry_run: "DryRun") -> dict[str, Any]:
+    plan, skip_reasons, requests = dry_run.plan, dry_run.skip_reasons, dry_run.requests
+    return {
+        "format": JSON_FORMAT,
+        "dry_run": True,
+        "compare": plan.design.compare,
+        "notes": plan.notes,
+        "warnings": [{"code": "would_refuse", "message": text} for text in dry_run.refusals],
+        "trials": [
+            {
+                "index": index,
+                "cell": plan.cells[cell].label,
+                "round": round_,
+                "status": "skipped" if skip_reasons[cell] else "pending",
+                "reason": skip_reasons[cell],
+                "params": plan.cells[cell].config.params(),
+                "request": str(requests[index]) if index in requests else None,
+            }
+            for index, (cell, round_) in enumerate(plan.order)
+        ],
+        "cells": [{"cell": cell.label} for cell in plan.cells],
     }

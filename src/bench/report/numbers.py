@@ -1,16 +1,20 @@
-"""Numbers with only the digits that their noise supports."""
+"""Numbers with only the digits that their noise supports, and the phrases around them."""
 
 import math
 import statistics
 from collections.abc import Sequence
 
-from bench.analysis.sweep import Comparison
+from bench.analysis.sweep import CellResult, Comparison
 
 _WIDEST_SHOWN = 1000
 
 
 def significant(value: float, digits: int = 3) -> str:
     return _at(value, _place(value) - digits + 1) if value else "0"
+
+
+def rough(value: float | None) -> str:
+    return "" if value is None else significant(value, 2)
 
 
 def dollars(points: Sequence[float]) -> str:
@@ -32,7 +36,7 @@ def mean_and_spread(points: Sequence[float]) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def ratio_and_interval(comparison: Comparison) -> str:
@@ -70,4 +74,17 @@ def _at(value: float, place: int) -> str:
 
 
 def some(names: list[str], most: int = 4) -> str:
-    return "; ".join(names[:most]) + f"; and {len(names) - most} more" * (len(names) > most)
+    listed = "; ".join(names[:most])
+    return f"{listed}; and {len(names) - most} more" if len(names) > most else listed
+
+
+def labelled(name: str, is_emulated: bool) -> str:
+    return f"{name} (emulated)" if is_emulated else name
+
+
+def qualified(sentence: str, is_emulated: bool) -> str:
+    return f"{sentence} (Emulated.)" if is_emulated else sentence
+
+
+def cell_name(cell: CellResult) -> str:
+    return labelled(cell.name, cell.emulated and bool(cell.finished))

@@ -12,7 +12,7 @@ from bench.analysis.trial import TrialResult
 from bench.core.secrets import redact
 from bench.core.spec import TrialSpec
 from bench.report.console import make_console, plain
-from bench.report.numbers import duration, significant
+from bench.report.numbers import counted, duration, significant
 from bench.sweep.store.sweep_folder import SweepFolder
 
 
@@ -35,8 +35,11 @@ class Progress:
 
     def __enter__(self) -> "Progress":
         total = self._sweep.manifest.trials
-        others = f" of the sweep's {total}" if self._total < total else ""
-        count = "short trials" if self.grows else f"{self._total}{others} trial{'s' * (total != 1)}"
+        count = counted(total, "trial")
+        if self.grows:
+            count = "short trials"
+        elif self._total < total:
+            count = f"{self._total} of the sweep's {count}"
         self.say(f"Running {count} in {self._sweep.path}")
         if self._console.is_interactive:
             self._live.start()
@@ -47,7 +50,7 @@ class Progress:
             self._live.stop()
 
     def say(self, message: str) -> None:
-        # A closed terminal must not stop the sweep from being put in order.
+        # A closed terminal must not stop the sweep from cleaning up.
         with contextlib.suppress(OSError):
             self._console.print(plain(redact(message)), soft_wrap=True)
 
@@ -63,7 +66,7 @@ class Progress:
 
     def ended(self, index: int) -> None:
         result = self._sweep.read_trial(index)
-        if result.status == "finished" and index in self._running:
+        if result.finished and index in self._running:
             seconds = time.monotonic() - self._running[index][1]
             self._seconds_by_cell.setdefault(result.spec.cell_index, []).append(seconds)
         heading = self._heading(result.spec)
@@ -73,14 +76,16 @@ class Progress:
 
     def _heading(self, spec: TrialSpec) -> str:
         number = self._total - len(self._waiting) + 1
-        return f"[{number}{f'/{self._total}' * (not self.grows)}] {spec.cell}, round {spec.round}"
+        place = str(number) if self.grows else f"{number}/{self._total}"
+        return f"[{place}] {spec.cell}, round {spec.round}"
 
     def _status(self) -> Text:
         if not (running := list(self._running.values())):
             return Text("Between trials", style="dim")
-        (spec, began), others = running[0], len(running) - 1
-        beside = f", beside {others} more" if others else ""
-        line = f"{self._heading(spec)}: {duration(time.monotonic() - began)}{beside}"
+        spec, began = running[0]
+        line = f"{self._heading(spec)}: {duration(time.monotonic() - began)}"
+        if len(running) > 1:
+            line += f", beside {len(running) - 1} more"
         return Text(plain(line + self._time_left()), style="bold")
 
     def _time_left(self) -> str:
@@ -101,7 +106,7 @@ def _outcome(trial: TrialResult) -> str:
     if not trial.spec.config.scenario.is_timed:
         work = checked_by(trial)
         return f"{work.word}, since {work.reason}." if work.reason else f"{work.word} work"
-    if trial.status != "finished":
+    if not trial.finished:
         return f"{trial.status}. {trial.reason}"
     emulated = ", emulated" if trial.emulated else ""
     return f"{significant(trial.metrics['samples_per_sec'])} samples/s{emulated}"

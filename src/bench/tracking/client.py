@@ -1,9 +1,11 @@
-"""An MLflow client that is quiet, gives up in good time, and reports to nobody."""
+"""An MLflow client that logs nothing, times out early and sends no telemetry."""
 
+import contextlib
 import logging
 import os
 import re
 import shlex
+import sqlite3
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,11 +17,11 @@ from bench.core.code import is_installed
 from bench.core.errors import InputError
 from bench.core.secrets import redact
 from bench.sweep.store.uris import ARN, FILES, SQLITE
-from bench.tracking.moved import ARTIFACTS, follow_move
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+ARTIFACTS = "mlartifacts"
 # Within MLflow's limit for one request.
 _PARAMS_A_BATCH = 90
 # As long as MLflow itself waits for SQLite.
@@ -93,7 +95,7 @@ def connect(uri: str) -> "MlflowClient":
     except MlflowException as error:
         raise other_version if "out-of-date database schema" in str(error) else error from None
     if path:
-        follow_move(path)
+        _follow_move(path)
     return client
 
 
@@ -113,8 +115,9 @@ def _lacks_tables(uri: str) -> bool:
 
 
 def sqlite_path(uri: str) -> Path | None:
-    is_sqlite = uri.startswith(SQLITE)
-    return Path(uri.removeprefix(SQLITE).partition("?")[0]).absolute() if is_sqlite else None
+    if not uri.startswith(SQLITE):
+        return None
+    return Path(uri.removeprefix(SQLITE).partition("?")[0]).absolute()
 
 
 def is_absent(uri: str) -> bool:
@@ -144,6 +147,36 @@ def _ensure_store(path: Path) -> None:
             partial.rename(path)
 
 
+def _follow_move(store: Path) -> None:
+    """MLflow stores the paths of artifacts as absolute, so update them if the store has moved."""
+    home = store.parent / ARTIFACTS
+    here, marker = home.as_uri(), f"/{ARTIFACTS}"
+    # A store that is locked or read-only still opens, and the next command tries again.
+    with (
+        contextlib.suppress(sqlite3.Error),
+        contextlib.closing(sqlite3.connect(store, timeout=5)) as database,
+        database,
+    ):
+        for number, location in database.execute(
+            "SELECT experiment_id, artifact_location FROM experiments"
+        ).fetchall():
+            before, found, after = str(location).rpartition(marker)
+            old = before + found
+            if not old.startswith("file:") or old == here:
+                continue
+            query = "SELECT run_uuid FROM runs WHERE experiment_id = ?"
+            runs = (run for (run,) in database.execute(query, (number,)).fetchall())
+            came_along = any(Path(f"{home}{after}", run).is_dir() for run in runs)
+            if not came_along and Path(unquote(urlsplit(old).path)).parent.exists():
+                continue  # they were put elsewhere on purpose
+            for table, column in (("runs", "artifact_uri"), ("experiments", "artifact_location")):
+                database.execute(
+                    f"UPDATE {table} SET {column} = :new || substr({column}, :length + 1) "
+                    f"WHERE experiment_id = :number AND substr({column}, 1, :length) = :old",
+                    {"new": here, "old": old, "length": len(old), "number": number},
+                )
+
+
 def search_runs(client: "MlflowClient", experiment_id: str, query: str) -> Iterator[Any]:
     token = None
     while True:
@@ -161,7 +194,13 @@ def log_params(client: Callable[[], "MlflowClient"], run_id: str, params: dict[s
         client().log_batch(run_id, params=pairs[start : start + _PARAMS_A_BATCH], synchronous=True)
 
 
-def remove_broken_off(artifact_uri: str) -> None:
+def set_tags(client: "MlflowClient", run_id: str, tags: dict[str, str]) -> None:
+    from mlflow.entities import RunTag
+
+    client.log_batch(run_id, tags=[RunTag(*tag) for tag in tags.items()], synchronous=True)
+
+
+def remove_partial_uploads(artifact_uri: str) -> None:
     """The hidden files of local uploads whose process was killed."""
     if artifact_uri.startswith(FILES):
         for partial in _folder_of(artifact_uri).rglob(".artifact.uploading.*"):

@@ -17,18 +17,19 @@ from bench.core.events import UNFINISHED, SourceCode
 from bench.core.journal import DamagedJournalError, JournalReader
 from bench.core.secrets import Hider
 from bench.core.spec import LONG_LOG_BYTES
-from bench.sweep.store.runs import SHORT_ID, Runs
+from bench.sweep.store.runs import Runs
 from bench.sweep.store.sweep_folder import SweepFolder
 from bench.tracking import records
 from bench.tracking.client import (
+    ARTIFACTS,
     connect,
     is_database,
     log_params,
-    remove_broken_off,
+    remove_partial_uploads,
     search_runs,
+    set_tags,
     sqlite_path,
 )
-from bench.tracking.moved import ARTIFACTS
 from bench.tracking.parent import Parent, Summary
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class _Upload:
     result: TrialResult
     series: records.Series = field(default_factory=records.Series)
     sources: dict[str, str] = field(default_factory=dict)
-    # Points that an earlier, broken-off export left in the store.
+    # Points that an interrupted export left in the store.
     present: set[tuple[str, int, int]] = field(default_factory=set)
 
 
@@ -72,7 +73,7 @@ class Exporter:
         }
         self._check_not_behind()
         for run in (run for run in found if "bench.uploaded" not in run.data.tags):
-            remove_broken_off(run.info.artifact_uri)
+            remove_partial_uploads(run.info.artifact_uri)
         self._params = {run.info.run_id: set(run.data.params) for run in found}
         parent_id = parent.info.run_id if parent else self._create_parent()
         self.parent = Parent(sweep, parent_id, lambda: self._client)
@@ -88,7 +89,8 @@ class Exporter:
         """Bring a trial's run up to date with its journal, and close it if the trial is over."""
         upload = self._uploads.get(index)
         if upload and upload.attempt != self._sweep.attempt(index):  # a cluster ran it again
-            self._found[index, upload.attempt], upload = self._client.get_run(upload.run_id), None
+            self._found[index, upload.attempt] = self._client.get_run(upload.run_id)
+            upload = None
         upload = upload or self._open_trial(index, is_over)
         if upload is None:
             return
@@ -102,7 +104,8 @@ class Exporter:
                 if len(points) > 10 * _POINTS_A_BATCH:
                     self._log_points(upload, points)
         except DamagedJournalError:
-            upload.result, points = self._sweep.read_trial(index), []
+            upload.result = self._sweep.read_trial(index)
+            points.clear()
         self._log_points(upload, points)
         self._log_params(upload.run_id, records.as_params(upload.result.params))
         if is_over:
@@ -168,13 +171,10 @@ class Exporter:
 
     def _create_parent(self) -> str:
         manifest = self._sweep.manifest
-        words = ["rerun", manifest.rerun_of[:SHORT_ID]] if manifest.rerun_of else ["sweep"]
-        words = words if manifest.verb == "-m" else [manifest.verb]
         tags = {"bench.command": records.command(manifest)} | self._origin("sweep")
-        tags |= {"bench.rerun_of": manifest.rerun_of} if manifest.rerun_of else {}
-        return self._create_run(
-            " ".join([*words, *manifest.arguments])[:200], manifest.created, tags
-        )
+        if manifest.rerun_of:
+            tags["bench.rerun_of"] = manifest.rerun_of
+        return self._create_run(records.sweep_name(manifest), manifest.created, tags)
 
     def _origin(self, key: str) -> dict[str, str]:
         return {"bench.original_id": known} if (known := self._runs.original.get(key)) else {}
@@ -187,7 +187,8 @@ class Exporter:
                 # Its series would interleave with the new attempt's. Deleting only hides a run.
                 self._client.set_terminated(replaced.info.run_id, "KILLED")
                 self._client.delete_run(replaced.info.run_id)
-        spec, run = folder.read_spec().public(), self._found.get((index, attempt))
+        spec = folder.read_spec().public()
+        run = self._found.get((index, attempt))
         if is_over and not run and not folder.journal.exists():
             self._remember(index, None)
             return None
@@ -223,15 +224,11 @@ class Exporter:
             self._runs.write(self._sweep)
 
     def _close_trial(self, index: int, upload: _Upload) -> None:
-        from mlflow.entities import RunTag
-
         folder, result, run_id = self._sweep.trial(index), upload.result, upload.run_id
         if result.status == "pending":  # stopped before it had written anything
             result.status = "interrupted"
         tags = records.trial_tags(result) | {"mlflow.runName": records.run_name(result)}
-        self._client.log_batch(
-            run_id, tags=[RunTag(*tag) for tag in tags.items()], synchronous=True
-        )
+        set_tags(self._client, run_id, tags)
         if not result.has_end and folder.log.exists():  # its supervisor never got to do this
             Hider(folder.read_spec().secrets).rewrite(folder.log)
         for file in filter(Path.exists, (folder.config, folder.journal, folder.log)):

@@ -20,7 +20,7 @@ from bench.tracking.client import connect, search_runs
 from bench.tracking.parent import PLAN, SEEN, STOP
 
 _EXPERIMENTS_A_SEARCH, _DOWNLOADS = 100, 8
-# Several of a running sweep's signs of life, with room for clocks that differ.
+# Several heartbeats of a running sweep, with room for clocks that differ.
 SILENT_SECONDS = 120
 _OF_RUN = ("config.yaml", "journal.jsonl", "log.txt", "source")
 
@@ -68,7 +68,7 @@ class Store:
         return SweepFolder(final), _place(run)[1]
 
     def fetch_artifacts(self, sweep: SweepFolder) -> None:
-        """Those of the user's parts, which may be large."""
+        """The files that the user's code wrote, which may be large."""
         for index, run_id in Runs.read(sweep).trial_runs.items():
             folder = sweep.trial(int(index)).artifacts
             for file in self._client.list_artifacts(run_id):
@@ -98,7 +98,9 @@ class Store:
 
     def _add_trials(self, sweep: SweepFolder, parent: Any, earlier: SweepFolder) -> None:
         runs, experiment = Runs.read(sweep), parent.info.experiment_id
-        runs.uri, runs.received, runs.uploaded, runs.trial_runs = self._uri, True, True, {}
+        runs.uri = self._uri
+        runs.received = runs.uploaded = True
+        runs.trial_runs = {}
         runs.experiment_id, runs.sweep_run = experiment, parent.info.run_id
         try:
             had = Runs.read(earlier).trial_runs
@@ -110,7 +112,8 @@ class Store:
             tags, run_id = run.data.tags, run.info.run_id
             if (index := int(tags["bench.trial"])) not in sweep.indices:
                 continue
-            trial, is_whole = sweep.trial(index), "bench.uploaded" in tags
+            trial = sweep.trial(index)
+            is_whole = "bench.uploaded" in tags
             runs.trial_runs[str(index)] = run_id
             # So that a resumed trial gets a run of its own.
             for attempt in range(min(int(tags["bench.attempt"]), 1000) + (not is_whole)):

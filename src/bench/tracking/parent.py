@@ -11,13 +11,13 @@ from bench.analysis.sweep import SweepResult
 from bench.sweep.store.packing import pack
 from bench.sweep.store.sweep_folder import SweepFolder
 from bench.tracking import records
-from bench.tracking.client import log_params
+from bench.tracking.client import log_params, set_tags
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 PLAN = "plan.zip"
-# When the sweep's process last gave a sign of life, and whether someone has asked it to stop.
+# Tags: the time of the sweep's last heartbeat, and whether someone has asked it to stop.
 SEEN, STOP = "bench.seen", "bench.stop"
 
 
@@ -37,13 +37,13 @@ class Parent:
         """Mark the sweep as running."""
         if not self._is_open:
             self._client().update_run(self.id, "RUNNING")
-            self._set_tags({SEEN: str(time.time()), STOP: ""})
+            set_tags(self._client(), self.id, {SEEN: str(time.time()), STOP: ""})
             self._log_plan()
             self._is_open = True
 
     def is_told_to_stop(self) -> bool:
-        """Asking is the sign of life."""
-        self._set_tags({SEEN: str(time.time())})
+        """Publish a heartbeat, and check for a stop request."""
+        set_tags(self._client(), self.id, {SEEN: str(time.time())})
         return bool(self._client().get_run(self.id).data.tags.get(STOP))
 
     def close(self, result: SweepResult, summary: Summary) -> None:
@@ -55,22 +55,15 @@ class Parent:
         self._log_plan()
         self._client().log_dict(self.id, summary.content, "summary.json")
         self._client().log_text(self.id, summary.html, "report.html")
-        self._set_tags(
-            {
-                "bench.status": result.status,
-                "bench.command": records.command(manifest),
-                "bench.rounds": str(1 + max(trial.spec.round for trial in trials)),
-                "mlflow.note.content": summary.markdown,
-            }
-        )
+        tags = {
+            "bench.status": result.status,
+            "bench.command": records.command(manifest),
+            "bench.rounds": str(1 + max(trial.spec.round for trial in trials)),
+            "mlflow.note.content": summary.markdown,
+        }
+        set_tags(self._client(), self.id, tags)
         ended = records.milliseconds(max(trial.ended or manifest.created for trial in trials))
         self._client().set_terminated(self.id, records.RUN_STATUS[result.status], ended)
-
-    def _set_tags(self, tags: dict[str, str]) -> None:
-        from mlflow.entities import RunTag
-
-        pairs = [RunTag(*tag) for tag in tags.items()]
-        self._client().log_batch(self.id, tags=pairs, synchronous=True)
 
     def _log_plan(self) -> None:
         with tempfile.TemporaryDirectory() as folder:

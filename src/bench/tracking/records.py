@@ -9,6 +9,7 @@ from bench.analysis.warnings import trial_warnings
 from bench.core.events import Event, Metrics, Record, Steps, SystemSample
 from bench.core.secrets import redact
 from bench.core.settings import as_text
+from bench.sweep.store.runs import SHORT_ID
 from bench.sweep.store.sweep_folder import Manifest
 
 # MLflow has no word for a skip, and FINISHED would claim a result. `bench.status` has the truth.
@@ -38,6 +39,13 @@ def milliseconds(seconds: float) -> int:
 
 def command(manifest: Manifest) -> str:
     return manifest.command[:_LONGEST_VALUE]
+
+
+def sweep_name(manifest: Manifest) -> str:
+    verb = manifest.verb
+    if verb == "-m":
+        verb = f"rerun {manifest.rerun_of[:SHORT_ID]}" if manifest.rerun_of else "sweep"
+    return " ".join([verb, *manifest.arguments])[:200]
 
 
 def run_name(trial: TrialResult) -> str:
@@ -73,15 +81,16 @@ def trial_tags(trial: TrialResult) -> dict[str, str]:
     environment, caveats = trial.environment, trial_warnings(trial)
     notes = [trial.reason, *(caveat.message for caveat in caveats)]
     notes += trial.emulations
+    check = trial.check.content() if trial.check else trial.spec.check or {}
     tags = {
         "bench.status": trial.status,
         "bench.reason": trial.reason,
         "bench.digest": trial.digest,
-        "bench.same_work": (trial.check or trial.spec.check or {}).get("same_work"),
+        "bench.same_work": check.get("same_work"),
         "bench.emulated": trial.emulated or None,
         "bench.warnings": ",".join(caveat.code for caveat in caveats) or None,
         "mlflow.note.content": _as_plain_markdown("\n\n".join(filter(None, notes))) or None,
-        "bench.job": trial.job.get("name"),
+        "bench.job": trial.job.name if trial.job else None,
         "mlflow.source.git.commit": (environment.get("git") or {}).get("commit"),
     }
     for key in ("host", "platform", "cpu", "usable_cores", "memory_mb", "python"):

@@ -32,15 +32,8 @@ def serving(
     except Exception as error:
         raise InputError(f"Cannot open {redact(uri)}: {describe_failure(error)}.") from None
     # By default MLflow starts 16 processes that take 2.5 GB, enough to disturb a running sweep.
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        "--workers=1",
-        f"--host={HOST}",
-        f"--port={port}",
-    ]
+    options = ["--workers=1", f"--host={HOST}", f"--port={port}"]
+    command = [sys.executable, "-m", "mlflow", "server", *options]
     environment = os.environ | {
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         # Not on the command line, where other users could read a password.

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from bench.analysis.series import curve
+from bench.analysis.series import Timeline, curve, timeline_of
 from bench.analysis.sweep import CellResult, SweepResult
-from bench.analysis.timeline import Timeline, timeline_of
 from bench.core.journal import JournalReader
-from bench.report.cells import beside_baselines, cell_name
 from bench.report.charts.style import BLUE, GREEN, HEAT, ORANGE, RED, Chart, shortened
+from bench.report.numbers import cell_name
 from bench.sweep.store.sweep_folder import SweepFolder
 
 MOST_CELLS, _ACROSS = 12, 3
@@ -28,7 +27,7 @@ _ACCURACIES = {"train_top1": BLUE, "val_top1": RED, "test_top1": GREEN}
 
 @dataclass(frozen=True)
 class Shown:
-    """A cell, and its round of middling speed."""
+    """A cell, and its round of median speed."""
 
     cell: CellResult
     round: int
@@ -44,10 +43,11 @@ class Kind:
 
 def shown_cells(sweep: SweepFolder, result: SweepResult) -> list[Shown]:
     """Of many, some evenly spaced from the slowest to the fastest."""
-    measured = [cell for cell in beside_baselines(result.cells) if cell.points()]
+    measured = [cell for cell in result.beside_baselines if cell.points()]
     by_speed = sorted(measured, key=lambda cell: statistics.fmean(cell.points()))
     places = np.linspace(0, len(measured) - 1, min(MOST_CELLS, len(measured))).round()
-    chosen, shown = {id(by_speed[int(place)]) for place in places}, []
+    chosen = {id(by_speed[int(place)]) for place in places}
+    shown = []
     for cell in (cell for cell in measured if id(cell) in chosen):
         trials = sorted(cell.finished, key=lambda trial: trial.metrics["samples_per_sec"])
         spec = trials[(len(trials) - 1) // 2].spec
@@ -157,7 +157,8 @@ def _histogram(axes: Any, own: Timeline, among: Sequence[Timeline]) -> None:
     found = {name: loads for name, loads in both.items() if loads}
     width = 9 / len(found)
     for place, (name, loads) in enumerate(found.items()):
-        shares, left = 100 * np.histogram(loads, _BINS)[0] / len(loads), _BINS[:-1] + place * width
+        shares = 100 * np.histogram(loads, _BINS)[0] / len(loads)
+        left = _BINS[:-1] + place * width
         axes.bar(left + 0.5, shares, width, color=(BLUE, ORANGE)[place], align="edge", label=name)
     axes.set(xlabel="% busy", ylabel="% of the window", xlim=(0, 100), ylim=(0, 100))
     axes.set(xticks=(0, 25, 50, 75, 100), yticks=(0, 50, 100))

@@ -1,17 +1,38 @@
 """What `check`, `diagnose` and `tune` found, in words, tables and JSON."""
 
-from bench.analysis.sweep import SweepResult
-from bench.report.studies import check, diagnosis, tuning
-from bench.report.studies.findings import Findings
+from dataclasses import dataclass, field
+from typing import Any
 
-_BY_STUDY = {
-    "check": check.findings,
-    "diagnose": diagnosis.findings,
-    "search": tuning.of_search,
-    "confirm": tuning.of_confirmation,
-}
+from bench.analysis.sweep import SweepResult
+from bench.core.code import load_function
+from bench.report.document import Command, Items, Table
+
+
+@dataclass
+class Findings:
+    """What a study adds to a sweep's result, wherever that is shown."""
+
+    # If there are any, they replace the sweep's answer.
+    sentences: list[str] = field(default_factory=list)
+    limits: list[str] = field(default_factory=list)
+    # By title. If there are any, they replace the tables that compare cells.
+    tables: dict[str, Table] = field(default_factory=dict)
+    lists: list[Items] = field(default_factory=list)
+    commands: list[Command] = field(default_factory=list)
+    # Further keys of the sweep's JSON.
+    content: dict[str, Any] = field(default_factory=dict)
+    # Whether fresh rounds confirmed a faster setting.
+    has_winner: bool = False
+    # Whether the command should fail, even if every trial finished.
+    has_fault: bool = False
 
 
 def findings_of(result: SweepResult) -> Findings:
-    found = _BY_STUDY.get(str(result.study), lambda _: Findings())(result)
-    return found if result.study == "check" else check.with_marks(found, result)
+    from bench.report.studies.check import add_prior_check
+
+    found = Findings()
+    if result.study.findings:
+        found = load_function(result.study.findings)(result)
+    if result.study.is_timed:
+        add_prior_check(found, result)
+    return found

@@ -1,18 +1,17 @@
-"""Where the bottleneck is, and what it would take to feed another step."""
+"""Where the bottleneck is, what it would take to feed another step, and what to try next."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from rich.table import Table
-from rich.text import Text
-
 from bench.analysis.diagnosis import Diagnosis, diagnoses
 from bench.analysis.sweep import SweepResult
-from bench.report.console import make_table, plain
-from bench.report.numbers import mean_and_spread, significant
-from bench.report.studies.findings import Findings
-from bench.report.studies.remedies import next_steps
+from bench.report.document import Command, Table, Verdict
+from bench.report.numbers import labelled, mean_and_spread, qualified, rough, significant
+from bench.report.studies import Findings
+from bench.sweep.plan.input.overrides import key_of
+from bench.sweep.plan.schema import is_free_key
 
 _TRIALS = {
     "read-cold": "reading alone, cold",
@@ -26,23 +25,28 @@ _TRIALS = {
 # Two capacities within this share of each other may be in either order, as may two throughputs.
 _CLOSE = 0.2
 
+# A reason, a key, and the value to try.
+Remedy = tuple[str, str, object]
+
 
 def findings(result: SweepResult) -> Findings:
-    found, each = Findings(), diagnoses(result)
+    found = Findings()
+    each = diagnoses(result)
     for diagnosis in each:
-        where = " ".join(f"{key}={value}" for key, value in diagnosis.axes.items())
-        of = f", with {where}" * bool(where)
         sentence = _sentence(diagnosis)
-        found.sentences.append(
-            f"With {where}, {sentence}" if where else sentence.capitalize()[0] + sentence[1:]
-        )
-        found.limits += [f"With {where}: {line}" if where else line for line in _limits(diagnosis)]
+        if where := " ".join(f"{key}={value}" for key, value in diagnosis.axes.items()):
+            found.sentences.append(f"With {where}, {sentence}")
+            found.limits += [f"With {where}: {line}" for line in _limits(diagnosis)]
+        else:
+            found.sentences.append(sentence[0].upper() + sentence[1:])
+            found.limits += _limits(diagnosis)
+        of = f", with {where}" if where else ""
         found.tables |= {
             f"Stages{of}": _stages(diagnosis),
             f"Trials{of}": _trials(diagnosis),
             f"To feed a step{of}": _what_ifs(diagnosis),
         }
-        found.commands += [(why + of, command) for why, command in next_steps(diagnosis)]
+        found.commands += [Command(command, why + of) for why, command in next_steps(diagnosis)]
     if any(diagnosis.what_if for diagnosis in each):
         found.limits.append(
             "Predictions take each stage's speed as fixed, and cores like these as adding up. They "
@@ -60,18 +64,18 @@ def _sentence(found: Diagnosis) -> str:
         return "there is no diagnosis, since a trial that it needs has no result."
     capacity, rate = found.capacities[found.bottleneck], found.whole.metrics["samples_per_sec"]
     text = (
-        f"the bottleneck is {found.bottleneck}, which can do {_rough(capacity)} samples/s. "
-        f"Everything together runs at {_rough(rate)}"
+        f"the bottleneck is {found.bottleneck}, which can do {rough(capacity)} samples/s. "
+        f"Everything together runs at {rough(rate)}"
     )
     if found.max_speedup:
-        text += f". A free input pipeline would make that at most {_rough(found.max_speedup)}×"
+        text += f". A free input pipeline would make that at most {rough(found.max_speedup)}×"
         text += " as fast"
     if found.bottleneck == "launch":
         text += (
             f". Even with its batch at hand, the GPU runs kernels for only "
             f"{found.kernel_share:.0%} of a step, and waits for the host to launch them"
         )
-    return f"{text}.{' (Emulated.)' * found.whole.emulated}"
+    return qualified(f"{text}.", found.whole.emulated)
 
 
 def _limits(found: Diagnosis) -> Iterator[str]:
@@ -88,14 +92,14 @@ def _limits(found: Diagnosis) -> Iterator[str]:
         )
     if found.modelled and abs(found.modelled / rate - 1) > _CLOSE:
         yield (
-            f"The stages add up to {_rough(found.modelled)} samples/s, and not to the "
-            f"{_rough(rate)} measured, so the predictions may be off by as much."
+            f"The stages add up to {rough(found.modelled)} samples/s, and not to the "
+            f"{rough(rate)} measured, so the predictions may be off by as much."
         )
     cold = found.metric("read-cold")
     if cold and cold < least and (found.from_ram or 0) > _CLOSE:
         yield (
             f"{found.from_ram:.0%} of the reads came from RAM. In a first epoch, or with a dataset "
-            f"too large for it, storage would be the bottleneck, at {_rough(cold)} samples/s."
+            f"too large for it, storage would be the bottleneck, at {rough(cold)} samples/s."
         )
     if found.metric("read-warm") and (found.metric("read-cold", "resident_fraction") or 0) > _CLOSE:
         yield "The files could not be evicted from RAM, as on tmpfs, so the cold reads were warm."
@@ -120,58 +124,44 @@ def _gpu_limits(found: Diagnosis) -> Iterator[str]:
 
 def _stages(found: Diagnosis) -> Table:
     right = ("capacity, samples/s", "predicted if it were free")
-    table = make_table("stage", *right, "", right=right)
+    table = Table(["stage", *right, ""], right=right)
     for name, capacity in found.capacities.items():
-        mark = Text("bottleneck", "red") if name == found.bottleneck else ""
-        table.add_row(name, _rough(capacity), _rough(found.if_free.get(name)), mark)
+        mark = Verdict("bottleneck") if name == found.bottleneck else ""
+        table.add(name, rough(capacity), rough(found.if_free.get(name)), mark)
     return table
 
 
 def _trials(found: Diagnosis) -> Table:
-    right = (
-        "samples/s",
-        "cores busy",
-        "MB/s",
-        "data wait",
-        *(["GPU busy"] if found.on_gpu else []),
-    )
-    table = make_table("trial", *right, right=right)
+    right = ("samples/s", "cores busy", "MB/s", "data wait", "GPU busy")
+    table = Table(["trial", *right], right=right)
     for stage, name in _TRIALS.items():
-        if cell := found.cells.get(stage):
-            means, reads = cell.metrics, stage.startswith("read-") and cell.finished
-            if reads:
-                name += f", {cell.finished[0].params['loader.readers']} at a time"
-            table.add_row(
-                name + " (emulated)" * cell.emulated,
-                mean_and_spread(cell.points()) if cell.finished else cell.trials[0].status,
-                f"{means['trial_cores']:.1f}" if "trial_cores" in means and not reads else "",
-                _rough(means["bytes_read"] / means["window_sec"] / 1e6) if reads else "",
-                f"{means['data_wait_fraction']:.0%}"
-                if stage == "all" and "data_wait_fraction" in means
-                else "",
-                *([_busy(means, stage)] if found.on_gpu else []),
-            )
-    return table
+        if not (cell := found.cells.get(stage)):
+            continue
+        means = cell.metrics
+        speed = mean_and_spread(cell.points()) if cell.finished else cell.trials[0].status
+        if stage.startswith("read-") and cell.finished:
+            name += f", {cell.finished[0].params['loader.readers']} at a time"
+            figures = ["", rough(means["bytes_read"] / means["window_sec"] / 1e6), "", ""]
+        else:
+            cores = f"{means['trial_cores']:.1f}" if "trial_cores" in means else ""
+            wait = _share(means, "data_wait_fraction") if stage == "all" else ""
+            figures = [cores, "", wait, _share(means, "gpu_busy_fraction")]
+        table.add(labelled(name, cell.emulated), speed, *figures)
+    return table if found.on_gpu else table.without("GPU busy")
 
 
-def _busy(means: dict[str, float], stage: str) -> str:
-    if "gpu_busy_fraction" not in means or stage.startswith("read-"):
-        return ""
-    return f"{means['gpu_busy_fraction']:.0%}"
+def _share(means: dict[str, float], metric: str) -> str:
+    return f"{means[metric]:.0%}" if metric in means else ""
 
 
 def _what_ifs(found: Diagnosis) -> Table:
     right = ("ms", "batch", "needs samples/s", "cores", "MB/s", "would get here")
-    table = make_table("to feed", *right, right=right)
+    table = Table(["to feed", *right], right=right)
     for each in found.what_if:
         needs = each.needs_samples_per_sec, each.needs_cores, each.needs_mb_per_sec
-        figures = map(_rough, (*needs, each.samples_per_sec))
-        table.add_row(plain(each.name), significant(each.step_ms), str(each.batch_size), *figures)
+        figures = map(rough, (*needs, each.samples_per_sec))
+        table.add(each.name, significant(each.step_ms), str(each.batch_size), *figures)
     return table
-
-
-def _rough(value: float | None) -> str:
-    return "" if value is None else significant(value, 2)
 
 
 def _as_json(found: Diagnosis) -> dict[str, Any]:
@@ -186,3 +176,101 @@ def _as_json(found: Diagnosis) -> dict[str, Any]:
         "what_if": list(map(asdict, found.what_if)),
         "next_steps": [{"why": why, "command": command} for why, command in next_steps(found)],
     }
+
+
+def next_steps(found: Diagnosis) -> list[tuple[str, str]]:
+    """Reasons and commands. Each sweeps one remedy beside the present setting."""
+    if found.bottleneck is None:
+        return []
+    params = found.whole.finished[0].params
+    steps = [
+        (why, _command(found, "-m", {key: f"{_typed(params[key])},{value}"}))
+        for why, key, value in _REMEDIES[found.bottleneck](found)
+    ]
+    is_step = found.bottleneck in ("launch", "compute")
+    if not is_step and not found.whole.spec.config.machine.is_rented:
+        steps.append(("Search the loader's settings", _command(found, "tune", {})))
+    if found.whole.spec.config.builds_model and is_step:
+        steps.append(("See where a step's time goes", _command(found, "-m", {"profile": "true"})))
+    return steps
+
+
+def _command(found: Diagnosis, verb: str, changes: dict[str, str]) -> str:
+    """The first swept key is the one that is compared along, so the others are pinned."""
+    changes = changes | {key: text for key, text in found.axes.items() if key not in changes}
+    given = found.whole.spec.design.overrides
+    dropped = (*changes, "sweep.rounds", "sweep.compare")
+    kept = [word for word in given if key_of(word) not in dropped]
+    words = [
+        f"++{key}={text}" if is_free_key(key) else f"{key}={text}" for key, text in changes.items()
+    ]
+    return shlex.join(["python", "-m", "bench", verb, *kept, *words])
+
+
+def _typed(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _of_storage(found: Diagnosis) -> Iterator[Remedy]:
+    config, params = found.whole.spec.config, found.whole.finished[0].params
+    if params["dataset.format"] == "files" and not config.loader.is_opaque:
+        yield "Read a few large files", "dataset.format", "webdataset"
+    if not config.loader.option.readers and params["dataset.format"] in ("files", "none"):
+        yield "Have more reads under way", "loader.workers", 4 * max(1, params["loader.workers"])
+    if config.data_source.name not in ("local", "file"):
+        nearer = "file" if config.data_source.option.stage else "local"
+        yield "Copy the data to this machine first", "data_source", nearer
+
+
+def _of_preprocessing(found: Diagnosis) -> Iterator[Remedy]:
+    config, trial = found.whole.spec.config, found.whole.finished[0]
+    cores = int(trial.environment["usable_cores"])
+    if trial.params["loader.workers"] < cores:
+        yield "Use all the cores", "loader.workers", cores
+    if config.dataset.is_absent:
+        return
+    yield from _on_gpu(found, "Decode and augment on the GPU")
+    if config.loader.name != "fast-cpu":
+        yield "Use bench's own CPU loader", "loader", "fast-cpu"
+    is_encoded = trial.params["dataset.format"] not in ("tfrecord-raw", "memory")
+    if is_encoded and not config.aug_load and not config.loader.is_opaque:
+        yield "Store the images decoded", "dataset.format", "tfrecord-raw"
+
+
+def _on_gpu(
+    found: Diagnosis, why: str = "Send JPEGs to the GPU, and not floats"
+) -> Iterator[Remedy]:
+    config = found.whole.spec.config
+    has_gpu = found.whole.finished[0].environment["gpus"]
+    if has_gpu and not config.loader.option.needs_gpu and not config.dataset.is_absent:
+        yield why, "loader", "dali-gpu,pytorch-gpu"
+
+
+def _of_compute(found: Diagnosis) -> Iterator[Remedy]:
+    config = found.whole.spec.config
+    if config.device.step_ms:
+        yield "Try a device twice as fast", "device.step_ms", f"{config.device.step_ms / 2:g}"
+    elif config.framework.name != "mxnet":
+        if config.precision == "fp32":
+            yield "Compute in 16 bits, which changes the training", "precision", "bf16"
+        if not config.compiles:
+            yield "Compile the model", "compile", "true"
+
+
+def _of_launch(found: Diagnosis) -> Iterator[Remedy]:
+    config = found.whole.spec.config
+    why = "Give each kernel more to do with a larger batch, which changes the training"
+    yield why, "batch_size", 4 * config.batch_size
+    if not config.compiles:
+        yield "Compile the model into fewer kernels", "compile", "true"
+    if config.framework.option.has_cuda_graphs and not config.cuda_graphs:
+        yield "Launch the model's kernels at once, as CUDA graphs", "cuda_graphs", "true"
+
+
+_REMEDIES = {
+    "storage": _of_storage,
+    "preprocessing": _of_preprocessing,
+    "transfer": _on_gpu,
+    "launch": _of_launch,
+    "compute": _of_compute,
+}

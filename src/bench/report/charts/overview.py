@@ -1,4 +1,4 @@
-"""Figures with a row for each cell. Its name stands above its marks, to leave them room."""
+"""Figures of all cells together: their speed, their time and their cost."""
 
 import statistics
 from collections.abc import Sequence
@@ -6,30 +6,22 @@ from typing import Any
 
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
+from bench.analysis.cost import project_costs
+from bench.analysis.series import STAGES, time_by_stage
 from bench.analysis.statistics import of_mean
-from bench.analysis.sweep import CellResult
-from bench.analysis.timeline import STAGES, time_by_stage
-from bench.report.cells import cell_name
-from bench.report.charts.style import (
-    BLACK,
-    BLUE,
-    FAINT,
-    GREEN,
-    GREY,
-    ORANGE,
-    PINK,
-    RED,
-    SKY,
-    Chart,
-    shortened,
-)
+from bench.analysis.sweep import CellResult, SweepResult
+from bench.report.charts import style
+from bench.report.charts.style import BLUE, COLOURS, GREY, Chart, shortened
+from bench.report.numbers import cell_name
 
 # Inches.
 _WIDTH, _ROW, _TOP, _BOTTOM = 5.6, 0.42, 0.3, 0.45
 _LONGEST_NAME = 76
 _WIDEST_RATIO = 20.0
-_MARKS = {"faster": (BLUE, "^"), "slower": (RED, "v"), "equivalent": (GREEN, "s")}
-_OF_STAGE = dict(zip(STAGES, (PINK, "#B8BEC7", ORANGE, BLUE, SKY), strict=True))
+_MOST_COST_CHARTS = 4
+_DASHES = ("-", "--", "-.", ":")
+_MARKS = {"faster": (BLUE, "^"), "slower": (style.RED, "v"), "equivalent": (style.GREEN, "s")}
+_OF_STAGE = dict(zip(STAGES, (style.PINK, "#B8BEC7", style.ORANGE, BLUE, style.SKY), strict=True))
 _RATIO_TICKS = (
     (0.96, 0.98, 1, 1.02, 1.04),
     (0.9, 0.95, 1, 1.05, 1.1),
@@ -49,8 +41,10 @@ def throughput(cells: Sequence[CellResult], among: Sequence[CellResult]) -> Char
     for row, cell in enumerate(cells):
         points = cell.points()
         if bounds := of_mean(points):
-            speed.plot(bounds, (row, row), color=SKY, linewidth=5, solid_capstyle="butt", alpha=0.6)
-        speed.plot(statistics.fmean(points), row, "|", color=BLACK, markersize=11)
+            speed.plot(
+                bounds, (row, row), color=style.SKY, linewidth=5, solid_capstyle="butt", alpha=0.6
+            )
+        speed.plot(statistics.fmean(points), row, "|", color=style.BLACK, markersize=11)
         speed.plot(points, [row] * len(points), "o", color=BLUE, markersize=3.5)
     speed.set_xlim(0, 1.15 * max(point for cell in among for point in cell.points()))
     speed.xaxis.set_major_locator(MaxNLocator(4))
@@ -62,7 +56,9 @@ def throughput(cells: Sequence[CellResult], among: Sequence[CellResult]) -> Char
 def _ratios(axes: Any, cells: Sequence[CellResult], among: Sequence[CellResult]) -> None:
     margin = cells[0].spec.design.margin
     for row, cell in enumerate(cells):
-        axes.fill_betweenx((row - 0.2, row + 0.2), 1 - margin, 1 + margin, color=FAINT, linewidth=0)
+        axes.fill_betweenx(
+            (row - 0.2, row + 0.2), 1 - margin, 1 + margin, color=style.FAINT, linewidth=0
+        )
         axes.plot((1, 1), (row - 0.2, row + 0.2), color=GREY, linewidth=0.8)
         if found := cell.comparison:
             colour, marker = _MARKS.get(str(found.verdict), (GREY, "o"))
@@ -79,9 +75,9 @@ def _ratios(axes: Any, cells: Sequence[CellResult], among: Sequence[CellResult])
     axes.set_xlim(low, high)
     fits = (ticks for ticks in _RATIO_TICKS if ticks[0] / 1.2 <= low and high <= ticks[-1] * 1.2)
     ticks = [tick for tick in next(fits, _RATIO_TICKS[-1]) if low <= tick <= high]
-    axes.xaxis.set_major_locator(
-        FixedLocator(ticks[ticks.index(1) % 2 :: 2] if len(ticks) > 5 else ticks)
-    )
+    if len(ticks) > 5:  # keep every other one, including 1
+        ticks = ticks[ticks.index(1) % 2 :: 2]
+    axes.xaxis.set_major_locator(FixedLocator(ticks))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}×"))
 
@@ -120,3 +116,32 @@ def _name_rows(axes: Any, cells: Sequence[CellResult]) -> None:
     for row, cell in enumerate(cells):
         name = shortened(cell_name(cell), _LONGEST_NAME)
         axes.text(0, row - 0.28, name, transform=axes.get_yaxis_transform(), size=8, va="baseline")
+
+
+def break_even(result: SweepResult) -> list[Chart]:
+    """One for each of the first baselines, with its cheapest cells."""
+    costs = project_costs(result)
+    charts = []
+    for baseline, race in list(costs.cheapest.items())[:_MOST_COST_CHARTS]:
+        names = (c.name for c in result.cells if (c.baseline or c).name == baseline)
+        # Of more winners than colours, the first and the last matter most.
+        winners = [span.cell for span in (race.spans[0], *reversed(race.spans))][: len(COLOURS)]
+        lines = [costs.lines[name] for name in names if name in costs.lines]
+        lines.sort(key=lambda line: (line.cell not in winners, line.at(costs.epochs)))
+        lines = lines[: len(COLOURS)]
+        ends = (1, max(2, costs.epochs, 2 * race.spans[-1].from_epochs))
+        height = 2.3 + 0.18 * len(lines)
+        chart = Chart(figsize=(5.6, height))
+        axes = chart.add_axes((0.15, 1 - 1.8 / height, 0.82, 1.7 / height))
+        for number, line in enumerate(lines):
+            dashes, label = _DASHES[number % len(_DASHES)], shortened(line.cell, 70)
+            axes.plot(ends, list(map(line.at, ends)), dashes, color=COLOURS[number], label=label)
+        for span in race.spans[1:] if len(race.spans) <= len(COLOURS) else ():
+            axes.axvline(span.from_epochs, color=GREY, linewidth=0.8)
+        axes.set(xlabel="epochs of the job", xlim=ends, ylim=(0, None))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"${value:g}"))
+        axes.grid()
+        chart.legend(loc="lower left")
+        charts.append(chart)
+    return charts

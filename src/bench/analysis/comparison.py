@@ -1,0 +1,185 @@
+"""Cells against their baselines: the ratio of a metric, its interval, the verdict and the gate."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from bench.analysis import statistics
+from bench.analysis.statistics import Estimate, allowing_for
+from bench.analysis.trial import TrialResult
+
+THROUGHPUT = "samples_per_sec"
+ALIASES = {
+    "throughput": THROUGHPUT,
+    "memory": "peak_rss_mb",
+    "gpu-memory": "peak_gpu_mb",
+    "cost": "cost_per_million_samples_usd",
+    "energy": "joules_per_sample",
+    "first-batch": "first_batch_sec",
+}
+_TIME = re.compile(r"_sec$|_ms_p\d+$|^(host_step|launch|launch_cpu|kernel)_ms$")
+_COST = re.compile(
+    r"(_mb|_usd|loss|data_wait_fraction|steps_to_target|energy_joules|joules_per_sample)$"
+)
+# What to advise when a single round has shown no variance to plan with.
+_FIRST_ROUNDS = 3
+
+Gate = Literal["passed", "failed", "unsure"]
+# The trials of one cell, whatever their status.
+Trials = Sequence[TrialResult]
+
+
+@dataclass(frozen=True)
+class Question:
+    margin: float
+    metric: str = THROUGHPUT
+    # Whether trials with the same round number ran together, as they do within one sweep.
+    paired: bool = True
+    # The gate: how much worse than the baseline is too much, as a share.
+    threshold: float | None = None
+    # How often the result has been looked at, with rounds added in between.
+    looks: int = 1
+
+
+@dataclass
+class Judgement:
+    # Why there is no ratio, or why the gate failed whatever the ratio. It calls the baseline A.
+    problem: str | None = None
+    estimate: Estimate | None = None
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    verdict: str | None = None
+    gate: Gate | None = None
+    # The total of rounds that would probably give a verdict: in a new sweep, and if added to this.
+    rounds_needed: int | None = None
+    rounds_if_resumed: int | None = None
+    # The total that would probably decide the gate, if added to this sweep.
+    rounds_for_gate: int | None = None
+
+
+def judge(pairs: Sequence[tuple[Trials, Trials]], question: Question) -> list[Judgement]:
+    """Each pair is a baseline and a cell. The intervals of all pairs hold at once, at 95%."""
+    judgements = [_estimated(baseline, cell, question) for baseline, cell in pairs]
+    count = sum(1 for each in judgements if each.estimate and each.estimate.error is not None)
+    for judgement, (baseline, cell) in zip(judgements, pairs, strict=True):
+        _add_verdict(judgement, question, count)
+        if question.threshold is not None:
+            _gate_on_interval(judgement, question, question.threshold, count)
+            _gate_on_status(judgement, baseline, cell)
+    return judgements
+
+
+def overall_gate(gates: Iterable[Gate | None]) -> Gate:
+    found = set(gates) - {None}
+    if "failed" in found:
+        return "failed"
+    return "passed" if found == {"passed"} else "unsure"
+
+
+def points_of(trials: Trials, metric: str) -> list[float]:
+    return [trial.metrics[metric] for trial in trials if trial.finished and metric in trial.metrics]
+
+
+def estimate_ratio(
+    baseline: Trials, cell: Trials, metric: str = THROUGHPUT, paired: bool = True
+) -> Estimate | None:
+    """None if they are paired and no round finished in both."""
+    by_round = {trial.spec.round: trial for trial in baseline if trial.finished}
+    pairs = [(by_round[t.spec.round], t) for t in cell if t.finished and t.spec.round in by_round]
+    # Trials on different hosts meet different noise, so pairing them gains nothing.
+    if not paired or any(a.environment.get("host") != b.environment.get("host") for a, b in pairs):
+        return statistics.welch(points_of(baseline, metric), points_of(cell, metric))
+    if not pairs:
+        return None
+    return statistics.paired(
+        [first.metrics[metric] for first, _ in pairs],
+        [second.metrics[metric] for _, second in pairs],
+    )
+
+
+def more_is_better(metric: str) -> bool | None:
+    """None if the metric's name does not say."""
+    if metric in (THROUGHPUT, "accuracy") or metric.endswith(("_top1", "_top5")):
+        return True
+    if _TIME.search(metric) or _COST.search(metric):
+        return False
+    return None
+
+
+def _estimated(baseline: Trials, cell: Trials, question: Question) -> Judgement:
+    metric = question.metric
+    if problem := _problem(cell, "B", metric) or _problem(baseline, "A", metric):
+        return Judgement(problem)
+    if estimate := estimate_ratio(baseline, cell, metric, question.paired):
+        return Judgement(estimate=estimate, ratio=math.exp(estimate.mean))
+    return Judgement("not measured in any round that A was")
+
+
+def _problem(trials: Trials, side: str, metric: str) -> str | None:
+    finished = sum(trial.finished for trial in trials)
+    points = points_of(trials, metric)
+    if not finished:
+        return f"{trials[0].status} in {side}"
+    if not points and not trials[0].spec.config.scenario.is_timed:
+        return f"a check in {side}, which times nothing"
+    if len(points) < finished:
+        # The rounds that have it, such as those that met a target, are a biased sample.
+        return f"not measured in every round of {side}"
+    if min(points) <= 0:
+        return f"not above 0 in {side}"
+    return None
+
+
+def _add_verdict(found: Judgement, question: Question, count: int) -> None:
+    estimate, margin = found.estimate, question.margin
+    if estimate is None:
+        return
+    if bounds := statistics.interval(estimate, allowing_for(question.looks, count)):
+        found.low, found.high = bounds
+        found.verdict = _worded(statistics.verdict(*bounds, margin), question.metric)
+    if found.verdict == "inconclusive":
+        at_next_look = allowing_for(question.looks + 1, count)
+        found.rounds_needed = statistics.rounds_needed(estimate, count, margin)
+        found.rounds_if_resumed = statistics.rounds_needed(estimate, at_next_look, margin)
+
+
+def _worded(verdict: str, metric: str) -> str:
+    """A ratio above 1 is "faster" only for a throughput."""
+    if metric == THROUGHPUT:
+        return verdict
+    if _TIME.search(metric):
+        return {"faster": "slower", "slower": "faster"}.get(verdict, verdict)
+    return {"faster": "higher", "slower": "lower"}.get(verdict, verdict)
+
+
+def _gate_on_interval(found: Judgement, question: Question, threshold: float, count: int) -> None:
+    found.gate = "unsure"
+    if found.estimate is None:
+        return
+    if found.low is None or found.high is None:
+        found.rounds_for_gate = _FIRST_ROUNDS
+        return
+    wants_more = bool(more_is_better(question.metric))
+    limit = 1 - threshold if wants_more else 1 + threshold
+    if found.low <= limit <= found.high:
+        distance = abs(found.estimate.mean - math.log(limit))
+        at_next_look = allowing_for(question.looks + 1, count)
+        found.rounds_for_gate = statistics.rounds_for(distance, found.estimate, at_next_look)
+    elif (found.low > limit) == wants_more:
+        found.gate = "passed"
+    else:
+        found.gate = "failed"
+
+
+def _gate_on_status(found: Judgement, baseline: Trials, cell: Trials) -> None:
+    before = {trial.status for trial in baseline}
+    failures = sum(trial.status == "failed" for trial in cell)
+    if failures and "finished" in before and "failed" not in before:
+        found.gate = "failed"
+        found.rounds_for_gate = None
+        found.problem = f"{failures} of {len(cell)} trials failed in B"
+    elif all(trial.status == "skipped" for trial in (*baseline, *cell)):
+        found.gate = None  # neither side could run here, so there is nothing to gate

@@ -1,0 +1,176 @@
+"""`export`, `import`, `sync` and `ui`, which get a sweep to other people and into MLflow."""
+
+import argparse
+import contextlib
+import sys
+import webbrowser
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from bench.cli.output import print_fields
+from bench.cli.parsing import ID_HELP, add_store, command_parser
+from bench.core.errors import InputError
+from bench.core.files import user_path
+from bench.core.secrets import redact
+from bench.host.memory import MB
+from bench.report.console import plain, say
+from bench.report.next_steps import links
+from bench.sweep.control.bundles import export_sweep, import_sweep
+from bench.sweep.control.obtain import adopted, obtain, with_artifacts
+from bench.sweep.control.upload import close_quietly, upload_sweep
+from bench.sweep.store.lookup import Found, all_sweeps
+from bench.sweep.store.runs import SHORT_ID, Runs, id_of
+from bench.sweep.store.sweep_folder import SweepFolder
+from bench.sweep.store.uris import ARN, chosen_uri
+from bench.tracking.client import ARTIFACTS, describe_failure
+from bench.tracking.fetch import is_fetched
+from bench.tracking.server import serving
+
+_SAID = {"added": "Imported", "updated": "Added the later trials of", "unchanged": "Already had"}
+
+
+@dataclass(frozen=True)
+class _Synced:
+    sweep_id: str
+    uri: str
+    error: str | None
+
+
+def export(arguments: list[str]) -> int:
+    parser = command_parser("export", id_default="latest")
+    parser.add_argument(
+        "-o", "--output", type=user_path, metavar="FILE", help="default: sweep-ID.zip"
+    )
+    options = parser.parse_args(arguments)
+    sweep = obtain(options.id, options.tracking_uri).sweep
+    sweep_id = id_of(sweep)
+    if sweep.is_running():
+        raise InputError(f"The sweep is running. Wait, or: bench stop {sweep_id[:SHORT_ID]}")
+    path = options.output or Path(f"sweep-{sweep_id[:SHORT_ID]}.zip")
+    export_sweep(with_artifacts(sweep), path.absolute())
+    if options.json:
+        print_fields(sweep_id=sweep_id, path=str(path.absolute()))
+    else:
+        size = f"{path.stat().st_size / MB:.2f} MB"
+        print(plain(f"Wrote {path} ({size}). To open it: python -m bench import {path.name}"))
+    return 0
+
+
+def import_(arguments: list[str]) -> int:
+    parser = command_parser("import")
+    parser.add_argument("file", type=user_path, metavar="FILE", help="what `bench export` wrote")
+    options = parser.parse_args(arguments)
+    sweep, change = import_sweep(options.file)
+    if change != "unchanged":
+        with contextlib.redirect_stdout(sys.stderr):
+            close_quietly(sweep, say)
+    sweep_id = id_of(sweep)
+    if options.json:
+        print_fields(sweep_id=sweep_id, change=change, folder=str(sweep.path))
+    else:
+        short = sweep_id[:SHORT_ID]
+        print(f"{_SAID[change]} sweep {sweep_id}. See it: python -m bench show {short}")
+    return 0
+
+
+def sync(arguments: list[str]) -> int:
+    parser = command_parser("sync", id_default="every sweep that needs it")
+    parser.add_argument("--uri", help="upload to this store instead of the sweep's own")
+    parser.add_argument("--experiment", metavar="NAME", help="upload to this experiment instead")
+    options = parser.parse_args(arguments)
+    if options.id is None:
+        sweeps = [s for s in all_sweeps() if not s.is_running() and not Runs.read(s).uploaded]
+    else:
+        sweeps = [obtain(options.id, options.tracking_uri).sweep]
+    with contextlib.redirect_stdout(sys.stderr):
+        rows = [_sync(sweep, options.uri, options.experiment) for sweep in reversed(sweeps)]
+    for row in rows:
+        if row.error:
+            say(
+                f"Cannot upload {row.sweep_id} to {row.uri} ({row.error}). Nothing is "
+                "lost: try again later, or give another store with --uri."
+            )
+        elif not options.json:
+            print(plain(f"Sweep {row.sweep_id} is in {row.uri}"))
+    if options.json:
+        print_fields(sweeps=list(map(asdict, rows)))
+    elif not rows:
+        print("Every sweep is uploaded.")
+    return int(any(row.error for row in rows))
+
+
+def _sync(sweep: SweepFolder, uri: str | None, experiment: str | None) -> _Synced:
+    failure = None
+    sweep = adopted(sweep) if uri or experiment else sweep
+    with sweep.locked():
+        runs = Runs.read(sweep)
+        if uri:
+            runs.use_store(chosen_uri(uri), sweep.outputs)
+        runs.experiment = experiment or runs.experiment
+        try:
+            if not is_fetched(sweep):  # it is what the store has
+                upload_sweep(sweep, runs)
+        except Exception as error:
+            failure = describe_failure(error)
+    return _Synced(runs.sweep_id(sweep), redact(runs.store_uri(sweep)), failure)
+
+
+def ui(arguments: list[str]) -> int:
+    options = _ui_parser().parse_intermixed_args(arguments)
+    wanted = list(dict.fromkeys(obtain(name, options.tracking_uri) for name in options.ids))
+    _check_uploaded(wanted)
+    sweep, runs = wanted[0].sweep, Runs.read(wanted[0].sweep)
+
+    def announce(address: str, entrance: str | None = None) -> None:
+        found = {"MLflow": entrance or address} | links(address, wanted)
+        if options.json:
+            print_fields(links={name.lower(): link for name, link in found.items()})
+        else:
+            print("\n".join(f"{name + ':':9}{link}" for name, link in found.items()), flush=True)
+        best = next(found[key] for key in ("Trial", "Sweep", "Compare", "MLflow") if key in found)
+        if options.open and not webbrowser.open(entrance or best):
+            say("No browser could be opened. Use the link.")
+
+    if runs.uri and runs.uri.startswith(ARN):
+        from bench.executors.sagemaker.managed_mlflow import sign_in_link
+
+        link = sign_in_link(runs.uri)
+        say("Open the first link within five minutes: it signs you in.")
+        announce("https://" + urlsplit(link).netloc, link)
+        return 0
+    if address := runs.web_address():
+        announce(address)
+        return 0
+    say("Starting MLflow. Ctrl-C stops it.")
+    artifacts = sweep.outputs / ARTIFACTS
+    with serving(runs.store_uri(sweep), artifacts, options.port) as (address, server):
+        announce(address)
+        with contextlib.suppress(KeyboardInterrupt):
+            say(f"The MLflow server stopped with code {server.wait()}.")
+            return 1
+    return 0
+
+
+def _ui_parser() -> argparse.ArgumentParser:
+    parser = command_parser("ui")
+    meaning = f"{ID_HELP} (the default); several are compared"
+    parser.add_argument("ids", nargs="*", default=["latest"], metavar="ID", help=meaning)
+    parser.add_argument("--open", action="store_true", help="open the link in a browser")
+    parser.add_argument("--port", type=int, help="default: 5000, or any that is free")
+    add_store(parser)
+    return parser
+
+
+def _check_uploaded(wanted: list[Found]) -> None:
+    first = Runs.read(wanted[0].sweep).store_uri(wanted[0].sweep)
+    for found in wanted:
+        runs, short = Runs.read(found.sweep), found.id[:SHORT_ID]
+        lacks_trial = found.trial is not None and str(found.trial) not in runs.trial_runs
+        if runs.sweep_run is None or lacks_trial:
+            raise InputError(f"{short} is not in MLflow yet. Upload it: bench sync {short}")
+        if runs.store_uri(found.sweep) != first:
+            raise InputError(
+                f"MLflow compares only the runs of one store, and {short} is in another. Copy it: "
+                f"bench sync {short} --uri {first}. Or use `bench compare`."
+            )

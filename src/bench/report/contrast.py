@@ -1,0 +1,145 @@
+"""Two sweeps compared, as a document and as JSON."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from bench.analysis.between import Contrast, Match
+from bench.analysis.statistics import MOST_ROUNDS
+from bench.report.document import Block, Heading, Items, Table, Text, Verdict
+from bench.report.json_output import JSON_FORMAT
+from bench.report.numbers import bounded_ratio, counted, labelled, mean_and_spread, some
+from bench.sweep.store.lookup import Found
+from bench.sweep.store.runs import SHORT_ID
+
+_OF_JUDGEMENT = ("problem", "ratio", "low", "high", "verdict", "gate")
+
+
+def contrast_json(first: Found, second: Found, found: Contrast) -> dict[str, Any]:
+    return {
+        "format": JSON_FORMAT,
+        "baseline_id": first.id,
+        "id": second.id,
+        "metric": found.question.metric,
+        "threshold": found.question.threshold,
+        "gate": found.gate,
+        "rounds_needed": _rounds_needed(found),
+        "cells": list(map(_match_json, found.matches)),
+        "only_in_baseline": found.only_in_baseline,
+        "only_in_other": found.only_in_other,
+        "warnings": [{"code": code, "message": text} for code, text in _warnings(found)],
+    }
+
+
+def _match_json(match: Match) -> dict[str, Any]:
+    return {
+        "cell": match.other.name,
+        "baseline_cell": match.baseline.name,
+        "emulated": match.emulated,
+        "points": match.points,
+        "baseline_points": match.baseline_points,
+        "config_differences": list(map(asdict, match.config_differences)),
+        "environment_differences": list(map(asdict, match.environment_differences)),
+        **{key: getattr(match.judgement, key) for key in _OF_JUDGEMENT},
+        "rounds_needed": match.rounds_needed,
+    }
+
+
+def contrast_document(first: Found, second: Found, found: Contrast) -> Iterator[Block]:
+    a, b = first.id[:SHORT_ID], second.id[:SHORT_ID]
+    yield Heading(f"{found.question.metric} of B ({b}) beside A ({a})")
+    yield _results(found)
+    yield _differences(found)
+    yield Items([*_notes(found), *(f"Warning: {text}" for _, text in _warnings(found))])
+    yield Text(_conclusion(found, a, b))
+
+
+def _results(found: Contrast) -> Table:
+    table = Table(["cell", "A", "B", "B/A [95% interval]", "verdict", "gate"], right=("A", "B"))
+    for match in found.matches:
+        judged = match.judgement
+        table.add(
+            labelled(match.baseline.name, match.emulated),
+            mean_and_spread(match.baseline_points) if match.baseline_points else "",
+            mean_and_spread(match.points) if match.points else "",
+            bounded_ratio(judged.ratio, judged.low, judged.high) if judged.ratio else "",
+            Verdict(judged.problem or judged.verdict or "none: 1 round"),
+            judged.gate or "",
+        )
+    return table if found.gate else table.without("gate")
+
+
+def _differences(found: Contrast) -> Table:
+    cells: dict[tuple[str, ...], list[str]] = {}
+    for match in found.matches:
+        for change in (*match.config_differences, *match.environment_differences):
+            values = ("none" if v is None else str(v) for v in (change.baseline, change.own))
+            cells.setdefault((change.name, *values), []).append(match.baseline.name)
+    compared = sum(bool(match.points and match.baseline_points) for match in found.matches)
+    table = Table(["differs", "A", "B", "in"])
+    for row, names in cells.items():
+        table.add(*row, "all cells" if len(names) >= compared else some(names))
+    return table if any(len(names) < compared for names in cells.values()) else table.without("in")
+
+
+def _notes(found: Contrast) -> Iterator[str]:
+    measured = [match for match in found.matches if match.points and match.baseline_points]
+    if measured and not any(m.config_differences or m.environment_differences for m in measured):
+        yield "The config, code, software, machine and dataset are the same in both."
+    for side, names in (("A", found.only_in_baseline), ("B", found.only_in_other)):
+        if names:
+            yield f"Only in {side}, and so not compared: {some(names)}."
+
+
+def _warnings(found: Contrast) -> Iterator[tuple[str, str]]:
+    names = {change.name for match in found.matches for change in match.environment_differences}
+    if names & {"cpu", "usable_cores", "gpus"}:
+        yield "other_hardware", "The two ran on different hardware, so the ratios compare that too."
+    if "dataset files" in names:
+        yield "other_dataset", "The two read different files, so the ratios compare those too."
+    yield from found.doubts.items()
+
+
+def _undecided(found: Contrast) -> list[Match]:
+    if found.gate is None:
+        return [match for match in found.matches if match.judgement.verdict == "inconclusive"]
+    if found.gate == "unsure":
+        return [match for match in found.matches if match.judgement.gate == "unsure"]
+    return []
+
+
+def _rounds_needed(found: Contrast) -> int | None:
+    needed = [match.rounds_needed for match in _undecided(found)]
+    return None if None in needed else max(filter(None, needed), default=None)
+
+
+def _conclusion(found: Contrast, a: str, b: str) -> str:
+    limit = f"{100 * (found.question.threshold or 0):g}%"
+    if found.gate == "passed":
+        return f"Passed: no cell is more than {limit} worse."
+    if found.gate == "failed":
+        failed = [match for match in found.matches if match.judgement.gate == "failed"]
+        why = "fails, or is" if any(match.judgement.problem for match in failed) else "is"
+        names = some([match.other.name for match in failed])
+        return f"Failed. B {why} more than {limit} worse, in: {names}."
+    advice = _how_to_decide(found, a, b)
+    if found.gate == "unsure":
+        advice = advice or "Neither sweep could run any cell."
+        return f"Cannot tell whether B is more than {limit} worse. {advice}"
+    return advice
+
+
+def _how_to_decide(found: Contrast, a: str, b: str) -> str:
+    if not (matches := _undecided(found)):
+        return ""
+    lacking = [f"{m.other.name} is {m.judgement.problem}" for m in matches if m.judgement.problem]
+    if lacking:
+        return f"{some(lacking)}."
+    if (rounds := _rounds_needed(found)) is None:
+        return f"To settle it would take more than {MOST_ROUNDS} rounds."
+    text = f"It would take about {counted(rounds, 'round')} of each:"
+    if any(len(match.baseline_points) < rounds for match in matches):
+        text += f"\n  python -m bench resume {a} sweep.rounds={rounds}"
+    if any(len(match.points) < rounds for match in matches):
+        text += f"\n  python -m bench resume {b} sweep.rounds={rounds}"
+    return text

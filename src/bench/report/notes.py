@@ -1,0 +1,189 @@
+"""The words around a sweep's table: its conditions, and what limits it."""
+
+import statistics
+from collections.abc import Iterable, Iterator
+
+from bench.analysis.cost import Cheapest, project_costs
+from bench.analysis.environments import describe_cores, differences
+from bench.analysis.scaling import scalings
+from bench.analysis.statistics import MOST_ROUNDS
+from bench.analysis.sweep import SweepResult
+from bench.analysis.trial import Caveat, TrialResult
+from bench.analysis.warnings import is_about_storage, trial_warnings
+from bench.report.document import Remark
+from bench.report.numbers import counted, dollars, some
+from bench.sweep.store.jobs import JobRecords
+from bench.sweep.store.sweep_folder import SweepFolder
+
+_MOST_NAMED, _MOST_CHANGES, _MOST_TURNS = 4, 8, 4
+
+
+def conditions(result: SweepResult) -> Iterator[str]:
+    if not (finished := result.finished):
+        return
+    if result.study.measures_stages:
+        finished = [t for t in finished if t.spec.config.scenario.is_whole] or finished
+    keys = ["task", "loader", "dataset", "batch_size", "image_size", "loader.workers"]
+    if not result.study.is_timed:
+        keys = ["dataset.recipe", "aug_load", "image_size", "dataset.format", "loader.workers"]
+    if any(trial.spec.config.builds_model for trial in finished):
+        keys[1:1] = ["framework", "model", "precision"]
+    if any(map(is_about_storage, finished)):
+        keys += ["dataset.format", "data_source"]
+    if all(trial.spec.config.dataset.is_absent for trial in finished):
+        keys.remove("image_size")
+    shared = [key for key in keys if len({trial.params[key] for trial in finished}) == 1]
+    yield " ".join(f"{key}={finished[0].params[key]}" for key in shared)
+    yield from dict.fromkeys(map(_place, finished))
+
+
+def _place(trial: TrialResult) -> str:
+    config, environment = trial.spec.config, trial.environment
+    device = trial.params.get("device.gpu", "CPU")
+    if trial.params["device.kind"] == "cpu" and "device.gpu" in trial.params:
+        device = f"CPU, loading with {device},"
+    emulations = trial.emulations
+    if config.emulates_device:
+        device = emulations.pop(0)
+    instance = f" ({config.machine.instance_type})" if config.machine.is_rented else ""
+    return ". ".join([f"{device} on {describe_cores(environment)}{instance}", *emulations])
+
+
+def unmeasured(result: SweepResult, sweep: SweepFolder) -> Iterator[Remark]:
+    # A check's findings already say why each loader was skipped.
+    for status in ("skipped", "failed") if result.study.is_timed else ("failed",):
+        by_reason: dict[str | None, list[TrialResult]] = {}
+        for trial in result.trials:
+            if trial.status == status:
+                by_reason.setdefault(trial.reason, []).append(trial)
+        for reason, trials in by_reason.items():
+            heading = f"{status.capitalize()}: {_cells(trials)}."
+            log_file = sweep.trial(trials[0].spec.index).log
+            yield Remark(heading, str(reason), trials[0].log_tail, log_file)
+
+
+def warned(result: SweepResult) -> Iterator[Remark]:
+    by_code: dict[str, list[tuple[TrialResult, Caveat]]] = {}
+    for trial in result.finished:
+        for caveat in trial_warnings(trial):
+            by_code.setdefault(caveat.code, []).append((trial, caveat))
+    for found in by_code.values():
+        trials = [trial for trial, _ in found]
+        text = found[0][1].message
+        if any(caveat.message != text for _, caveat in found):
+            text = f"In round {trials[0].spec.round} of {trials[0].spec.cell}: {text}"
+        yield Remark(f"Warning for {counted(len(trials), 'trial')}: {_cells(trials)}.", text)
+
+
+def software_changes(result: SweepResult) -> Iterator[str]:
+    told = set()
+    for cell in result.cells:
+        # Between frameworks, it is no news that each lacks the other.
+        asked = any(key.startswith("env.") for key in cell.spec.axes)
+        changes = [
+            f"{change.name} {change.baseline or 'absent'} → {change.own or 'absent'}"
+            for change in differences(cell)
+            if asked or (change.baseline and change.own)
+        ]
+        if changes and cell.baseline and tuple(changes) not in told:
+            told.add(tuple(changes))
+            listed = some(changes, _MOST_CHANGES)
+            if len(changes) > _MOST_CHANGES:
+                listed += ", in --json"
+            yield f"From {cell.baseline.name} to {cell.name}, the software differs:"
+            yield f"  {listed}."
+
+
+def _cells(trials: Iterable[TrialResult]) -> str:
+    ordered = sorted(trials, key=lambda trial: trial.spec.cell_index)
+    names = list(dict.fromkeys(trial.spec.cell for trial in ordered))
+    return some(names)
+
+
+def how_to_read(result: SweepResult) -> Iterator[str]:
+    if not result.comparisons:
+        return
+    yield f"Each ratio is to the baseline above it, along {result.compare}."
+    verdicts = {comparison.verdict for comparison in result.comparisons}
+    if "equivalent" in verdicts:
+        yield f"Equivalent means within {result.design.margin * 100:g}%."
+    if result.looks > 1:
+        yield f"Rounds were added, so the intervals are widened for {result.looks} looks."
+    if None in verdicts:
+        yield "A verdict needs at least two rounds."
+    needed = {
+        cell.name: cell.comparison.rounds_if_resumed or MOST_ROUNDS + 1
+        for cell in result.cells
+        if cell.comparison and cell.comparison.verdict == "inconclusive"
+    }
+    if len(needed) > _MOST_NAMED:
+        half = f"half of the {len(needed)} inconclusive cells"
+        needed = {half: statistics.median_high(needed.values()), "them all": max(needed.values())}
+    for what, count in needed.items():
+        rounds = f"about {count}" if count <= MOST_ROUNDS else f"more than {MOST_ROUNDS}"
+        yield f"\nTo settle {what} would take {rounds} rounds in all."
+
+
+def of_scaling(result: SweepResult) -> Iterator[str]:
+    found = scalings(result)
+    if found and not any(scaling.reference for scaling in found.values()):
+        yield "Scaling efficiency needs a cell with fewer devices, as in device.count=1,2."
+    for cell in result.cells:
+        on_cpu = cell.finished and cell.finished[0].params.get("device.kind") == "cpu"
+        if on_cpu and cell.spec.config.device.count > 1:
+            yield "Ranks on one CPU divide its cores, so more of them add no computing power."
+            return
+
+
+def determinism_costs(result: SweepResult) -> Iterator[str]:
+    """The ratios of throughput again, as the extra time that people ask about."""
+    if result.compare != "determinism":
+        return
+    for cell in result.cells:
+        if (found := cell.comparison) and found.low and found.high:
+            extra, least, most = map(_as_time, (found.ratio, found.high, found.low))
+            yield f"{cell.name} takes {extra} time [{least}, {most}] beside {found.baseline}."
+
+
+def _as_time(ratio: float) -> str:
+    extra = 1 / ratio - 1
+    if extra > 10:
+        return ">+1000%"
+    return f"{extra:+.1%}" if abs(extra) < 0.1 else f"{extra:+.0%}"
+
+
+def of_costs(result: SweepResult, sweep: SweepFolder) -> Iterator[str]:
+    yield from map(_cheapest, project_costs(result).cheapest.values())
+    yield from dict.fromkeys(_prices(result))
+    jobs = [job for job in JobRecords(sweep).all() if job.state != "submitting"]
+    if costs := [job.cost_usd for job in jobs if job.cost_usd is not None]:
+        billed = f"the {len(jobs)} jobs" if len(jobs) > 1 else "the job"
+        if len(costs) < len(jobs):
+            billed = f"{len(costs)} of {billed}"
+        total = dollars([sum(costs)])
+        if any(job.keeps_warm for job in jobs):
+            total += ", without the idle time of warm pools"
+        yield f"Billed for {billed}: {total}."
+
+
+def _cheapest(race: Cheapest) -> str:
+    first, *later = race.spans
+    text = f"Cheapest for a job of any length: {first.cell}"
+    if later:
+        turns = [f"; from {counted(span.from_epochs, 'epoch')}, {span.cell}" for span in later]
+        if len(turns) > _MOST_TURNS:
+            turns = [f"; then {len(turns) - 1} others in turn, which --json lists", turns[-1]]
+        text = f"Cheapest for one epoch: {first.cell}{''.join(turns)}"
+    return f"{text}." if race.settled else f"{text}. These rounds do not settle that."
+
+
+def _prices(result: SweepResult) -> Iterator[str]:
+    for config in (cell.spec.config for cell in result.cells if cell.finished):
+        cost, machine = config.cost, "the machine"
+        if config.machine.is_rented:
+            machine = f"{config.machine.instance_type} in {config.machine.region}"
+        if cost.usd_per_hour:
+            price = f"${cost.usd_per_hour:g} an hour ({cost.price_source}, {cost.price_date})"
+            yield f"Price of {machine}: {price}, without storage or traffic."
+        elif config.machine.is_rented:
+            yield f"No price is known for {machine}, so no cost. Give cost.usd_per_hour."

@@ -1,0 +1,209 @@
+"""A sweep's result as a document, and the documents of one trial and of a dry run."""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime, timezone
+from typing import TYPE_CHECKING
+
+import bench
+from bench.analysis.sweep import SweepResult
+from bench.analysis.trial import TrialResult
+from bench.analysis.warnings import trial_warnings
+from bench.report import notes, tables
+from bench.report.answer import limits, sentences
+from bench.report.document import (
+    Answer,
+    Block,
+    Columns,
+    Command,
+    Group,
+    Heading,
+    Items,
+    Remark,
+    Section,
+    Table,
+    Text,
+)
+from bench.report.next_steps import next_steps
+from bench.report.numbers import counted, labelled, significant
+from bench.report.studies import findings_of
+from bench.sweep.store.runs import SHORT_ID, Runs
+from bench.sweep.store.sweep_folder import SweepFolder
+
+if TYPE_CHECKING:
+    from bench.sweep.plan.planner import DryRun
+
+
+class SweepDocument:
+    """Every part is built once. Each `for_` method chooses and orders those of one medium."""
+
+    def __init__(self, sweep: SweepFolder, result: SweepResult) -> None:
+        self.sweep, self.result = sweep, result
+        self.runs = Runs.read(sweep)
+        self.id = self.runs.sweep_id(sweep)
+        self.title = f"bench sweep {self.id[:SHORT_ID]}"
+        self.findings = findings_of(result)
+        self.answer = Answer(sentences(result))
+        self.limits = limits(result)
+        self.conditions = list(notes.conditions(result))
+        self.results = self._comparing(tables.results)
+        others = (tables.gpu, tables.details, tables.training, tables.meters)
+        self.measurements = list(map(self._comparing, others))
+        self.scaling = self._comparing(tables.scaling)
+        self.repeats = self._comparing(tables.repeats)
+        self.costs = [self._comparing(tables.phases), self._comparing(tables.costs)]
+        self.rounds = tables.rounds(result, self.runs)
+        self.reading = " ".join(notes.how_to_read(result))
+        self.cost_notes = list(notes.of_costs(result, sweep))
+        self.scaling_notes = Items(list(notes.of_scaling(result)))
+        self.determinism_notes = Items(list(notes.determinism_costs(result)))
+        self.software_changes = list(notes.software_changes(result))
+        self.unmeasured = list(notes.unmeasured(result, sweep))
+        self.warned = list(notes.warned(result))
+        self.warnings = [caveat.message for caveat in result.warnings]
+
+    def for_terminal(self) -> Iterator[Block]:
+        found = self.findings
+        yield Group([Heading(self._name()), *map(Text, self.conditions)])
+        yield Answer(found.sentences)
+        for title, table in found.tables.items():
+            # A title is needed only to tell the tables of several configurations apart.
+            if table and ", with " in title:
+                yield Group([Heading(f"{title}:", bold=False), table])
+            else:
+                yield table
+        yield from self._comparisons()
+        if not found.tables:
+            yield self.rounds
+        yield from found.lists
+        yield Items(found.limits)
+        yield Items(self.cost_notes)
+        yield Text(self.reading)
+        yield self.determinism_notes
+        yield self.scaling_notes
+        yield Items(self.software_changes)
+        yield from (Text(f"Note: {note}") for note in self.sweep.manifest.notes)
+        yield from self.unmeasured
+        yield from (Text(f"Warning: {message}") for message in self.warnings)
+        yield from self.warned
+        steps = next_steps(self.sweep, self.runs, self.result)
+        yield Group([*found.commands, *(Text(step, wraps=False) for step in steps)])
+
+    def for_markdown(self) -> Iterator[Block]:
+        yield self.answer
+        yield Items(self.limits)
+        for title, table in self.findings.tables.items():
+            if table:
+                yield from (Text(title), table)
+        yield from self._comparisons()
+        yield from self.findings.lists
+        yield from self.findings.commands
+        facts = [*self.conditions, " ".join(self.cost_notes), *self.software_changes]
+        yield Items(list(filter(None, facts)))
+        warnings = Items([f"Warning: {message}" for message in self.warnings])
+        yield Group([*self.unmeasured, *self.warned, warnings])
+        trials = counted(len(self.result.trials), "trial")
+        yield Command(self.sweep.manifest.command, f"{self._name()}, with {trials}")
+
+    def for_page(self, figures: list[Block], cost_figures: list[Block]) -> list[Block]:
+        manifest, found = self.sweep.manifest, self.findings
+        created = datetime.fromtimestamp(manifest.created, timezone.utc)
+        origin = f"{self.title} · {created:%Y-%m-%d %H:%M} UTC"
+        if manifest.rerun_of:
+            origin += f" · a rerun of {manifest.rerun_of}"
+        blocks: list[Block] = [
+            Text(origin, soft=True),
+            self.answer,
+            Items(self.limits, "What limits this answer", boxed=True),
+            *(Text(line, soft=True) for line in self.conditions),
+            Section("", [self.results, Text(self.reading, soft=True)], "result"),
+            *(Section(title, [table]) for title, table in found.tables.items()),
+            Section("Beside the recipe", found.lists, "work"),
+            Section("What to try", found.commands, "next"),
+            *figures,
+            Section("Other measurements", self.measurements, "other"),
+        ]
+        if self.scaling:
+            blocks.append(Section("Scaling", [self.scaling, self.scaling_notes], "scaling"))
+        if any(self.costs):
+            title = "Cost and break-even" if self.cost_notes else "Energy"
+            parts: list[Block] = [*self.costs, Items(self.cost_notes), Columns(cost_figures)]
+            blocks.append(Section(title, parts, "cost"))
+        warnings: list[Block] = [*map(Text, self.warnings), *self.warned, Items(manifest.notes)]
+        environment = [self._comparing(tables.differences), tables.environment(self.result)]
+        return [
+            *blocks,
+            Section("Determinism", [self.repeats, self.determinism_notes], "determinism"),
+            Section("Skipped and failed", self.unmeasured, "unmeasured"),
+            Section("Warnings and notes", warnings, "warnings"),
+            Section("Environment", environment, "environment"),
+            Section("Run it again", list(self._how_to_repeat()), "reproduce"),
+        ]
+
+    def for_notebook(self, figures: list[Block]) -> list[Block]:
+        shown = [self.results, *self.findings.tables.values()]
+        return [self.answer, Items(self.limits), *shown, *figures]
+
+    def _comparing(self, make: Callable[[SweepResult], Table]) -> Table:
+        """A study's own tables replace those that compare cells."""
+        return Table() if self.findings.tables else make(self.result)
+
+    def _comparisons(self) -> list[Table]:
+        return [self.results, *self.measurements, self.scaling, self.repeats, *self.costs]
+
+    def _name(self) -> str:
+        if original := self.sweep.manifest.rerun_of:
+            return f"Sweep {self.id}, a rerun of {original}"
+        return f"Sweep {self.id}"
+
+    def _how_to_repeat(self) -> Iterator[Block]:
+        yield Command(self.sweep.manifest.command)
+        yield Text("Or from its stored config, given its tracking server or its export:", soft=True)
+        yield Command(f"python -m bench rerun {self.id}")
+        if self.result.study.is_timed:
+            yield Section("Each round's figure and run ID", [self.rounds], folded=True)
+        yield Text(f"Written by bench {bench.__version__}.", soft=True)
+
+
+def trial_document(sweep: SweepFolder, trial: TrialResult) -> Iterator[Block]:
+    runs, spec = Runs.read(sweep), trial.spec
+    folder = sweep.trial(spec.index)
+    place = f"{spec.cell}, round {spec.round} of sweep {runs.sweep_id(sweep)[:SHORT_ID]}"
+    opening: list[Block] = [
+        Heading(f"Trial {runs.trial_id(spec.index) or spec.index}"),
+        Heading(f"{place}: {labelled(trial.status, trial.emulated)}", bold=False),
+    ]
+    if trial.reason:
+        opening.append(Remark(trial.reason, None, trial.log_tail, folder.log))
+    yield Group(opening + [Text(f"Warning: {caveat.message}") for caveat in trial_warnings(trial)])
+    metrics = {
+        k: v if isinstance(v, int) else significant(v) for k, v in sorted(trial.metrics.items())
+    }
+    yield tables.of_values("metric", metrics | {"digest": trial.digest})
+    yield tables.of_values("param", trial.params)
+    environment = {k: v for k, v in trial.environment.items() if not isinstance(v, (dict, list))}
+    environment |= trial.environment.get("packages", {}) | (trial.environment.get("git") or {})
+    yield tables.of_values("environment", environment)
+    yield Text(f"Files: {folder.path}", wraps=False)
+
+
+def dry_run_document(dry_run: "DryRun") -> Iterator[Block]:
+    plan, sweep = dry_run.plan, dry_run.plan.settings.sweep
+    compared = f", compared along {plan.design.compare}" if plan.design.compare else ""
+    yield Heading(
+        f"Dry run: {counted(len(plan.cells), 'cell')} × {counted(sweep.rounds, 'round')} = "
+        f"{counted(len(plan.order), 'trial')}, in {sweep.order} order{compared}. Nothing was run.",
+        bold=False,
+    )
+    table = Table(["cell", plan.cells[0].config.machine.where])
+    for cell, skip_reason in zip(plan.cells, dry_run.skip_reasons, strict=True):
+        runs = labelled("runs", cell.config.emulated)
+        table.add(cell.label, f"skipped: {skip_reason}" if skip_reason else runs)
+    yield table
+    first, *others = (cell.config.params() for cell in plan.cells)
+    shared = [f"{k}={v}" for k, v in first.items() if all(other.get(k) == v for other in others)]
+    remarks = [f"Note: {note}" for note in plan.notes]
+    remarks += [f"Warning: {refusal}" for refusal in dry_run.refusals]
+    yield Items([f"In every cell: {' '.join(shared)}", *remarks])
+    if files := list(dry_run.requests.values()):
+        count = counted(len(files), "CreateTrainingJob request")
+        yield Text(f"Wrote {count}, in running order, to {files[0].parent}")

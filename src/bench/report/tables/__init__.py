@@ -1,1 +1,0 @@
-"""One table, or a few that belong together, to a module."""
