@@ -61,7 +61,8 @@ def contrast(
     """Two sweeps share no rounds, so their trials are not paired."""
     pairs = _pairs(baseline, other)
     looks = max(baseline.looks, other.looks)
-    question = Question(baseline.design.margin, metric, False, threshold, looks)
+    margin = baseline.design.margin
+    question = Question(margin, metric, paired=False, threshold=threshold, looks=looks)
     judgements = comparison.judge([(a.trials, b.trials) for a, b in pairs], question)
     matches = [_match(*pair, metric, found) for pair, found in zip(pairs, judgements, strict=True)]
     only_first = [cell.name for cell in baseline.cells if all(cell is not a for a, _ in pairs)]

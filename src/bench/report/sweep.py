@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 
 class SweepDocument:
-    """Every part is built once. Each `for_` method chooses and orders those of one medium."""
+    """The parts that the media share. Each `for_` method chooses and orders them for one."""
 
     def __init__(self, sweep: SweepFolder, result: SweepResult) -> None:
         self.sweep, self.result = sweep, result
@@ -42,8 +42,6 @@ class SweepDocument:
         self.id = self.runs.sweep_id(sweep)
         self.title = f"bench sweep {self.id[:SHORT_ID]}"
         self.findings = findings_of(result)
-        self.answer = Answer(sentences(result))
-        self.limits = limits(result)
         self.conditions = list(notes.conditions(result))
         self.results = self._comparing(tables.results)
         others = (tables.gpu, tables.details, tables.training, tables.meters)
@@ -89,8 +87,8 @@ class SweepDocument:
         yield Group([*found.commands, *(Text(step, wraps=False) for step in steps)])
 
     def for_markdown(self) -> Iterator[Block]:
-        yield self.answer
-        yield Items(self.limits)
+        yield Answer(sentences(self.result))
+        yield Items(limits(self.result))
         for title, table in self.findings.tables.items():
             if table:
                 yield from (Text(title), table)
@@ -112,8 +110,8 @@ class SweepDocument:
             origin += f" · a rerun of {manifest.rerun_of}"
         blocks: list[Block] = [
             Text(origin, soft=True),
-            self.answer,
-            Items(self.limits, "What limits this answer", boxed=True),
+            Answer(sentences(self.result)),
+            Items(limits(self.result), "What limits this answer", boxed=True),
             *(Text(line, soft=True) for line in self.conditions),
             Section("", [self.results, Text(self.reading, soft=True)], "result"),
             *(Section(title, [table]) for title, table in found.tables.items()),
@@ -141,7 +139,7 @@ class SweepDocument:
 
     def for_notebook(self, figures: list[Block]) -> list[Block]:
         shown = [self.results, *self.findings.tables.values()]
-        return [self.answer, Items(self.limits), *shown, *figures]
+        return [Answer(sentences(self.result)), Items(limits(self.result)), *shown, *figures]
 
     def _comparing(self, make: Callable[[SweepResult], Table]) -> Table:
         """A study's own tables replace those that compare cells."""

@@ -24,7 +24,7 @@ from bench.report.numbers import (
 from bench.sweep.store.runs import SHORT_ID, Runs
 
 # By metric: a heading, and how a value is written.
-Columns = dict[str, tuple[str, Callable[[float], str]]]
+_Metrics = dict[str, tuple[str, Callable[[float], str]]]
 
 _PHASES = ("starting", "downloading", "training", "uploading")
 _COSTS = {
@@ -84,7 +84,7 @@ def _rounds(cell: CellResult, runs: Runs) -> Iterator[str]:
 
 def details(result: SweepResult) -> Table:
     """The means of what else was measured, where the sweep is about it."""
-    columns: Columns = {}
+    columns: _Metrics = {}
     if any(map(is_about_storage, result.trials)):
         columns = {
             "download_sec": ("download s", rough),
@@ -104,7 +104,7 @@ def details(result: SweepResult) -> Table:
 
 
 def gpu(result: SweepResult) -> Table:
-    columns: Columns = {
+    columns: _Metrics = {
         "gpu_busy_fraction": ("GPU busy", "{:.0%}".format),
         "host_step_ms": ("host ms a step", rough),
         "window_peak_gpu_mb": ("GPU MB in the window", "{:.0f}".format),
@@ -117,7 +117,7 @@ def training(result: SweepResult) -> Table:
     if not any(trial.spec.config.has_callbacks for trial in result.trials):
         return Table()
     seconds = ("train", "time_to_target", "eval", "infer", "checkpoint", "hook")
-    columns: Columns = {
+    columns: _Metrics = {
         f"{name}_sec": (f"{name.removeprefix('time_').replace('_', ' ')} s", significant)
         for name in seconds
     }
@@ -137,8 +137,8 @@ def phases(result: SweepResult) -> Table:
     return _means(result, {k: (f"{h} s", "{:.0f}".format) for k, h in headings.items()})
 
 
-def _means(result: SweepResult, columns: Columns) -> Table:
-    """A row for each measured cell. Columns that none has are left out."""
+def _means(result: SweepResult, columns: _Metrics) -> Table:
+    """A row for each measured cell. _Metrics that none has are left out."""
     cells = [cell for cell in result.beside_baselines if cell.finished]
     shown = {key: column for key, column in columns.items() if any(c.points(key) for c in cells)}
     if not shown:

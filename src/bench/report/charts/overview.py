@@ -112,6 +112,7 @@ def _axes(chart: Chart, cells: Sequence[CellResult], left: float, right: float, 
 
 
 def _name_rows(axes: Any, cells: Sequence[CellResult]) -> None:
+    """Names stand above the marks, to leave those the full width."""
     axes.set_zorder(1)  # the names run on over the axes beside
     for row, cell in enumerate(cells):
         name = shortened(cell_name(cell), _LONGEST_NAME)

@@ -80,8 +80,8 @@ def _captions(result: SweepResult, shown: int, measured: int) -> dict[str, tuple
     """By kind of panel."""
     choice = "Here and below, each cell shows its round of middling speed."
     if shown < measured:
-        choice += f" These are {shown} of the {measured} cells, evenly spaced from the slowest to"
-        choice += " the fastest."
+        spaced = "evenly spaced from the slowest to the fastest"
+        choice += f" These are {shown} of the {measured} cells, {spaced}."
     steps = Legend([(BLUE, "a whole step"), (ORANGE, "its wait for data."), choice])
     scale = ", ".join(to_hex(colormaps[HEAT](n / 4)) for n in range(5))
     heat = Legend(["idle", (scale, "busy, whoever used it."), (RED, "marks the timed window.")])
