@@ -208,7 +208,7 @@ BAD = {
     "journal": (
         with_file(
             "trials/0000/journal.jsonl",
-            b'{"event":"header","time":1,"format":1}\n'
+            b'{"event":"header","time":1,"format":1,"spec":{}}\n'
             b'{"event":"end","time":1,"status":"finished","reason":null}\n',
         ),
         "not as bench writes",

@@ -5,6 +5,7 @@ from unittest.mock import Mock
 
 import pytest
 
+from bench.core.events import SystemSample
 from bench.sweep.control.upload import upload_sweep
 from bench.sweep.store.runs import Runs
 from bench.sweep.store.sweep_folder import SweepFolder
@@ -79,7 +80,7 @@ def test_telemetry_is_off_unless_turned_on(monkeypatch, setting, expected):
 
 
 def test_a_days_system_samples_stay_few():
-    series, event = records.Series(), {"event": "system", "time": 1.0, "values": {"system/x": 1}}
+    series, event = records.Series(), SystemSample({"system/x": 1}, time=1.0)
     steps = [point.step for _ in range(4 * 86400) for point in series.points(event)]
     assert steps[:240] == list(range(240))
     assert len(steps) < 1500
