@@ -138,8 +138,8 @@ def _diagnose(found: Diagnosis, steps: list[dict[str, Any]]) -> None:
         # Without a queue, the step waits for the reading too.
         handover = reading if loader.handover > loader.loading / 2 else loader.handover
         changes["preprocessing"] = _Pipeline(reading, handover, 0.0), copy, step
-    for name in found.capacities.keys() & changes.keys():
-        if math.isfinite(freed := _together(found, *changes[name])):
+    for name in found.capacities:
+        if name in changes and math.isfinite(freed := _together(found, *changes[name])):
             found.if_free[name] = freed
     if rate:
         found.max_speedup = max(1.0, rate / found.whole.metrics["samples_per_sec"])
