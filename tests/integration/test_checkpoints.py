@@ -49,7 +49,7 @@ def test_a_broken_run_goes_on_to_the_same_weights_and_series(tmp_path, case):
         assert joined.series(name) == whole.series(name) != {}
     for name in ("samples", "steps", "best_val_top1", "checkpoints"):
         assert joined.metrics[name] == whole.metrics[name]
-    assert joined.result.trace == whole.result.trace
+    assert joined.result.trace.content() == whole.result.trace.content()
     assert joined.metrics["train_sec"] == pytest.approx(joined.series("train_sec", "epoch")[4])
     kept = sorted(path.stem for path in joined.folder.checkpoints.iterdir())
     assert kept == ["best", "epoch-0003", "epoch-0004", "final"]

@@ -32,6 +32,7 @@ def judged(baseline, other, metric="samples_per_sec", **question):
         ("samples_per_sec", 0.9, "slower", "failed"),
         ("samples_per_sec", 0.96, "slower", "passed"),
         ("samples_per_sec", 1.0, "equivalent", "passed"),
+        ("tokens_per_sec", 0.9, "slower", "failed"),
         ("peak_rss_mb", 1.1, "higher", "failed"),
         ("peak_rss_mb", 0.9, "lower", "passed"),
         ("first_batch_sec", 1.1, "slower", "failed"),

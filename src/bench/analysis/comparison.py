@@ -102,7 +102,7 @@ def estimate_ratio(
 
 def more_is_better(metric: str) -> bool | None:
     """None if the metric's name does not say."""
-    if metric in (THROUGHPUT, "accuracy") or metric.endswith(("_top1", "_top5")):
+    if metric == "accuracy" or metric.endswith(("_per_sec", "_top1", "_top5")):
         return True
     if _TIME.search(metric) or _COST.search(metric):
         return False
@@ -148,7 +148,7 @@ def _add_verdict(found: Judgement, question: Question, count: int) -> None:
 
 def _worded(verdict: str, metric: str) -> str:
     """A ratio above 1 is "faster" only for a throughput."""
-    if metric == THROUGHPUT:
+    if metric.endswith("_per_sec"):
         return verdict
     if _TIME.search(metric):
         return {"faster": "slower", "slower": "faster"}.get(verdict, verdict)

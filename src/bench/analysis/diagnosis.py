@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bench.analysis.sweep import CellResult, SweepResult
+from bench.core.formats import format_named
 from bench.host.memory import MB
 
 # DLIO's workload files, for ResNet-50.
@@ -197,7 +198,7 @@ def _of_input(found: Diagnosis) -> dict[str, float]:
     loader, in_ram = _loader_rate(found, "loader"), _loader_rate(found, "preprocess")
     cold, warm = found.metric("read-cold"), found.metric("read-warm")
     whole = found.whole.finished
-    if whole[0].params.get("dataset.format") == "memory":
+    if format_named(whole[0].params.get("dataset.format")).in_memory:
         return {"preprocessing": loader}
     if not cold or not in_ram:
         found.is_inferred = True

@@ -12,8 +12,8 @@ from bench.data import staging
 from bench.data.index import DatasetIndex
 from bench.data.prepare import Preparer
 from bench.data.s3 import S3Storage
-from bench.report.console import make_console, say
-from bench.report.dataset_summary import dataset_json, print_dataset
+from bench.report.console import print_document, say
+from bench.report.dataset_summary import dataset_json, dataset_summary
 from bench.report.json_output import JSON_FORMAT
 
 _OVERRIDE = re.compile(r"\+*[\w./]+=")
@@ -52,10 +52,7 @@ def main(arguments: list[str]) -> int:
     if options.json:
         print_json({"format": JSON_FORMAT, "datasets": list(map(dataset_json, indexes))})
     else:
-        for number, index in enumerate(indexes):
-            if number:
-                print()
-            print_dataset(make_console(), index)
+        print_document(map(dataset_summary, indexes))
     return int(any(index.damaged for index in indexes))
 
 

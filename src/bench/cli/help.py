@@ -2,6 +2,7 @@
 
 import textwrap
 
+from bench.core.formats import FORMATS
 from bench.sweep.plan.folders import builtin_options
 
 COMMANDS = {
@@ -61,7 +62,7 @@ common keys:
   task=train|infer|load  batch_size=32  image_size=224  aug_load=0  seed=1
   precision=fp32|bf16|fp16  channels_last=true  compile=false  cuda_graphs=false
   loader.workers=N  loader.prefetch=2  model.factory=FILE.py:FUNC  loader.factory=FILE.py:FUNC
-  dataset.format=files|tfrecord|tfrecord-raw|webdataset|memory  dataset.copies=1
+  dataset.format={formats}  dataset.copies=1
   data_source.uri=s3://BUCKET/PREFIX  data_source.cache=cold|warm
   measure.seconds=5  measure.steps=N  measure.epochs=N  timeout=300  profile=true
   sweep.rounds=3  sweep.order=random|interleave|sequential  sweep.compare=KEY
@@ -87,7 +88,9 @@ def help_text() -> str:
     }
     groups["experiment"] = f"none; add one with +experiment=NAME: {groups['experiment']}"
     groups["hydra/launcher"] += "; with their plugins, Hydra's submitit_slurm and ray"
-    return _HELP.format(commands=_columns(COMMANDS), groups=_columns(groups))
+    return _HELP.format(
+        commands=_columns(COMMANDS), groups=_columns(groups), formats="|".join(FORMATS)
+    )
 
 
 def _columns(rows: dict[str, str]) -> str:

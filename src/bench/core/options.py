@@ -110,6 +110,9 @@ class Framework(Option):
     # Whether its steps gain from batches in pinned memory.
     pins_batches: bool = False
     has_cuda_graphs: bool = False
+    has_mixed_precision: bool = False
+    # Whether the copy to the GPU and the kernel launches can be timed apart from the step.
+    times_copy_and_launch: bool = False
     # Whether `schedule.factory` may return one of its schedulers.
     has_schedulers: bool = False
     # Whether a weight has a side of 0 until the model's first call.

@@ -50,14 +50,14 @@ def say(message: str) -> None:
         print(plain(redact(message)), file=sys.stderr, flush=True)
 
 
-def make_table(*headings: str, right: Sequence[str] = ()) -> Table:
+def _make_table(*headings: str, right: Sequence[str] = ()) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:
         table.add_column(heading, justify="right" if heading in right else "left", overflow="fold")
     return table
 
 
-def print_table(console: Console, table: Table) -> None:
+def _print_table(console: Console, table: Table) -> None:
     """Without the blanks that pad each line's end."""
     for line in console.render_lines(table, pad=False):
         text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
@@ -65,7 +65,7 @@ def print_table(console: Console, table: Table) -> None:
         console.print(text, soft_wrap=True)
 
 
-def print_text(console: Console, text: str, style: str | None = None) -> None:
+def _print_text(console: Console, text: str, style: str | None = None) -> None:
     """Wrap each line at its own indent. Paths and the indented lines of a log are not broken."""
     for line in plain(text).splitlines() or [""]:
         indent = " " * (len(line) - len(line.lstrip(" ")))
@@ -93,25 +93,25 @@ def _print_block(console: Console, block: document.Block) -> None:
         case document.Heading(text, bold):
             console.print(plain(text), style="bold" if bold else None)
         case document.Answer(sentences):
-            print_text(console, "\n\n".join(sentences), style="bold")
+            _print_text(console, "\n\n".join(sentences), style="bold")
         case document.Text(text, wraps=True):
-            print_text(console, text)
+            _print_text(console, text)
         case document.Text(text) | document.Command(text, why=""):
             console.print(plain(text), soft_wrap=True)
         case document.Command(line, why):
             console.print(plain(f"{why}:\n  {line}"), soft_wrap=True)
         case document.Items(lines, heading=""):
-            print_text(console, "\n".join(lines))
+            _print_text(console, "\n".join(lines))
         case document.Items(lines, heading):
-            print_text(console, "\n  ".join([f"{heading}:", *lines]))
+            _print_text(console, "\n  ".join([f"{heading}:", *lines]))
         case document.Table():
-            print_table(console, _rich_table(block))
+            _print_table(console, _rich_table(block))
         case document.Remark(text, detail, log_tail, log_file):
             if detail is not None:
                 text += f"\n  {detail}"
             if log_tail:
                 text += f"\n  The end of {log_file}:\n{textwrap.indent(log_tail, '    ')}"
-            print_text(console, text)
+            _print_text(console, text)
         case document.Group(blocks) | document.Section(blocks=blocks):
             if isinstance(block, document.Section) and block.title:
                 console.print(plain(block.title), style="bold")
@@ -120,7 +120,7 @@ def _print_block(console: Console, block: document.Block) -> None:
 
 
 def _rich_table(block: document.Table) -> Table:
-    table = make_table(*map(plain, block.headings), right=block.right)
+    table = _make_table(*map(plain, block.headings), right=block.right)
     for column, heading in zip(table.columns, block.headings, strict=True):
         column.no_wrap = heading in block.unwrapped
     for row in block.rows:

@@ -3,11 +3,9 @@
 from dataclasses import asdict
 from typing import Any
 
-from rich.console import Console
-
 from bench.data.index import DatasetIndex
 from bench.host.memory import MB
-from bench.report.console import make_table, plain, print_table, print_text
+from bench.report.document import Block, Group, Table, Text
 from bench.report.numbers import counted
 from bench.sweep.store.datasets import describe_ignored
 
@@ -34,7 +32,7 @@ def dataset_json(index: DatasetIndex) -> dict[str, Any]:
     }
 
 
-def print_dataset(console: Console, index: DatasetIndex) -> None:
+def dataset_summary(index: DatasetIndex) -> Block:
     layout = index.layout
     keys = ", ".join(filter(None, (layout.image_key, layout.label_key)))
     rows = {"format": layout.format}
@@ -54,14 +52,12 @@ def print_dataset(console: Console, index: DatasetIndex) -> None:
         rows["ignored"] = describe_ignored(index)
     if index.left_out:
         rows["left out"] = f"{index.left_out} damaged"
-    table = make_table("path", plain(index.root))
-    for row in rows.items():
-        table.add_row(*map(plain, row))
-    print_table(console, table)
-    for damage in index.damaged[:_MOST_DAMAGED]:
-        print_text(console, damage.describe(index.root))
+    blocks: list[Block] = [Table(("path", index.root), rows=list(rows.items()))]
+    blocks += [Text(damage.describe(index.root)) for damage in index.damaged[:_MOST_DAMAGED]]
     if len(index.damaged) > _MOST_DAMAGED:
-        console.print(f"{len(index.damaged) - _MOST_DAMAGED} more are damaged; --json lists all.")
+        more = len(index.damaged) - _MOST_DAMAGED
+        blocks.append(Text(f"{more} more are damaged; --json lists all."))
+    return Group(blocks)
 
 
 def _classes(classes: list[str] | None) -> str:

@@ -52,6 +52,8 @@ PYTORCH = _PyTorch(
     libraries=["torch", "torchvision"],
     pins_batches=True,
     has_cuda_graphs=True,
+    has_mixed_precision=True,
+    times_copy_and_launch=True,
     has_schedulers=True,
     launcher_modules=["bench.frameworks.pytorch.ranks", "torch.distributed.run"],
 )

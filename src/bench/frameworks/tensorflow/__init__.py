@@ -29,4 +29,5 @@ TENSORFLOW = _TensorFlow(
     install="pip install tensorflow (bench's extra `tensorflow`)",
     libraries=["tensorflow", "keras"],
     sees_one_gpu=True,
+    has_mixed_precision=True,
 )

@@ -7,6 +7,7 @@ from typing import Any
 
 from bench.analysis.diagnosis import Diagnosis, diagnoses
 from bench.analysis.sweep import SweepResult
+from bench.core.formats import DEFAULT_FORMAT, NO_FORMAT, format_named
 from bench.report.document import Command, Table, Verdict
 from bench.report.numbers import labelled, mean_and_spread, qualified, rough, significant
 from bench.report.studies import Findings
@@ -110,12 +111,12 @@ def _limits(found: Diagnosis) -> Iterator[str]:
 
 
 def _gpu_limits(found: Diagnosis) -> Iterator[str]:
-    in_pytorch = found.whole.spec.config.framework.name == "pytorch"
-    if not in_pytorch:
+    is_timed_apart = found.whole.spec.config.framework.option.times_copy_and_launch
+    if not is_timed_apart:
         yield "Outside PyTorch, the copy to the device counts as part of the step."
     if found.kernel_share is None:
         yield "The GPU's load is not known, so compute includes any wait for kernel launches."
-    elif in_pytorch and not found.metric("step", "kernel_ms"):
+    elif is_timed_apart and not found.metric("step", "kernel_ms"):
         yield (
             "The step waits for the GPU, as with .item() or more kernels than CUDA can queue. So "
             "the host's work could not be timed alone, and the GPU's is taken from its load."
@@ -213,9 +214,9 @@ def _typed(value: object) -> str:
 
 def _of_storage(found: Diagnosis) -> Iterator[Remedy]:
     config, params = found.whole.spec.config, found.whole.finished[0].params
-    if params["dataset.format"] == "files" and not config.loader.is_opaque:
+    if params["dataset.format"] == DEFAULT_FORMAT and not config.loader.is_opaque:
         yield "Read a few large files", "dataset.format", "webdataset"
-    if not config.loader.option.readers and params["dataset.format"] in ("files", "none"):
+    if not config.loader.option.readers and params["dataset.format"] in (DEFAULT_FORMAT, NO_FORMAT):
         yield "Have more reads under way", "loader.workers", 4 * max(1, params["loader.workers"])
     if config.data_source.name not in ("local", "file"):
         nearer = "file" if config.data_source.option.stage else "local"
@@ -232,7 +233,7 @@ def _of_preprocessing(found: Diagnosis) -> Iterator[Remedy]:
     yield from _on_gpu(found, "Decode and augment on the GPU")
     if config.loader.name != "fast-cpu":
         yield "Use bench's own CPU loader", "loader", "fast-cpu"
-    is_encoded = trial.params["dataset.format"] not in ("tfrecord-raw", "memory")
+    is_encoded = not format_named(trial.params["dataset.format"]).decoded
     if is_encoded and not config.aug_load and not config.loader.is_opaque:
         yield "Store the images decoded", "dataset.format", "tfrecord-raw"
 
@@ -250,7 +251,7 @@ def _of_compute(found: Diagnosis) -> Iterator[Remedy]:
     config = found.whole.spec.config
     if config.device.step_ms:
         yield "Try a device twice as fast", "device.step_ms", f"{config.device.step_ms / 2:g}"
-    elif config.framework.name != "mxnet":
+    elif config.framework.option.has_mixed_precision:
         if config.precision == "fp32":
             yield "Compute in 16 bits, which changes the training", "precision", "bf16"
         if not config.compiles:
