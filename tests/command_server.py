@@ -18,14 +18,8 @@ import faults
 from bench.workload.preloading import importing
 
 LOADED = [
-    *(
-        "hydra",
-        "jinja2",
-        "rich.console",
-        "scipy.special",
-        "boto3",
-        "bench.executors.local.fork_servers",
-    ),
+    *("hydra", "jinja2", "rich.console", "scipy.special", "boto3"),
+    "bench.executors.local.fork_servers",
     *("matplotlib.backends.backend_svg", "bench.report.charts.panels", "bench.report.html"),
 ]
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from hydra.core.plugins import Plugins
 from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
@@ -18,14 +17,11 @@ class BenchSweeper(Sweeper):
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
     ) -> None:
         self.hydra_context, self.config = hydra_context, config
-        self.launcher = Plugins.instance().instantiate_launcher(
-            hydra_context, task_function, config
-        )
 
     def sweep(self, arguments: list[str]) -> Any:
+        from bench.sweep.control.controller import run_plan
         from bench.sweep.control.setup import Setup
-        from bench.sweep.control.start import run_plan
 
-        assert self.config is not None and self.hydra_context and self.launcher
-        setup = Setup(self.config, self.hydra_context, self.launcher)
-        return run_plan(setup.plan(), setup)
+        assert self.config is not None and self.hydra_context
+        setup = Setup.around(self.config, self.hydra_context)
+        return run_plan(setup.plan(), setup.executor)

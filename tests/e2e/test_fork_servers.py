@@ -1,4 +1,4 @@
-"""Trials that are forked from a template are like those that start afresh."""
+"""Trials that are forked from a fork server are like those that start afresh."""
 
 import json
 import threading
@@ -19,8 +19,8 @@ seen = {
     "hash": hash("text"),
     "draws": [random.random(), np.random.random()],
     "marked": hasattr(np, "marked"),
-    "template": psutil.Process(os.getppid()).ppid(),
-    "forked": "template" in sys.argv[0],
+    "server": psutil.Process(os.getppid()).ppid(),
+    "forked": "fork_server" in sys.argv[0],
 }
 np.marked = True
 with open("seen.jsonl", "a") as file:
@@ -33,7 +33,6 @@ ANY = [*QUICK, "loader.factory=witness.py:make", "sweep.order=interleave"]
 
 
 def witnessed(project, *overrides):
-    """Not through `run`, which shares templates further than bench does."""
     (project.path / "witness.py").write_text(WITNESS)
     command = project.start(*ANY, *overrides)
     said = command.communicate(timeout=200)
@@ -41,15 +40,15 @@ def witnessed(project, *overrides):
     return list(map(json.loads, (project.path / "seen.jsonl").read_text().splitlines()))
 
 
-def test_a_round_shares_a_template_and_inherits_nothing_through_it(project):
+def test_a_round_shares_a_fork_server_and_inherits_nothing_through_it(project):
     cells = ["determinism=unseeded batch_size=1,2", "seed=5", "seed=5 process=fresh"]
     seen = witnessed(project, f"sweep.cells={json.dumps(cells)}", "sweep.rounds=2")
     one, two, seeded, fresh, next_round, *_ = seen
     assert [trial["forked"] for trial in seen] == [True, True, True, False] * 2
-    assert one["template"] == two["template"] not in (seeded["template"], next_round["template"])
+    assert one["server"] == two["server"] not in (seeded["server"], next_round["server"])
     assert not set(one["draws"]) & set(two["draws"])
     assert (seeded["hash"], seeded["draws"]) == (fresh["hash"], fresh["draws"])
-    assert not any(trial["marked"] or is_alive(trial["template"]) for trial in seen)
+    assert not any(trial["marked"] or is_alive(trial["server"]) for trial in seen)
 
 
 def test_both_ways_give_the_same_weights_and_memory(project):
@@ -62,7 +61,7 @@ def test_both_ways_give_the_same_weights_and_memory(project):
     assert peaks[1] == pytest.approx(peaks[0], rel=0.15)
 
 
-def test_a_trial_starts_afresh_if_an_import_fails_in_the_template(project):
+def test_a_trial_starts_afresh_if_an_import_fails_in_the_fork_server(project):
     (project.path / "own.py").write_text("import numpy.no_such_part\ndef make(context): ...")
     settings = [*QUICK, "loader.factory=own.py:make", "sweep.rounds=1"]
     (trial,) = project.json(*settings, code=1)["trials"]

@@ -13,6 +13,13 @@ from standin.job import SPOT_SHARE
 from support import QUICK, SMALL_DATA, wait_for
 
 PRICE = 3.6
+PHASES = ("Starting", "Downloading", "Training", "Uploading")
+
+
+def assert_phases(metrics, job):
+    reported = {name: value for name, value in metrics.items() if name.startswith("job_")}
+    spent = {f"job_{phase.lower()}_sec": job.seconds[phase] for phase in PHASES}
+    assert reported == pytest.approx(spent, abs=1e-4)
 
 
 def test_both_frameworks_train_over_every_mode_through_every_fault(project, aws):
@@ -52,8 +59,7 @@ def test_both_frameworks_train_over_every_mode_through_every_fault(project, aws)
         told = job.describe()
         assert metrics["billable_sec"] == told["BillableTimeInSeconds"]
         assert metrics["cost_usd"] == pytest.approx(metrics["billable_sec"] / 1000)
-        phases = [metrics[f"job_{name}_sec"] for name in ("downloading", "training", "uploading")]
-        assert sum(phases) == pytest.approx(job.ended - job.began, abs=0.1)
+        assert_phases(metrics, job)
         discount = told["BillableTimeInSeconds"] / told["TrainingTimeInSeconds"]
         assert SPOT_SHARE <= discount < 1
         per_epoch = discount * metrics["epoch_sec"] / 1000
@@ -127,6 +133,8 @@ def test_a_job_gets_the_worker_the_users_files_and_its_requirements(project, aws
     )
     (good, bad), (job, failed) = result["trials"], aws.jobs.values()
     code = job.folder / "ml/code"
+    assert_phases(good["metrics"], job)
+    assert_phases(bad["metrics"], failed)
     assert good["metrics"]["samples"] == 3 * 24 and good["metrics"]["install_sec"] > 0
     assert f"worker {code}/bench/__init__.py" in job.log and "5 shipped" in job.log
     shipped = {path.name for path in code.glob("user/**/*.*") if path.suffix != ".pyc"}

@@ -1,5 +1,6 @@
 """One training job, run by AWS's own container toolkit."""
 
+import collections
 import contextlib
 import itertools
 import json
@@ -19,6 +20,8 @@ from support import free_port
 
 CAPACITY = "CapacityError: Unable to provision requested ML compute capacity. Please retry."
 SPOT_SHARE = 0.3
+# Or that phase would be too short to be told from none.
+_UPLOAD_SECONDS = 0.05
 # The toolkit's `train` command. It would spend seconds importing TensorFlow for its error classes.
 _TRAIN = """
 import sys
@@ -38,6 +41,8 @@ class Job:
         self.status, self.reason, self.pool = "InProgress", None, None
         self.created, self.began, self.ended = time.time(), None, None
         self.steps = [("Starting", self.created)]
+        # By status, the seconds that the job really spent in it.
+        self.seconds = collections.Counter()
         self.stop = threading.Event()
         self.thread = threading.Thread(target=self._live, daemon=True)
 
@@ -76,7 +81,9 @@ class Job:
         return {key: value for key, value in found.items() if value is not None}
 
     def _enter(self, status):
-        self.steps.append((status, time.time()))
+        (before, since), now = self.steps[-1], time.time()
+        self.seconds[before] += now - since
+        self.steps.append((status, now))
 
     def _live(self):
         try:
@@ -114,6 +121,7 @@ class Job:
         limit = self.began + self.request["StoppingCondition"]["MaxRuntimeInSeconds"]
         code = self._attempt("ml", lambda _: self.stop.is_set() or time.time() > limit)
         self._enter("Uploading")
+        time.sleep(_UPLOAD_SECONDS)
         if code is None:
             return "Stopped" if self.stop.is_set() else "MaxRuntimeExceeded"
         if code:

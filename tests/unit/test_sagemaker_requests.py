@@ -9,7 +9,7 @@ from bench.core.config import TrialConfig
 from bench.core.errors import InputError
 from bench.data.index import Split
 from bench.executors.sagemaker.request import data_of
-from bench.executors.sagemaker.user_code import user_code
+from bench.executors.sagemaker.shipping import user_code
 from bench.sweep.control.start import start
 from bench.worker import install
 from standin import LAUNCHER, OWN_IMAGE

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 from typing import Any
 
 from bench.core.events import Event, parse_event
@@ -15,7 +16,9 @@ class Channel:
     """It can be given to `select`, and leaves the closing of its descriptor to the caller."""
 
     def __init__(self, descriptor: int) -> None:
-        self._descriptor, self._unread = descriptor, b""
+        self._descriptor = descriptor
+        self._unread = b""
+        self._queued: list[Event] = []
         # Whether the other end has closed.
         self.is_closed = False
 
@@ -36,3 +39,11 @@ class Channel:
         self.is_closed = not received
         *lines, self._unread = (self._unread + received).split(b"\n")
         return [event for line in lines if (event := parse_event(json.loads(line)))]
+
+    def receive_one(self, timeout: float | None = None) -> Event | None:
+        """None once the other end has closed. Raises TimeoutError. Do not mix with `receive`."""
+        while not self._queued and not self.is_closed:
+            if not select.select([self], [], [], timeout)[0]:
+                raise TimeoutError
+            self._queued = self.receive()
+        return self._queued.pop(0) if self._queued else None

@@ -208,7 +208,7 @@ class End(Event):
         return always | super().content()
 
 
-# The rest go from a trial's process to its supervisor, and never into the journal.
+# The rest never go into a journal. These go from a trial's process to its supervisor.
 
 
 @dataclass(frozen=True)
@@ -243,6 +243,43 @@ class Outcome(Event):
     reason: str | None = None
     digest: str | None = None
     peak_mb: float = 0.0
+
+
+# These go between the controller and a fork server or a supervisor.
+
+
+@dataclass(frozen=True)
+class StartSupervisor(Event):
+    kind = "start_supervisor"
+    folder: str
+    command: list[str]
+    environment: dict[str, str]
+
+
+@dataclass(frozen=True)
+class ForkRefused(Event):
+    kind = "fork_refused"
+    reason: str
+
+
+@dataclass(frozen=True)
+class SupervisorStarted(Event):
+    kind = "supervisor_started"
+    pid: int
+
+
+@dataclass(frozen=True)
+class SupervisorExited(Event):
+    kind = "supervisor_exited"
+    code: int
+
+
+@dataclass(frozen=True)
+class SetPaused(Event):
+    """The supervisor sends it back once it has taken effect."""
+
+    kind = "set_paused"
+    is_paused: bool
 
 
 class Reporting(Protocol):

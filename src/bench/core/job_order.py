@@ -17,7 +17,7 @@ RECORD_MODULES = ("google.protobuf", "google_crc32c")
 
 
 @dataclass(frozen=True)
-class Order:
+class JobOrder:
     # The S3 prefix for the journal and the log.
     results: str
     # By channel, the folder of the dataset that it holds. Pipes have none.
@@ -32,5 +32,5 @@ class Order:
         return {"format": ORDER_FORMAT, **dataclasses.asdict(self)}
 
     @staticmethod
-    def read(path: Path) -> "Order":
-        return read_as(Order, path, ORDER_FORMAT)
+    def read(path: Path) -> "JobOrder":
+        return read_as(JobOrder, path, ORDER_FORMAT)

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from bench.core.spec import TrialFolder
-from bench.worker.supervisor import ForkedChild, Terms, supervise
+from bench.worker.supervisor import ForkedTrial, Options, supervise
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m bench.worker")
@@ -19,11 +19,11 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if arguments.cores:
         os.sched_setaffinity(0, arguments.cores)
-    forked = arguments.forked and ForkedChild.named_by(arguments.forked)
-    terms = Terms(arguments.lifeline, arguments.until, arguments.among, forked)
+    forked = ForkedTrial.from_arguments(*arguments.forked) if arguments.forked else None
+    options = Options(arguments.lifeline, arguments.until, arguments.among, forked)
     try:
-        supervise(TrialFolder(arguments.folder.absolute()), terms)
+        supervise(TrialFolder(arguments.folder.absolute()), options)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
             raise
-        os._exit(os.EX_IOERR)  # there may be nowhere to say more
+        os._exit(os.EX_IOERR)  # the log may be on the same disk

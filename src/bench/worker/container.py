@@ -18,7 +18,7 @@ from pathlib import Path
 from bench.core.errors import WorkloadError
 from bench.core.events import End, Metrics
 from bench.core.files import split_s3
-from bench.core.job_order import ARTIFACTS, DATASET, ORDER, TRIAL, USER, Order
+from bench.core.job_order import ARTIFACTS, DATASET, ORDER, TRIAL, USER, JobOrder
 from bench.core.journal import JournalWriter, read_end
 from bench.core.secrets import redact
 from bench.core.spec import TrialFolder
@@ -28,7 +28,7 @@ _PORT = 29500
 
 
 def main(code: Path) -> int:
-    order, trial = Order.read(code / ORDER), TrialFolder(code / TRIAL)
+    order, trial = JobOrder.read(code / ORDER), TrialFolder(code / TRIAL)
     reason = "The worker left no result."
     try:
         _run(code, order, trial)
@@ -42,7 +42,7 @@ def main(code: Path) -> int:
             journal.write(end)
     print(trial.log_tail(200), f"The trial's status: {end.status}.", sep="\n", flush=True)
     if os.environ["SM_CURRENT_HOST"] == _hosts()[0]:
-        _send(trial, order.results)
+        _upload_results(trial, order.results)
     if end.status in ("finished", "skipped"):
         return 0
     # Or the toolkit would give SageMaker an empty reason.
@@ -52,7 +52,7 @@ def main(code: Path) -> int:
     return 1
 
 
-def _run(code: Path, order: Order, trial: TrialFolder) -> None:
+def _run(code: Path, order: JobOrder, trial: TrialFolder) -> None:
     began = time.monotonic()
     with trial.log.open("ab") as log:
         install(order.modules, order.requirements, log)
@@ -64,7 +64,7 @@ def _run(code: Path, order: Order, trial: TrialFolder) -> None:
         seconds = time.monotonic() - began
         _point_at_channels(code / DATASET, order)
         _point_at_user_code(trial, code / USER)
-        _meet_other_hosts(trial)
+        _set_up_rendezvous(trial)
         if config.checkpoint.enabled:
             # SageMaker keeps this folder in S3, and brings it back after an interruption.
             kept = Path(os.environ["SM_INPUT_DIR"]).with_name("checkpoints")
@@ -83,7 +83,7 @@ def _run(code: Path, order: Order, trial: TrialFolder) -> None:
     worker.wait()
 
 
-def _point_at_channels(path: Path, order: Order) -> None:
+def _point_at_channels(path: Path, order: JobOrder) -> None:
     from bench.data.index import DatasetIndex
 
     channels = root = Path(os.environ["SM_INPUT_DIR"], "data")
@@ -113,7 +113,7 @@ def _hosts() -> list[str]:
     return hosts
 
 
-def _meet_other_hosts(trial: TrialFolder) -> None:
+def _set_up_rendezvous(trial: TrialFolder) -> None:
     spec, hosts = trial.read_spec(), _hosts()
     if len(hosts) > 1:
         spec.config.parallel.host_index = hosts.index(os.environ["SM_CURRENT_HOST"])
@@ -125,7 +125,7 @@ def _meet_other_hosts(trial: TrialFolder) -> None:
             )
 
 
-def _send(trial: TrialFolder, uri: str) -> None:
+def _upload_results(trial: TrialFolder, uri: str) -> None:
     import boto3
 
     bucket, prefix = split_s3(uri)

@@ -1,21 +1,24 @@
 """Imports once what several trials need, and forks each of them. It runs no trial itself.
 
-Standard input is a socket. Each message on it brings a trial's line and log. On the line come the
-supervisor's command, folder and environment; back go its process ID and, later, its exit code.
+Standard input is a socket. Each message on it brings two descriptors: a trial's lifeline and its
+log. StartSupervisor comes on the lifeline. Back go SupervisorStarted and, later, SupervisorExited.
 
-The fork forks the trial and then becomes a new supervisor, which so inherits a child and no more.
+The server's child forks the trial and then executes the supervisor, which is thus the trial's
+parent and holds none of the framework's memory.
 """
 
 import argparse
+import contextlib
 import importlib
-import json
 import os
 import socket
 import sys
 import time
 from pathlib import Path
-from typing import Any, BinaryIO, NoReturn
+from typing import NoReturn
 
+from bench.core.channel import Channel
+from bench.core.events import ForkRefused, StartSupervisor, SupervisorExited, SupervisorStarted
 from bench.core.spec import TrialFolder
 from bench.host.processes import Span, resident_files, touch, why_unsafe
 from bench.workload.preloading import importing
@@ -23,26 +26,26 @@ from bench.workload.preloading import importing
 
 def serve(modules: list[str]) -> None:
     requests = socket.socket(fileno=sys.stdin.fileno())
-    refusal, seconds = _import(modules)
+    refusal, import_sec = _import(modules)
     spans = resident_files()
     while descriptors := socket.recv_fds(requests, 1, 2)[1]:
-        with socket.socket(fileno=descriptors[0]) as line, os.fdopen(descriptors[1], "ab") as log:
-            try:
-                with line.makefile("rb") as incoming:
-                    request = json.loads(incoming.readline())
-                if refusal:
-                    _answer(line, refused=refusal)
-                    return
+        lifeline, log = descriptors
+        channel = Channel(lifeline)
+        with contextlib.suppress(ConnectionError):  # the controller has gone
+            request = channel.receive_one()
+            if refusal:
+                channel.send(ForkRefused(refusal))
+            elif isinstance(request, StartSupervisor):
                 # What the imports printed belongs in every log.
-                log.write(os.pread(sys.stdout.fileno(), 65536, 0))
-                log.flush()
-                if not (supervisor := os.fork()):
+                if printed := os.pread(sys.stdout.fileno(), 65536, 0):
+                    os.write(log, printed)
+                if not (pid := os.fork()):
                     requests.detach()
-                    _split(request, line, log, seconds, spans)
-                _answer(line, pid=supervisor)
-                _answer(line, code=os.waitstatus_to_exitcode(os.waitpid(supervisor, 0)[1]))
-            except (ConnectionError, ValueError):  # whoever asked has gone
-                continue
+                    _become_supervisor(request, lifeline, log, import_sec, spans)
+                channel.send(SupervisorStarted(pid))
+                channel.send(SupervisorExited(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
+        os.close(lifeline)
+        os.close(log)
 
 
 def _import(modules: list[str]) -> tuple[str | None, float]:
@@ -59,41 +62,33 @@ def _import(modules: list[str]) -> tuple[str | None, float]:
     return why_unsafe(), seconds
 
 
-def _answer(line: socket.socket, **fields: Any) -> None:
-    line.sendall(json.dumps(fields).encode() + b"\n")
-
-
-def _split(
-    request: dict[str, Any], line: socket.socket, log: BinaryIO, seconds: float, spans: list[Span]
+def _become_supervisor(
+    request: StartSupervisor, lifeline: int, log: int, import_sec: float, spans: list[Span]
 ) -> NoReturn:
     os.setsid()
-    os.chdir(request["folder"])
-    with line, log:
-        for number, descriptor in enumerate((line.fileno(), log.fileno(), log.fileno())):
-            os.dup2(descriptor, number)
-    (events, reports), (waits, starts) = os.pipe(), os.pipe()
-    if not (trial := os.fork()):
-        os.close(events)
-        os.close(starts)
-        _be_trial(TrialFolder(Path(request["folder"])), waits, reports, seconds, spans)
-    for descriptor in (events, starts):
-        os.set_inheritable(descriptor, True)
-    command = [*request["command"], "--forked", *map(str, (trial, events, starts, seconds))]
-    os.execve(command[0], command, request["environment"])
+    os.chdir(request.folder)
+    for number, descriptor in enumerate((lifeline, log, log)):
+        os.dup2(descriptor, number)
+    os.close(lifeline)
+    os.close(log)
+    events_read, events_write = os.pipe()
+    start_read, start_write = os.pipe()
+    if not (pid := os.fork()):
+        from bench.worker.process import main
 
-
-def _be_trial(
-    folder: TrialFolder, waits: int, reports: int, seconds: float, spans: list[Span]
-) -> NoReturn:
-    from bench.worker.process import main
-
-    with Path(os.devnull).open() as nothing:
-        os.dup2(nothing.fileno(), 0)
-    touch(spans)
-    if not os.read(waits, 1):  # the supervisor has skipped it, or has died
-        os._exit(0)
-    os.close(waits)
-    main(folder, str(reports), import_sec=seconds)
+        os.close(events_read)
+        os.close(start_write)
+        with Path(os.devnull).open() as nothing:
+            os.dup2(nothing.fileno(), 0)
+        touch(spans)
+        if not os.read(start_read, 1):  # the supervisor has skipped the trial, or has died
+            os._exit(0)
+        os.close(start_read)
+        main(TrialFolder(Path(request.folder)), str(events_write), import_sec)
+    os.set_inheritable(events_read, True)
+    os.set_inheritable(start_write, True)
+    forked = map(str, (pid, events_read, start_write, import_sec))
+    os.execve(request.command[0], [*request.command, "--forked", *forked], request.environment)
 
 
 if __name__ == "__main__":

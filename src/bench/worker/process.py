@@ -22,14 +22,14 @@ from bench.host.processes import die_with_parent
 from bench.measure.reporter import Reporter
 from bench.scenarios.trial import run_trial
 from bench.worker.failures import describe
-from bench.worker.rank_launcher import RankLauncher, enlist
+from bench.worker.rank_launcher import RankLauncher, connect_rank
 
 
 def main(folder: TrialFolder, events: str, import_sec: float = 0.0) -> NoReturn:
     """`events` is a descriptor, or for a rank the folder of the pipes to its launcher."""
     die_with_parent()
     volunteer_for_oom_kill()
-    # Idle threads' stacks would push the trial's last words out of the log's tail.
+    # Idle threads' stacks would push the trial's own output out of the log's tail.
     faulthandler.enable(all_threads=False)
     spec = folder.read_spec()
     with contextlib.suppress(OSError):
@@ -37,7 +37,7 @@ def main(folder: TrialFolder, events: str, import_sec: float = 0.0) -> NoReturn:
         vars(multiprocessing.current_process())["_config"]["tempdir"] = str(socket_folder(spec))
     if not events.isdigit():
         rank = int(os.environ["LOCAL_RANK"])
-        reporter = Reporter(enlist(Path(events), rank))
+        reporter = Reporter(connect_rank(Path(events), rank))
         reporter.send(RankStarted(os.getpid()))
         _finish(reporter, lambda: run_trial(folder, reporter, rank))
     faulthandler.register(signal.SIGUSR1)
@@ -50,12 +50,12 @@ def main(folder: TrialFolder, events: str, import_sec: float = 0.0) -> NoReturn:
 def _finish(reporter: Reporter, work: Callable[[], str | None]) -> NoReturn:
     own_pid = os.getpid()
     outcome = _attempt(work)
-    # User code may have forked, and its copy of this function must not speak for the trial.
+    # User code may have forked, and its child must not report the trial's outcome.
     if os.getpid() != own_pid:
         sys.exit(0)
     reporter.stop()
     reporter.send(replace(outcome, peak_mb=own_peak_mb()))
-    # Tearing a framework down takes seconds and serves nobody; exit handlers may.
+    # Tearing a framework down takes seconds, so only the exit handlers are run.
     atexit._run_exitfuncs()
     sys.stdout.flush()
     os._exit(0)

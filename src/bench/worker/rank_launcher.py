@@ -1,4 +1,4 @@
-"""Runs this host's ranks under torchrun, and speaks for them to the supervisor as one trial."""
+"""Runs this host's ranks under torchrun, and forwards their events to the supervisor."""
 
 import contextlib
 import faulthandler
@@ -23,14 +23,14 @@ from bench.host.folders import scratch_folder
 from bench.host.processes import describe_exit
 from bench.measure.reporter import Reporter
 
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 # When one rank goes, the others fail too. This is how long it may take to learn which was first.
 _GRACE_SECONDS = 3.0
 _STACK_LINES = 12
 _IN_COLLECTIVE = re.compile(r'File ".*/torch/(distributed|autograd|nn/parallel)/')
 
 
-def enlist(folder: Path, local_rank: int) -> int:
+def connect_rank(folder: Path, local_rank: int) -> int:
     """In a rank: return the descriptor to report on, and write its stack down when asked."""
     stack = os.open(folder / f"{local_rank}.stack", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     faulthandler.register(signal.SIGUSR1, stack)
@@ -61,7 +61,9 @@ class RankLauncher:
         self._pipes = scratch_folder(spec) / "ranks"
         self._ranks: list[_Rank] = []
         self._exit_codes: dict[int, int] | None = None
-        self._phase, self._heard = "setup", time.monotonic()
+        self._phase = "setup"
+        # Counted in polls and not by the clock, which runs on while the trial is paused.
+        self._silent_sec = 0.0
 
     def run(self) -> None:
         """It ends the process, unless torchrun cannot start."""
@@ -75,16 +77,16 @@ class RankLauncher:
             channel = Channel(os.open(path, os.O_RDWR))
             number = self._config.parallel.host_index * count + local
             self._ranks.append(_Rank(number, channel, path.with_suffix(".stack")))
-        self._heard = time.monotonic()
-        watcher = threading.Thread(target=self._watch, daemon=True)
-        watcher.start()
+        monitor = threading.Thread(target=self._monitor, daemon=True)
+        monitor.start()
         program = ["--module", "bench.worker.process", str(self._folder.path), str(self._pipes)]
         self._exit_codes = self._config.rank_framework.launch_ranks(self._config, program)
-        watcher.join()
+        monitor.join()
 
-    def _watch(self) -> None:
+    def _monitor(self) -> None:
         while not (outcome := self._outcome()):
-            self._listen(_LOOK_SECONDS)
+            self._silent_sec += _POLL_SECONDS
+            self._listen(_POLL_SECONDS)
         self._reporter.stop()
         if outcome.status == "finished":  # let their exit handlers run
             self._listen_until(lambda: self._exit_codes is not None)
@@ -99,12 +101,12 @@ class RankLauncher:
     def _listen(self, seconds: float) -> None:
         self._reporter.tick()  # whether the ranks hang is judged here
         while ready := select.select([rank.channel for rank in self._ranks], [], [], seconds)[0]:
-            self._heard, seconds = time.monotonic(), 0
+            self._silent_sec = seconds = 0
             for rank in (rank for rank in self._ranks if rank.channel in ready):
                 for event in rank.channel.receive():
-                    self._pass_on(rank, event)
+                    self._forward(rank, event)
 
-    def _pass_on(self, rank: _Rank, event: Event) -> None:
+    def _forward(self, rank: _Rank, event: Event) -> None:
         if isinstance(event, RankStarted):
             rank.pid = event.pid
         elif isinstance(event, Outcome):
@@ -120,8 +122,8 @@ class RankLauncher:
             self._reporter.send(event)
 
     def _outcome(self) -> Outcome | None:
-        if self._dead():
-            return self._death()
+        if self._dead_ranks():
+            return self._death_outcome()
         ended = [(rank.number, rank.outcome) for rank in self._ranks if rank.outcome]
         for number, outcome in sorted(ended, key=lambda pair: pair[1].time):
             if outcome.status == "skipped":
@@ -129,32 +131,33 @@ class RankLauncher:
             if outcome.status == "failed":
                 # A rank that was killed closes its sockets before it can be seen to be gone.
                 time.sleep(0.2)
-                if self._dead():
-                    return self._death()
+                if self._dead_ranks():
+                    return self._death_outcome()
                 return Outcome("failed", f"Rank {number} failed: {outcome.reason}")
         if len(ended) == len(self._ranks):
             return self._ranks[0].outcome
-        if time.monotonic() - self._heard > self._config.timeout:
-            return Outcome("failed", self._hang())
+        if self._silent_sec > self._config.timeout:
+            return Outcome("failed", self._describe_hang())
         return None
 
-    def _dead(self) -> list[_Rank]:
+    def _dead_ranks(self) -> list[_Rank]:
         gone = [rank for rank in self._ranks if rank.is_gone() or self._exit_codes is not None]
-        self._listen(0)  # their last words
+        self._listen(0)  # an outcome may still be in the pipe
         return [rank for rank in gone if not rank.outcome]
 
-    def _death(self) -> Outcome:
-        rank = self._dead()[0]
+    def _death_outcome(self) -> Outcome:
+        rank = self._dead_ranks()[0]
         stacks = self._stacks()
         self._listen_until(lambda: self._exit_codes is not None)
         self._print(stacks)
         code = (self._exit_codes or {}).get(rank.number)
         how = "ended" if code is None else describe_exit(code)
-        memory = " That often means out of memory." * (code == -signal.SIGKILL)
-        reason = f"Rank {rank.number} {how} in the {self._phase} phase, without a result.{memory}"
+        reason = f"Rank {rank.number} {how} in the {self._phase} phase, without a result."
+        if code == -signal.SIGKILL:
+            reason += " That often means out of memory."
         return Outcome("failed", f"{reason} The log has where the others were.")
 
-    def _hang(self) -> str:
+    def _describe_hang(self) -> str:
         timeout, parallel = f"{self._config.timeout:g} s", self._config.parallel
         if parallel.hosts > 1 and not any(rank.pid for rank in self._ranks):
             return (
@@ -163,20 +166,21 @@ class RankLauncher:
                 "reach that port, or raise timeout."
             )
         stacks = self._stacks()
-        # Those that are in a collective only wait for the one that is not.
+        # A rank in a collective is only waiting for one that is not.
         suspects = [
             n for n, lines in stacks.items() if not (lines and _IN_COLLECTIVE.search(lines[0]))
         ]
         self._print(dict(sorted(stacks.items(), key=lambda item: item[0] in suspects)))
         who = f"Rank {', '.join(map(str, suspects))} hung" if suspects else "The ranks hung"
-        elsewhere = ", perhaps waiting for another host" * (not suspects and parallel.hosts > 1)
+        if not suspects and parallel.hosts > 1:
+            who += ", perhaps waiting for another host"
         return (
-            f"{who}{elsewhere}: no progress for {timeout} in the {self._phase} phase. The log ends "
+            f"{who}: no progress for {timeout} in the {self._phase} phase. The log ends "
             "with where each rank was; if it is only slow, raise timeout."
         )
 
     def _stacks(self) -> dict[int, list[str]]:
-        """The main thread's of each rank that is left, innermost first. Empty if it is frozen."""
+        """Each living rank's main stack, innermost first. It is empty for a frozen rank."""
         living = [r for r in self._ranks if r.pid and not r.outcome and not r.is_gone()]
         for rank in living:
             with contextlib.suppress(ProcessLookupError):

@@ -15,6 +15,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from bench.core.channel import Channel
 from bench.core.events import (
     Alive,
@@ -25,6 +27,7 @@ from bench.core.events import (
     Metrics,
     Outcome,
     Phase,
+    SetPaused,
     SystemSample,
     Warned,
 )
@@ -40,21 +43,31 @@ from bench.measure.sampler import SAMPLE_SECONDS, Sampler
 from bench.workload.availability import skip_reason
 from bench.workload.seeding import process_environment
 
+# For the trial's own exit handlers, once it has reported its outcome.
+_EXIT_GRACE_SECONDS = 2.0
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_NOT_RUNNING = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+_STOPPED = "The sweep was stopped."
+_PAUSED = (
+    "The trial was paused, and its times, throughput and cost are not corrected for that. Measure "
+    "again without a pause."
+)
+
 
 @dataclass
-class ForkedChild:
-    """It waits to be started, and has the shape of a `subprocess.Popen`."""
+class ForkedTrial:
+    """A trial's process from a fork server. It waits for a byte on `start_pipe`."""
 
     pid: int
-    events: int
-    starts: int
-    # What its imports took in the template.
+    events_pipe: int
+    start_pipe: int
+    # What its imports took in the fork server.
     import_sec: float
     returncode: int | None = None
 
     @staticmethod
-    def named_by(words: list[str]) -> "ForkedChild":
-        return ForkedChild(int(words[0]), int(words[1]), int(words[2]), float(words[3]))
+    def from_arguments(pid: str, events: str, start: str, import_sec: str) -> "ForkedTrial":
+        return ForkedTrial(int(pid), int(events), int(start), float(import_sec))
 
     def poll(self) -> int | None:
         if self.returncode is None:
@@ -63,47 +76,20 @@ class ForkedChild:
         return self.returncode
 
 
-Child = ForkedChild | subprocess.Popen[bytes]
-
-
-def start(folder: TrialFolder, spec: TrialSpec, forked: ForkedChild | None) -> tuple[Child, int]:
-    """Return it with the descriptor that its events come on."""
-    if forked:
-        with contextlib.suppress(BrokenPipeError):  # its death will be noticed
-            os.write(forked.starts, b"!")
-        return forked, forked.events
-    events, reports = os.pipe()
-    with folder.log.open("ab") as log:
-        process = subprocess.Popen(
-            [sys.executable, "-u", "-m", "bench.worker.process", str(folder.path), str(reports)],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            pass_fds=[reports],
-            env=os.environ | process_environment(spec.config),
-        )
-    os.close(reports)
-    return process, events
-
-
-# For the trial's own exit handlers, once it has reported its outcome.
-_EXIT_GRACE_SECONDS = 2.0
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_STOPPED = "The sweep was stopped."
-
-
 @dataclass(frozen=True)
-class Terms:
-    # The trial is stopped when standard input closes, or when this file appears.
+class Options:
+    # Whether standard input is a channel from the controller. The trial stops when it closes.
     lifeline: bool = False
+    # The trial also stops when this file appears.
     until: Path | None = None
     # How many trials share the machine, and so its price.
     among: int = 1
-    forked: ForkedChild | None = None
+    forked: ForkedTrial | None = None
 
 
-def supervise(folder: TrialFolder, terms: Terms) -> None:
-    spec, began = folder.read_spec(), time.monotonic()
+def supervise(folder: TrialFolder, options: Options) -> None:
+    spec = folder.read_spec()
+    began = time.monotonic()
     adopt_orphans()
     sys.path.append(spec.workdir)
     with JournalWriter(folder.journal, spec) as journal:
@@ -112,128 +98,189 @@ def supervise(folder: TrialFolder, terms: Terms) -> None:
             journal.write(End("skipped", reason))
             return
         machine = describe_machine(Path(spec.workdir))
-        journal.write(Environment(machine | {"forked": bool(terms.forked)}))
+        journal.write(Environment(machine | {"forked": bool(options.forked)}))
         if any(key.startswith("env.") for key in spec.axes):
             journal.write(Environment({"installed": installed_versions()}))
         neighbours = Neighbours(spec.sweep_key)
         try:
-            watch = _Watch(folder, spec, journal, terms)
-            outcome = watch.run()
+            monitor = _TrialMonitor(folder, spec, journal, options)
+            end = monitor.run()
         finally:
             kill_descendants()
             clear_trial(spec)
             with contextlib.suppress(OSError):
                 Hider(spec.secrets).rewrite(folder.log)
-        if outcome.status == "failed":
+        if end.status == "failed":
             check_writable(folder.path)  # a full disk is not its fault, so it is left to be resumed
-        for code, message in _warnings(folder, neighbours):
-            journal.write(Warned(code, message))
-        # Only SageMaker can say what it billed.
+        for warning in _warnings(folder, neighbours):
+            journal.write(warning)
+        # Only the provider of a rented machine can say what it billed.
         if (price := spec.config.cost.usd_per_hour) and not spec.config.machine.is_rented:
-            paid = (
-                (watch.closed_at or time.monotonic())
-                - began
-                + watch.metrics.get("earlier_sec", 0.0)
-            )
-            paid += terms.forked.import_sec if terms.forked else 0.0
-            price *= spec.config.parallel.hosts / terms.among
-            journal.write(Metrics(cost_metrics(price, paid, watch.metrics)))
-        log_tail = folder.log_tail() if outcome.status == "failed" else None
-        journal.write(End(outcome.status, outcome.reason, outcome.digest, log_tail))
+            paid_sec = (monitor.measured_until or time.monotonic()) - began
+            paid_sec += monitor.metrics.get("earlier_sec", 0.0)
+            if options.forked:
+                paid_sec += options.forked.import_sec
+            price *= spec.config.parallel.hosts / options.among
+            journal.write(Metrics(cost_metrics(price, paid_sec, monitor.metrics)))
+        log_tail = folder.log_tail() if end.status == "failed" else None
+        journal.write(End(end.status, end.reason, end.digest, log_tail))
 
 
-def _warnings(folder: TrialFolder, neighbours: Neighbours) -> Iterator[tuple[str, str]]:
+def _warnings(folder: TrialFolder, neighbours: Neighbours) -> Iterator[Warned]:
     if neighbours.were_there():
-        message = (
+        yield Warned(
+            "shared_machine",
             "The trial shared the machine with another sweep, and each may have slowed the "
-            "other. Measure again, one sweep at a time."
+            "other. Measure again, one sweep at a time.",
         )
-        yield "shared_machine", message
     if folder.log.exists() and (size := folder.log.stat().st_size) > LONG_LOG_BYTES:
-        message = (
+        yield Warned(
+            "noisy_log",
             f"The trial printed {size / MB:.0f} MB, and whatever of that fell in the window counts "
-            "against its throughput. Print less."
+            "against its throughput. Print less.",
         )
-        yield "noisy_log", message
 
 
-class _Watch:
+def _start_trial(
+    folder: TrialFolder, spec: TrialSpec, forked: ForkedTrial | None
+) -> tuple[ForkedTrial | subprocess.Popen[bytes], Channel]:
+    if forked:
+        with contextlib.suppress(BrokenPipeError):  # its death will be noticed
+            os.write(forked.start_pipe, b"!")
+        return forked, Channel(forked.events_pipe)
+    reader, writer = os.pipe()
+    with folder.log.open("ab") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-u", "-m", "bench.worker.process", str(folder.path), str(writer)],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[writer],
+            env=os.environ | process_environment(spec.config),
+        )
+    os.close(writer)
+    return process, Channel(reader)
+
+
+def _suspend_descendants() -> list[psutil.Process]:
+    """Return them, parents first. One may fork before its signal arrives, so this looks again."""
+    suspended: list[psutil.Process] = []
+    while found := [p for p in psutil.Process().children(recursive=True) if p not in suspended]:
+        for process in found:
+            with contextlib.suppress(psutil.Error):
+                process.suspend()
+        # A process inside a system call, such as a slow read, stops only when that returns.
+        deadline = time.monotonic() + 1
+        for process in found:
+            with contextlib.suppress(psutil.Error):
+                while process.status() not in _NOT_RUNNING and time.monotonic() < deadline:
+                    time.sleep(0.001)
+        suspended += found
+    return suspended
+
+
+class _TrialMonitor:
     def __init__(
-        self, folder: TrialFolder, spec: TrialSpec, journal: JournalWriter, terms: Terms
+        self, folder: TrialFolder, spec: TrialSpec, journal: JournalWriter, options: Options
     ) -> None:
         self.metrics: dict[str, float] = {}
-        # When the trial's own work ended, if a profile followed it, and the figures at the time.
-        self.closed_at: float | None = None
+        # If a profile followed the measuring: when that ended, and the sampler's summary then.
+        self.measured_until: float | None = None
         self._summary: dict[str, float] = {}
-        self._journal, self._timeout, self._until = journal, spec.config.timeout, terms.until
-        self._lifeline = [sys.stdin.fileno()] if terms.lifeline else []
-        self._stopped: str | None = None
+        self._journal, self._config, self._stop_file = journal, spec.config, options.until
+        self._lifeline = Channel(sys.stdin.fileno()) if options.lifeline else None
+        self._stop_reason: str | None = None
         self._outcome: End | None = None
         self._phase = "setup"
+        self._paused_at: float | None = None
+        self._suspended: list[psutil.Process] = []
+        self._was_paused = False
         for number in _STOP_SIGNALS:
             signal.signal(number, self._on_signal)
         self._oom_kills = oom_kills()
-        self._hosts = spec.config.parallel.hosts
-        template = os.getppid() if terms.forked else None
-        self._sampler = Sampler(template, spec.config.may_use_gpu)
-        self._process, descriptor = start(folder, spec, terms.forked)
-        self._channel = Channel(descriptor)
-        self._heard = time.monotonic()
+        fork_server = os.getppid() if options.forked else None
+        self._sampler = Sampler(fork_server, spec.config.may_use_gpu)
+        self._process, self._channel = _start_trial(folder, spec, options.forked)
+        self._last_progress = time.monotonic()
 
     def run(self) -> End:
-        outcome = self._until_it_ends()
-        gpus, values = self._sampler.gpus, self._summary or self._sampler.summary()
-        if self._hosts == 1:  # else the samples are of all hosts, and the energy is of this one
+        end = self._wait_for_end()
+        gpus = self._sampler.gpus
+        values = self._summary or self._sampler.summary()
+        # With several hosts, the samples are of them all, and the energy is of this one.
+        if self._config.parallel.hosts == 1:
             values |= gpus.energy(self.metrics)
         self._journal.write(Metrics(values))
-        if outcome.status == "finished" and (message := gpus.why_missing()):
+        if end.status == "finished" and (message := gpus.why_missing()):
             self._journal.write(Warned("gpu_metrics_missing", message))
-        return outcome
+        return end
 
-    def _until_it_ends(self) -> End:
+    def _wait_for_end(self) -> End:
         due = time.monotonic() + SAMPLE_SECONDS
         while True:
             self._listen(max(0.0, due - time.monotonic()))
             if self._process.poll() is not None:
-                # Its last words may still be in the pipe, which its children can hold open.
+                # Its last events may still be in the pipe, which its children can hold open.
                 while not self._channel.is_closed and select.select([self._channel], [], [], 0)[0]:
                     self._receive()
                 return self._outcome or End("failed", self._cause_of_death())
             now = time.monotonic()
-            if self._outcome and (self._stopped or now - self._heard > _EXIT_GRACE_SECONDS):
+            silent_sec = (self._paused_at or now) - self._last_progress
+            if self._outcome and (self._stop_reason or silent_sec > _EXIT_GRACE_SECONDS):
                 return self._outcome
-            if self._stopped:
-                return End("interrupted", self._stopped)
-            if not self._outcome and now - self._heard > self._timeout:
-                return End("failed", self._hung())
+            if self._stop_reason:
+                return End("interrupted", self._stop_reason)
+            if not self._outcome and silent_sec > self._config.timeout:
+                return End("failed", self._describe_hang())
             if now >= due:
                 due = now + SAMPLE_SECONDS
-                if self._until and self._until.exists():
-                    self._stopped = _STOPPED
-                if not self._outcome:
+                if self._stop_file and self._stop_file.exists():
+                    self._stop_reason = _STOPPED
+                if not self._outcome and not self._paused_at:
                     self._journal.write(SystemSample(self._sampler.sample()))
 
     def _listen(self, seconds: float) -> None:
-        sources = [*self._lifeline]
-        if self._channel.is_closed:
+        if self._channel.is_closed and not self._paused_at:
             seconds = 0.01  # the exit is moments away
-        else:
-            sources.append(self._channel.fileno())
-        ready = select.select(sources, [], [], seconds)[0]
-        if self._channel.fileno() in ready:
+        channels = [c for c in (self._channel, self._lifeline) if c and not c.is_closed]
+        ready = select.select(channels, [], [], seconds)[0]
+        if self._channel in ready:
             self._receive()
-        if any(source in ready and not os.read(source, 4096) for source in self._lifeline):
-            self._stopped = _STOPPED
+        if self._lifeline and self._lifeline in ready:
+            for request in self._lifeline.receive():
+                if isinstance(request, SetPaused):
+                    self._set_paused(request.is_paused)
+                    with contextlib.suppress(ConnectionError):
+                        self._lifeline.send(request)
+            if self._lifeline.is_closed:
+                self._stop_reason = _STOPPED
+
+    def _set_paused(self, is_paused: bool) -> None:
+        """A trial that ends while paused needs no resuming: SIGKILL ends a stopped process too."""
+        now = time.monotonic()
+        if is_paused and not self._paused_at:
+            self._suspended = _suspend_descendants()
+            self._paused_at = now
+            if not self._was_paused and not self._outcome:
+                self._journal.write(Warned("paused", _PAUSED))
+            self._was_paused = True
+        elif not is_paused and self._paused_at:
+            for process in reversed(self._suspended):
+                with contextlib.suppress(psutil.Error):
+                    process.resume()
+            self._last_progress = min(now, self._last_progress + now - self._paused_at)
+            self._paused_at = None
 
     def _receive(self) -> None:
         for event in self._channel.receive():
-            self._heard = time.monotonic()
+            self._last_progress = time.monotonic()
             if isinstance(event, Outcome):
                 self._outcome = End(event.status, event.reason, event.digest)
                 self._sampler.note_own_peak(event.peak_mb)
             elif isinstance(event, MeasuringEnded):
                 self._sampler.note_own_peak(event.peak_mb)
-                self.closed_at, self._summary = time.monotonic(), self._sampler.summary()
+                self.measured_until = time.monotonic()
+                self._summary = self._sampler.summary()
             elif isinstance(event, GpusInUse):
                 self._sampler.gpus.watch(event.uuids)
             elif not isinstance(event, Alive):
@@ -245,14 +292,14 @@ class _Watch:
                 self._sampler.set_window(is_open=self._phase == "window")
 
     def _on_signal(self, number: int, _: object) -> None:
-        self._stopped = f"The worker received {signal.Signals(number).name}."
+        self._stop_reason = f"The worker received {signal.Signals(number).name}."
 
-    def _hung(self) -> str:
+    def _describe_hang(self) -> str:
         os.kill(self._process.pid, signal.SIGUSR1)  # asks for every thread's stack
         time.sleep(0.3)
         return (
-            f"The trial hung: no progress for {self._timeout:g} s in its {self._phase} phase. "
-            "Its log ends with where it was; if it is only slow, raise timeout."
+            f"The trial hung: no progress for {self._config.timeout:g} s in its {self._phase} "
+            "phase. Its log ends with where it was; if it is only slow, raise timeout."
         )
 
     def _cause_of_death(self) -> str:
@@ -260,8 +307,8 @@ class _Watch:
         cause = f"The trial {describe_exit(code)} in its {self._phase} phase, without a result."
         if code == -signal.SIGKILL:
             proven = oom_kills() > self._oom_kills
-            peak = self._sampler.summary().get("peak_rss_mb")
             cause += " It ran out of memory" if proven else " That often means out of memory"
-            cause += f" (it last held up to {peak:.0f} MB)" if peak else ""
+            if peak := self._sampler.summary().get("peak_rss_mb"):
+                cause += f" (it last held up to {peak:.0f} MB)"
             cause += ": lower batch_size, loader.workers or loader.prefetch."
         return cause

@@ -1,203 +1,225 @@
-"""The template processes of a sweep, from which its trials are forked."""
+"""Starts a trial's supervisor, from a fork server or afresh, and holds the lifeline to it."""
 
-import collections
 import contextlib
-import json
-import select
+import os
+import signal
 import socket
+import struct
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-from bench.core.spec import TrialFolder, TrialSpec
+from bench.core.channel import Channel
+from bench.core.events import (
+    Event,
+    ForkRefused,
+    SetPaused,
+    StartSupervisor,
+    SupervisorExited,
+    SupervisorStarted,
+)
+from bench.core.spec import TrialFolder
 from bench.host.shares import Share
 from bench.host.system import is_linux
 from bench.workload.preloading import imported_first
 from bench.workload.seeding import process_environment
 
-# An idle one holds some hundreds of MB.
+# How long a supervisor may take to stop its trial.
+STOP_SECONDS = 10
+# An idle server holds some hundreds of MB.
 _MOST_IDLE = 4
-_LEAST_PATIENCE = 120.0
+_LEAST_IMPORT_TIMEOUT = 120.0
 
 
-@dataclass(frozen=True)
-class Kind:
-    """All that has its effect before a fork. Trials of one kind can share a template."""
-
-    # Each round has its own, so that rounds differ in memory layout as new processes do.
-    round: int
-    python: tuple[str, ...]
-    modules: tuple[str, ...]
-    variables: tuple[tuple[str, str], ...]
-
-    @staticmethod
-    def of(spec: TrialSpec) -> "Kind | None":
-        config = spec.config
-        # Folders in env.paths may hold other versions of the libraries.
-        if config.process == "fresh" or config.env.paths or not is_linux():
-            return None
-        python = (config.env.python or "", *config.requirements)
-        variables = tuple(process_environment(config).items())
-        return Kind(spec.round, python, tuple(imported_first(config)), variables)
-
-
-@dataclass
-class Template:
-    requests: socket.socket
-    process: "subprocess.Popen[bytes] | None" = None
-
-    def close(self) -> None:
-        self.requests.close()
-        if self.process:
-            self.process.kill()
-            self.process.wait()
-
-
-def start_template(
-    kind: Kind, python: str, environment: dict[str, str], cores: Sequence[int], folder: Path
-) -> Template:
+def _spawn(
+    command: list[str], folder: str | Path, environment: Mapping[str, str], output: IO[bytes]
+) -> tuple[socket.socket, subprocess.Popen[bytes]]:
+    """Return a socket to the new process's standard input, and the process."""
     ours, theirs = socket.socketpair()
-    command = [python, "-u", "-m", "bench.worker.fork_server", *kind.modules]
-    with theirs, tempfile.TemporaryFile() as output:
+    with theirs:
         process = subprocess.Popen(
-            [*command, *(f"--core={core}" for core in cores)],
+            command,
             stdin=theirs.fileno(),
             stdout=output,
             stderr=output,
             # Files in the user's folder must not stand in for the worker's own imports.
             cwd=folder,
-            env=environment | dict(kind.variables),
+            env=environment,
             start_new_session=True,
         )
-    return Template(ours, process)
+    return ours, process
 
 
-@dataclass
-class Forked:
-    """A supervisor that a template has started, in the shape of a `subprocess.Popen`."""
+class Supervisor:
+    """A supervisor as its controller sees it. It stops its trial when the lifeline closes, as that
+    does even if the controller gets SIGKILL."""
 
-    line: socket.socket
-    pid: int = 0
-    returncode: int | None = None
-    _unread: bytes = field(default=b"", repr=False)
+    def __init__(self, lifeline: socket.socket, process: subprocess.Popen[bytes] | None) -> None:
+        """One from a fork server has no `process`: the server sends its ID and its exit code."""
+        self._lifeline, self._process = lifeline, process
+        self.channel = Channel(lifeline.fileno())
+        self.pid = process.pid if process else None
+        self.exit_code: int | None = None
 
-    def wait(self, timeout: float | None = None) -> None:
-        if self.returncode is None:
-            # If the template has died, the line closes with the supervisor, and the code is lost.
-            self.returncode = self.hear(timeout).get("code", 1)
-            self.line.close()
+    @staticmethod
+    def spawn(request: StartSupervisor, log: IO[bytes]) -> "Supervisor":
+        return Supervisor(*_spawn(request.command, request.folder, request.environment, log))
 
-    def release(self) -> None:
+    def wait(self, timeout: float | None) -> bool:
+        with contextlib.suppress(subprocess.TimeoutExpired, TimeoutError):
+            if self._process:
+                self.exit_code = self._process.wait(timeout)
+            while self.exit_code is None:
+                self._receive(timeout)
+        return self.exit_code is not None
+
+    def set_paused(self, is_paused: bool) -> None:
+        """Return once that has taken effect, or the supervisor has exited."""
+        with contextlib.suppress(ConnectionError):
+            self.channel.send(SetPaused(is_paused))
+        while self.exit_code is None and not isinstance(self._receive(None), SetPaused):
+            pass
+
+    def close(self) -> None:
         with contextlib.suppress(OSError):
-            self.line.shutdown(socket.SHUT_WR)
+            self._lifeline.shutdown(socket.SHUT_WR)
+        try:
+            self.wait(STOP_SECONDS)
+        finally:
+            self._lifeline.close()
+            # Only a supervisor that was itself killed leaves anything behind.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                if self.pid:
+                    os.killpg(self.pid, signal.SIGKILL)
 
-    def hear(self, timeout: float | None) -> dict[str, Any]:
-        while b"\n" not in self._unread:
-            if not select.select([self.line], [], [], timeout)[0]:
-                raise subprocess.TimeoutExpired("the worker", timeout or 0)
-            try:
-                received = self.line.recv(4096)
-            except ConnectionError:
-                received = b""
-            self._unread += received or b"{}\n"
-        answer, _, self._unread = self._unread.partition(b"\n")
-        return dict(json.loads(answer))
+    def _receive(self, timeout: float | None) -> Event | None:
+        message = self.channel.receive_one(timeout)
+        if isinstance(message, SupervisorExited):
+            self.exit_code = message.code
+        elif message is None:
+            # If its fork server has died, the exit code is lost.
+            self.exit_code = self._process.wait() if self._process else 1
+        return message
 
 
-class Templates:
-    """Each lives for as long as a trial that is still to come can use it."""
+@dataclass(frozen=True)
+class _Imports:
+    """All that has its effect before a fork. Trials that agree in it can share a server."""
+
+    # Each round has its own server, so that rounds differ in memory layout as new processes do.
+    round: int
+    python: tuple[str, ...]
+    modules: tuple[str, ...]
+    variables: tuple[tuple[str, str], ...]
+
+
+class _ForkServer:
+    def __init__(self, imports: _Imports, request: StartSupervisor, share: Share | None) -> None:
+        self.imports, self.share = imports, share
+        command = [request.command[0], "-u", "-m", "bench.worker.fork_server", *imports.modules]
+        if share:
+            command += [f"--core={core}" for core in share.cores]
+        environment = request.environment | dict(imports.variables)
+        with tempfile.TemporaryFile() as output:
+            folder = Path(request.folder).parent
+            self._requests, self._process = _spawn(command, folder, environment, output)
+
+    def fork(self, request: StartSupervisor, log: IO[bytes], timeout: float) -> Supervisor | str:
+        """Return the new supervisor, or why there is none."""
+        ours, theirs = socket.socketpair()
+        # A large environment fills the socket, and a server that hangs never reads it.
+        ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", int(timeout), 0))
+        supervisor = Supervisor(ours, None)
+        answer = None
+        with contextlib.suppress(OSError):
+            with theirs:
+                socket.send_fds(self._requests, [b"?"], [theirs.fileno(), log.fileno()])
+            supervisor.channel.send(request)
+            answer = supervisor.channel.receive_one(timeout)
+        if isinstance(answer, SupervisorStarted):
+            supervisor.pid = answer.pid
+            return supervisor
+        ours.close()
+        return answer.reason if isinstance(answer, ForkRefused) else "its template did not answer"
+
+    def close(self) -> None:
+        self._requests.close()
+        self._process.kill()
+        self._process.wait()
+
+
+class ForkServers:
+    """A server forks one trial at a time, and lives for as long as a trial to come can use it."""
 
     def __init__(self) -> None:
-        self._lingers = False
-        self._kinds: dict[TrialFolder, Kind | None] = {}
-        self._to_come: collections.Counter[Kind | None] = collections.Counter()
-        self._idle: dict[tuple[Kind, str], Template] = {}
-        self._refusals: dict[Kind, str] = {}
+        self._more_to_come = False
+        self._expected: dict[TrialFolder, _Imports | None] = {}
+        self._idle: list[_ForkServer] = []
+        self._refusals: dict[_Imports, str] = {}
         self._lock = threading.Lock()
 
-    def expect(self, trials: Iterable[TrialFolder], and_others: bool) -> None:
-        """While it is not known which others will come, any template may be needed again."""
-        self._lingers = and_others
-        self._kinds = {trial: Kind.of(trial.read_spec()) for trial in trials}
-        if self._lingers:
-            self._kinds = {t: kind and replace(kind, round=0) for t, kind in self._kinds.items()}
-        self._to_come = collections.Counter(self._kinds.values())
+    def expect(self, trials: Iterable[TrialFolder], more_to_come: bool) -> None:
+        """While unknown trials are still to come, servers are kept, and shared across rounds."""
+        self._more_to_come = more_to_come
+        self._expected = {trial: self._imports_of(trial) for trial in trials}
 
     @contextlib.contextmanager
     def fork(
-        self,
-        trial: TrialFolder,
-        command: list[str],
-        environment: dict[str, str],
-        share: Share | None,
-        log: IO[bytes],
-    ) -> Iterator[Forked | None]:
-        """None if the trial has to be started afresh."""
-        if (kind := self._kinds[trial]) is None:
-            yield None
-            return
-        key, forked = (kind, repr(share)), None
+        self, trial: TrialFolder, request: StartSupervisor, share: Share | None, log: IO[bytes]
+    ) -> Iterator[Supervisor | None]:
+        """None if the trial has to be started afresh. Leave the block once it has ended."""
         with self._lock:
-            self._to_come[kind] -= 1
-            template = self._idle.pop(key, None)
+            imports = self._expected.pop(trial, None) or self._imports_of(trial)
+            server = next((s for s in self._idle if (s.imports, s.share) == (imports, share)), None)
+            if server:
+                self._idle.remove(server)
         try:
-            if kind not in self._refusals:
-                cores = share.cores if share else ()
-                template = template or start_template(
-                    kind, command[0], environment, cores, trial.path.parent
-                )
-                request = {"command": command, "environment": environment}
-                forked = self._ask(kind, template, trial, request, log)
-            if not forked:
-                log.write(f"Started afresh, since {self._refusals[kind]}.\n".encode())
-                log.flush()
-                if template:
-                    template.close()
-                    template = None
-            yield forked
-        except BaseException:
-            if template:
-                template.close()
-            raise
-        self._keep(key, template)
+            if imports and imports not in self._refusals:
+                server = server or _ForkServer(imports, request, share)
+                timeout = max(_LEAST_IMPORT_TIMEOUT, trial.read_spec().config.timeout)
+                answer = server.fork(request, log, timeout)
+                if isinstance(answer, Supervisor):
+                    yield answer
+                    with self._lock:
+                        self._idle.append(server)
+                    server = None
+                    return
+                self._refusals[imports] = answer
+        finally:
+            if server:
+                server.close()
+            self._close_unneeded()
+        if imports:
+            log.write(f"Started afresh, since {self._refusals[imports]}.\n".encode())
+            log.flush()
+        yield None
 
     def close(self) -> None:
+        self._refusals.clear()
         while self._idle:
-            self._idle.popitem()[1].close()
+            self._idle.pop().close()
 
-    def _ask(
-        self,
-        kind: Kind,
-        template: Template,
-        trial: TrialFolder,
-        request: dict[str, Any],
-        log: IO[bytes],
-    ) -> Forked | None:
-        ours, theirs = socket.socketpair()
-        forked, patience = Forked(ours), max(_LEAST_PATIENCE, trial.read_spec().config.timeout)
-        try:
-            with theirs:
-                socket.send_fds(template.requests, [b"?"], [theirs.fileno(), log.fileno()])
-            ours.settimeout(patience)
-            ours.sendall(json.dumps(request | {"folder": str(trial.path)}).encode() + b"\n")
-            answer = forked.hear(patience)
-        except (OSError, subprocess.TimeoutExpired):
-            answer = {}
-        if "pid" not in answer:
-            self._refusals[kind] = answer.get("refused", "its template did not answer")
-            ours.close()
+    def _imports_of(self, trial: TrialFolder) -> _Imports | None:
+        spec = trial.read_spec()
+        config = spec.config
+        # Folders in env.paths may hold other versions of the libraries.
+        if config.process == "fresh" or config.env.paths or not is_linux():
             return None
-        forked.pid = answer["pid"]
-        return forked
+        return _Imports(
+            round=0 if self._more_to_come else spec.round,
+            python=(config.env.python or "", *config.requirements),
+            modules=tuple(imported_first(config)),
+            variables=tuple(process_environment(config).items()),
+        )
 
-    def _keep(self, key: tuple[Kind, str], template: Template | None) -> None:
+    def _close_unneeded(self) -> None:
         with self._lock:
-            if template:
-                self._idle[key] = template
-            for old in list(self._idle):
-                if not (self._lingers or self._to_come[old[0]]) or len(self._idle) > _MOST_IDLE:
-                    self._idle.pop(old).close()
+            for server in list(self._idle):
+                is_needed = self._more_to_come or server.imports in self._expected.values()
+                if not is_needed or len(self._idle) > _MOST_IDLE:
+                    self._idle.remove(server)
+                    server.close()

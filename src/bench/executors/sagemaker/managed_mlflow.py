@@ -3,7 +3,7 @@
 import re
 
 from bench.core.errors import InputError
-from bench.executors.sagemaker.api import AwsError, call
+from bench.executors.sagemaker.aws import AwsError, call
 
 
 def sign_in_link(arn: str) -> str:

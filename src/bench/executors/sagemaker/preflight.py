@@ -12,12 +12,11 @@ from bench.core.files import S3, split_s3
 from bench.core.secrets import Hider
 from bench.core.spec import TrialSpec
 from bench.data.work import Say
-from bench.executors.sagemaker import account, budget
+from bench.executors.sagemaker import aws, budget
 from bench.executors.sagemaker.images import image_for
 from bench.executors.sagemaker.instances import family
-from bench.executors.sagemaker.limits import breaches, conflicts, placeholders
-from bench.executors.sagemaker.request import Data, build_request
-from bench.executors.sagemaker.user_code import user_code
+from bench.executors.sagemaker.request import Data, breaches, build_request, conflicts, placeholders
+from bench.executors.sagemaker.shipping import user_code
 from bench.sweep.plan.planner import DryRun, Plan
 from bench.sweep.store.create import new_name, specs_of, unwritable
 from bench.sweep.store.jobs import job_name
@@ -26,7 +25,7 @@ _NO_ROLE = "Jobs need an execution role. Add sagemaker.role=NAME, or its ARN."
 _NO_REGION = "No AWS region is set. Add sagemaker.region=REGION."
 _DRAFT = (
     "Nothing was asked of AWS or built, so in these requests HASH stands for the dataset's hash, "
-    f"and {account.NO_ACCOUNT} for your account if no ARN names it."
+    f"and {aws.NO_ACCOUNT} for your account if no ARN names it."
 )
 
 
@@ -37,40 +36,43 @@ def prepare(plan: Plan, skip_reasons: Sequence[str | None], say: Say) -> None:
         raise InputError("\n".join(refusals))
     for config in configs:
         job, region = config.sagemaker, str(config.sagemaker.region)
-        account.fill_in_places(config, account.account_id(region))
-        job.role = account.role_arn(str(job.role), region)
+        aws.fill_in_places(config, aws.account_id(region))
+        job.role = aws.role_arn(str(job.role), region)
         # The dataset's upload takes the default region, and without one cannot reach them all.
-        if account.default_region() is None:
+        if aws.default_region() is None:
             os.environ.setdefault("AWS_DEFAULT_REGION", region)
     _check(plan, skip_reasons)
     for config in configs:
         budget.look_up_price(config, say)
     if refusal := budget.over_cap(plan, configs):
         raise InputError(refusal)
-    places = [
-        (c.sagemaker.region, u) for c in configs for u in (c.sagemaker.root, c.data_source.uri) if u
-    ]
-    for home, bucket in dict.fromkeys((str(r), split_s3(str(uri))[0]) for r, uri in places):
-        account.ensure_bucket(bucket, home, say)
+    buckets = []
+    for config in configs:
+        for uri in (config.sagemaker.root, str(config.data_source.uri)):
+            buckets.append((split_s3(uri)[0], str(config.sagemaker.region)))
+    for bucket, region in dict.fromkeys(buckets):
+        aws.ensure_bucket(bucket, region, say)
     plan.notes.extend(_notes(configs))
     say(budget.describe_worst_case(plan, configs))
 
 
-def rehearse(plan: Plan, skip_reasons: list[str | None]) -> DryRun:
+def dry_run(plan: Plan, skip_reasons: list[str | None]) -> DryRun:
     """Write the requests, with no call to AWS."""
     configs = _to_run(plan, skip_reasons)
     refusals = _fill_in_offline(configs)
     for config in configs:
         job, role = config.sagemaker, str(config.sagemaker.role)
-        number = [*role.split(":")[4:5], account.NO_ACCOUNT][0]
-        account.fill_in_places(config, number)
-        job.role = account.presumed_arn(role, str(job.region), number)
+        number = role.split(":")[4] if role.count(":") >= 4 else aws.NO_ACCOUNT
+        aws.fill_in_places(config, number)
+        job.role = aws.presumed_arn(role, str(job.region), number)
     _check(plan, skip_reasons)
-    if budget.worst_case(plan, configs) is not None and (refusal := budget.over_cap(plan, configs)):
+    has_prices = budget.sweep_worst_case(plan, configs) is not None
+    if has_prices and (refusal := budget.over_cap(plan, configs)):
         raise InputError(refusal)
     plan.notes.extend([*_notes(configs), budget.describe_worst_case(plan, configs), _DRAFT])
     key, _, folder = new_name()
-    folder, files = folder.with_name(f"{folder.name}-dry-run"), {}
+    folder = folder.with_name(f"{folder.name}-dry-run")
+    files = {}
     try:
         for spec in _specs(plan, skip_reasons, key):
             path = files[spec.index] = folder / "requests" / f"{spec.index:04d}.json"
@@ -78,12 +80,8 @@ def rehearse(plan: Plan, skip_reasons: list[str | None]) -> DryRun:
             path.write_text(json.dumps(Hider(spec.secrets).content(_draft(spec)), indent=2) + "\n")
     except OSError as error:
         raise unwritable(folder.parent, error) from None
-    return DryRun(
-        plan,
-        skip_reasons,
-        [f"{text} A real run is refused until then." for text in refusals],
-        files,
-    )
+    warnings = [f"{text} A real run is refused until then." for text in refusals]
+    return DryRun(plan, skip_reasons, warnings, files)
 
 
 def _to_run(plan: Plan, skip_reasons: Sequence[str | None]) -> list[TrialConfig]:
@@ -95,16 +93,18 @@ def _specs(plan: Plan, skip_reasons: Sequence[str | None], key: str) -> Iterator
 
 
 def _fill_in_offline(configs: list[TrialConfig]) -> list[str]:
-    """Give what a real run is refused for, and a dry run only warned of."""
+    """Return the problems that refuse a real run, and are only warnings in a dry run."""
     refusals: list[str] = []
     for config in configs:
         job = config.sagemaker
         refusals += placeholders(config).values()
-        job.region = job.region or account.default_region()
-        refusals += [
-            text for text, given in ((_NO_REGION, job.region), (_NO_ROLE, job.role)) if not given
-        ]
-        job.region, job.role = job.region or "us-east-1", job.role or "ROLE"
+        job.region = job.region or aws.default_region()
+        if not job.region:
+            refusals.append(_NO_REGION)
+            job.region = "us-east-1"
+        if not job.role:
+            refusals.append(_NO_ROLE)
+            job.role = "ROLE"
         job.files = [str(Path(name).expanduser().absolute()) for name in job.files]
     return list(dict.fromkeys(refusals))
 
@@ -113,13 +113,13 @@ def _draft(spec: TrialSpec) -> dict[str, Any]:
     """The request as far as it is known before the dataset has been prepared."""
     dataset, source = spec.config.dataset, spec.config.data_source
     as_it_is = not (dataset.format or dataset.shard_size or dataset.copies > 1)
-    data = Data(
-        f"{str(source.uri).rstrip('/')}/{dataset.format or 'files'}-HASH", {"train": "train"}
-    )
-    if dataset.is_absent:
-        data = Data("", {})
     if as_it_is and dataset.path and dataset.path.startswith(S3):
         data = Data(dataset.path, {"train": ""})
+    elif dataset.is_absent:
+        data = Data("", {})
+    else:
+        root = f"{str(source.uri).rstrip('/')}/{dataset.format or 'files'}-HASH"
+        data = Data(root, {"train": "train"})
     return build_request(spec, job_name(spec.sweep_key, spec.index, 0), data)
 
 
@@ -127,7 +127,8 @@ def _check(plan: Plan, skip_reasons: Sequence[str | None]) -> None:
     problems: list[str] = []
     for spec in {spec.cell_index: spec for spec in _specs(plan, skip_reasons, "0" * 32)}.values():
         config, job = spec.config, spec.config.sagemaker
-        given, job.image_uri = job.image_uri, job.image_uri or "unknown"
+        given = job.image_uri
+        job.image_uri = given or "unknown"
         unfilled = placeholders(config)
         problems += conflicts(config)
         problems += [
@@ -149,9 +150,8 @@ def _check(plan: Plan, skip_reasons: Sequence[str | None]) -> None:
 
 
 def _notes(configs: list[TrialConfig]) -> Iterator[str]:
-    if any(
-        family(str(config.sagemaker.instance_type)).startswith(("p2", "p3")) for config in configs
-    ):
+    families = {family(str(config.sagemaker.instance_type)) for config in configs}
+    if any(name.startswith(("p2", "p3")) for name in families):
         yield (
             "AWS's current images are dropping the GPUs of P2 and P3 instances. If the jobs fail, "
             "choose another sagemaker.instance_type, such as ml.g6.4xlarge."

@@ -1,13 +1,19 @@
 """Puts in S3 what a job starts from: the worker, the user's files, the trial and its pipes."""
 
+import ast
 import io
 import json
+import os
+import sys
 import tarfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import bench
+from bench.core.code import import_root, is_installed_file, source_file, split_reference
 from bench.core.config import TrialConfig
+from bench.core.errors import InputError
 from bench.core.files import split_s3
 from bench.core.job_order import (
     DATASET,
@@ -17,15 +23,15 @@ from bench.core.job_order import (
     TRIAL,
     USER,
     WORKER_MODULES,
-    Order,
+    JobOrder,
 )
 from bench.core.spec import TrialFolder, TrialSpec
 from bench.data.index import DatasetIndex, Split
-from bench.executors.sagemaker.api import call
+from bench.executors.sagemaker.aws import call
 from bench.executors.sagemaker.request import ARCHIVE, Data, job_uri, manifest_uri
-from bench.executors.sagemaker.user_code import user_code
 
-_PACKAGES = ("contract", "host", "data", "workloads", "worker")
+# The parts of bench that only the controller imports. A job gets all the rest.
+_NOT_SHIPPED = {"analysis", "api", "bencher", "cli", "executors", "report", "sweep", "tracking"}
 _PROGRAM = b"""\
 import sys
 from pathlib import Path
@@ -37,6 +43,7 @@ from bench.worker.container import main
 
 sys.exit(main(Path(__file__).resolve().parent))
 """
+_MOST_BYTES = 500_000_000
 
 
 def s3_address(uri: str) -> dict[str, str]:
@@ -54,7 +61,7 @@ def ship(
     spec = trial.read_spec()
     piped = spec.config.data_source.option.channel.kind == "Pipe"
     code = user_code(spec.config, Path(spec.workdir))
-    order = Order(
+    order = JobOrder(
         results=results_uri(spec, name),
         folders={} if piped else data.folders,
         modules=_modules(spec.config, dataset),
@@ -62,9 +69,10 @@ def ship(
         import_roots=list(map(str, code.import_roots)),
     )
     objects = {f"{job_uri(spec, name)}/{ARCHIVE}": _archive(trial, spec, order, code.files)}
-    for split in splits if piped else ():
-        listed = [{"prefix": f"{dataset.root}/"}, *split.files]
-        objects[manifest_uri(spec, name, split.name)] = json.dumps(listed).encode()
+    if piped:
+        for split in splits:
+            listed = [{"prefix": f"{dataset.root}/"}, *split.files]
+            objects[manifest_uri(spec, name, split.name)] = json.dumps(listed).encode()
     for uri, content in objects.items():
         call("s3", str(spec.config.sagemaker.region), "put_object", Body=content, **s3_address(uri))
 
@@ -83,13 +91,11 @@ def _modules(config: TrialConfig, dataset: DatasetIndex) -> list[str]:
     return list(dict.fromkeys(modules))
 
 
-def _archive(trial: TrialFolder, spec: TrialSpec, order: Order, user_files: list[Path]) -> bytes:
-    package, index = Path(bench.__file__).parent, trial.path / spec.dataset_index
-    own = [
-        package / "__init__.py",
-        *(f for name in _PACKAGES for f in package.glob(f"{name}/**/*.py")),
-    ]
-    files = {f"bench/{file.relative_to(package)}": file for file in own}
+def _archive(trial: TrialFolder, spec: TrialSpec, order: JobOrder, user_files: list[Path]) -> bytes:
+    package = Path(bench.__file__).parent
+    index = trial.path / spec.dataset_index
+    own = (file.relative_to(package) for file in package.rglob("*.py"))
+    files = {f"bench/{name}": package / name for name in own if name.parts[0] not in _NOT_SHIPPED}
     files |= {f"{USER}{file}": file for file in user_files}
     files |= {f"{TRIAL}/{trial.spec.name}": trial.spec, DATASET: index}
     files[str(Path(DATASET).with_suffix(".npz"))] = index.with_suffix(".npz")
@@ -102,3 +108,70 @@ def _archive(trial: TrialFolder, spec: TrialSpec, order: Order, user_files: list
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
     return buffer.getvalue()
+
+
+@dataclass(frozen=True)
+class UserCode:
+    files: list[Path]
+    # The folders that its modules are imported from, other than a factory's own.
+    import_roots: list[Path]
+
+
+def user_code(config: TrialConfig, workdir: Path) -> UserCode:
+    """Each factory's file, the user's modules that those import, and `sagemaker.files`."""
+    sys.path += [p for p in (*config.env.paths, str(workdir)) if p not in sys.path]  # as in a trial
+    on_path = [*config.env.paths, *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    roots = [workdir, *(Path(path).absolute() for path in on_path if path)]
+    files: dict[Path, None] = {}
+    for key, reference in config.factories().items():
+        source, path = split_reference(reference)[0], source_file(reference)
+        if path is None:
+            raise InputError(f"{key}: {source} is gone. Restore it.")
+        if source.endswith(".py"):
+            _follow(path, [path.parent, *roots], files)
+        elif not is_installed_file(path):
+            roots.append(import_root(reference, path))
+            for found in _module_files(source, roots):
+                _follow(found, roots, files)
+    for name in config.sagemaker.files:
+        if not (path := Path(name)).exists():
+            raise InputError(f"sagemaker.files: there is no {name}. Check the name.")
+        files |= dict.fromkeys(filter(Path.is_file, (path, *sorted(path.rglob("*")))))
+    if config.builds_model and config.weights.path:
+        files[Path(config.weights.path)] = None
+    if sum(file.stat().st_size for file in files) > _MOST_BYTES:
+        raise InputError(
+            f"sagemaker.files and weights.path come to over {_MOST_BYTES // 10**6} MB, which every "
+            "job would be sent. Put large files in S3, and have your code fetch them."
+        )
+    used = [root for root in dict.fromkeys(roots[1:]) if any(root in f.parents for f in files)]
+    return UserCode(list(files), used)
+
+
+def _follow(path: Path, roots: list[Path], found: dict[Path, None]) -> None:
+    if path in found:
+        return
+    found[path] = None
+    try:
+        tree = ast.parse(path.read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return  # the trial will say what is wrong, if it ever imports the file
+    for node in ast.walk(tree):
+        names, bases = [], roots
+        if isinstance(node, ast.Import):
+            names = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            names = [f"{node.module or ''}.{alias.name}".lstrip(".") for alias in node.names]
+            bases = list(path.parents)[node.level - 1 : node.level] if node.level else roots
+        for name in names:
+            for file in _module_files(name, bases) if name.split(".")[0] != "bench" else ():
+                _follow(file, roots, found)
+
+
+def _module_files(name: str, roots: list[Path]) -> Iterator[Path]:
+    """The module's file and those of the packages above it."""
+    for folder in roots:
+        for part in name.split("."):
+            candidates = (folder / f"{part}.py", folder / part / "__init__.py")
+            yield from (f for f in candidates if f.is_file() and not is_installed_file(f))
+            folder = folder / part

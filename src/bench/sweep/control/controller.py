@@ -1,29 +1,30 @@
-"""Takes a sweep's remaining trials through a launcher."""
+"""Makes a plan into a sweep, and takes its trials through an executor."""
 
 import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
-from hydra.plugins.launcher import Launcher
-
 from bench.core.errors import HaltedError, describe_os_error
-from bench.executors.hydra import run_in_batches
-from bench.executors.jobs import job_overrides
-from bench.executors.local.fork_servers import Templates
-from bench.host.folders import Neighbours, present
+from bench.core.journal import DamagedJournalError
+from bench.executors.base import Executor
+from bench.host.folders import present
+from bench.host.system import what_is_lost
 from bench.report.console import say
-from bench.report.numbers import counted
+from bench.report.plots import draw_plots
 from bench.report.progress import Progress
-from bench.sweep.control.setup import Setup
+from bench.sweep.control.precheck import with_checks
 from bench.sweep.control.uploader import Uploader
-from bench.sweep.control.watch import Watch
-from bench.sweep.plan.launchers import is_local
+from bench.sweep.plan.planner import DryRun, Plan
+from bench.sweep.store.create import check_outputs, create_sweep
+from bench.sweep.store.datasets import Datasets
 from bench.sweep.store.runs import Runs
 from bench.sweep.store.sweep_folder import SweepFolder
+from bench.sweep.store.uris import chosen_uri
+from bench.tracking.client import check_plugin, clean_experiment, describe_failure
 
 # Adds a trial to a sweep whose trials have all run, and returns its index, or None at the end.
-More = Callable[[SweepFolder], int | None]
+NextTrial = Callable[[SweepFolder], int | None]
 
 
 class Ran(NamedTuple):
@@ -32,16 +33,40 @@ class Ran(NamedTuple):
     halt: str | None
 
 
-def run_sweep(
-    sweep: SweepFolder, setup: Setup, templates: Templates, more: More | None = None
-) -> Ran:
+def run_plan(
+    plan: Plan,
+    executor: Executor,
+    datasets: Datasets | None = None,
+    next_trial: NextTrial | None = None,
+) -> Ran | DryRun:
+    skip_reasons = [executor.skip_reason(cell.config) for cell in plan.cells]
+    check_plugin(chosen_uri(plan.settings.tracking.uri))
+    if executor.is_local:
+        plan = dataclasses.replace(plan, notes=[*plan.notes, *what_is_lost()])
+    if plan.settings.dry_run:
+        return executor.dry_run(plan, skip_reasons)
+    check_outputs(plan)
+    executor.preflight(plan, skip_reasons)
+    for note in plan.notes:
+        say(f"Note: {note}")
+    with contextlib.closing(executor):
+        with present("preparing"):  # it takes the cores of other sweeps' trials too
+            for cell, skip_reason in zip(plan.cells, skip_reasons, strict=True):
+                if not skip_reason:
+                    executor.prepare_environment(cell.config)
+            datasets = datasets or Datasets(say)
+            plan = with_checks(plan, skip_reasons, datasets, executor.fork_servers)
+            sweep = create_sweep(plan, skip_reasons, datasets, say)
+        with sweep.locked():
+            if plan.settings.tracking.clean:
+                _clean_experiment(sweep)
+            return run_sweep(sweep, executor, next_trial)
+
+
+def run_sweep(sweep: SweepFolder, executor: Executor, next_trial: NextTrial | None = None) -> Ran:
     """Run what has not run of a locked sweep. On Ctrl-C, keep what has finished and return."""
-    is_here = is_local(sweep.manifest.launcher)
     try:
-        with present(sweep.manifest.key) if is_here else contextlib.nullcontext():
-            if is_here and (others := Neighbours(sweep.manifest.key).at_first):
-                say(f"Warning: this machine is shared with {counted(others, 'other sweep')}.")
-            _run(sweep, setup.for_sweep(sweep), templates, more)
+        _run_trials(sweep, executor, next_trial)
     except HaltedError as error:
         return Ran(sweep, str(error))
     except OSError as error:
@@ -50,20 +75,27 @@ def run_sweep(
     return Ran(sweep, None)
 
 
-def _run(sweep: SweepFolder, setup: Setup, templates: Templates, more: More | None) -> None:
+def _run_trials(sweep: SweepFolder, executor: Executor, next_trial: NextTrial | None) -> None:
     sweep.stop_file.unlink(missing_ok=True)
     dataclasses.replace(Runs.read(sweep), uploaded=False).write(sweep)
-    to_run = [index for index in sweep.unfinished() if not _skip(sweep, index, setup)]
-    with Progress(sweep, to_run, grows=more is not None) as progress:
-        over = sorted(set(sweep.indices) - set(to_run))
-        in_turn = sweep.manifest.parallelism == 1 and not setup.on_sagemaker
-        uploader = Uploader(sweep, over, progress.say, in_turn)
-        watch, was_stopped = Watch(sweep, progress, uploader, templates), False
+    to_run = []
+    for index in sweep.unfinished():
+        if reason := executor.skip_reason(sweep.trial(index).read_spec().config):
+            sweep.write_end(index, "skipped", reason)
+        else:
+            to_run.append(index)
+    progress = Progress(sweep, to_run, grows=next_trial is not None)
+    over = sorted(set(sweep.indices) - set(to_run))
+    uploader = Uploader(sweep, over, progress.say, executor.runs_in_turn(sweep))
+    observer = _SweepObserver(sweep, progress, uploader)
+    was_stopped = False
+    with executor.attach(sweep, observer), progress:
         try:
-            _launch(setup.launcher, to_run, watch)
-            while more and (added := more(sweep)) is not None:
+            if to_run:
+                executor.run([sweep.trial(index) for index in to_run], next_trial is not None)
+            while next_trial and (added := next_trial(sweep)) is not None:
                 progress.expect(added)
-                _launch(setup.launcher, [added], watch)
+                executor.run([sweep.trial(added)], more_to_come=True)
         except KeyboardInterrupt:
             was_stopped = True
             progress.say("Stopping. What has finished is kept.")
@@ -72,21 +104,51 @@ def _run(sweep: SweepFolder, setup: Setup, templates: Templates, more: More | No
             if sweep.unfinished():
                 with contextlib.suppress(OSError):
                     sweep.stop_file.touch()
-            for index in sorted(watch.running):
+            for index in sorted(observer.running):
                 uploader.ended(index)
             uploader.finish(was_stopped)
 
 
-def _skip(sweep: SweepFolder, index: int, setup: Setup) -> bool:
-    if reason := setup.skip_reason(sweep.trial(index).read_spec().config):
-        sweep.conclude(index, "skipped", reason)
-    return reason is not None
+class _SweepObserver:
+    """Passes each trial's start and end on to the terminal and to MLflow."""
+
+    def __init__(self, sweep: SweepFolder, progress: Progress, uploader: Uploader) -> None:
+        self._sweep, self._progress, self._uploader = sweep, progress, uploader
+        self.running: set[int] = set()
+        self._plot_problems: set[str] = set()
+
+    def say(self, message: str) -> None:
+        self._progress.say(message)
+
+    def started(self, index: int) -> None:
+        if index not in self.running:
+            self.running.add(index)
+            self._uploader.started(index)
+            self._progress.started(index)
+
+    def ended(self, index: int) -> None:
+        if self._sweep.status(index) == "finished":
+            self._draw_plots(index)
+        self.running.discard(index)
+        self._uploader.ended(index)
+        self._progress.ended(index)
+
+    def _draw_plots(self, index: int) -> None:
+        try:
+            problems = list(draw_plots(self._sweep.trial(index)))
+        except (OSError, DamagedJournalError) as error:
+            problems = [f"Cannot draw the plots of trial {index}: {error}."]
+        for problem in problems:
+            if problem not in self._plot_problems:
+                self._plot_problems.add(problem)
+                self.say(problem)
 
 
-def _launch(launcher: Launcher, indices: list[int], watch: Watch) -> None:
-    """bench's own launchers take all the trials at once, and say as each starts and ends."""
-    if not hasattr(launcher, "watch"):
-        run_in_batches(launcher, indices, watch)
-    elif indices:
-        launcher.watch = watch
-        launcher.launch([job_overrides(watch.sweep.trial(i)) for i in indices], indices[0])
+def _clean_experiment(sweep: SweepFolder) -> None:
+    runs = Runs.read(sweep)
+    try:
+        count = clean_experiment(runs.store_uri(sweep), runs.experiment)
+    except Exception as error:
+        say(f"Cannot clean the experiment {runs.experiment!r} ({describe_failure(error)}).")
+    else:
+        say(f"Moved {count} earlier runs of {runs.experiment!r} to MLflow's deleted runs.")

@@ -24,8 +24,8 @@ from bench.core.spec import Design, TrialSpec
 from bench.data.cache import hash_of
 from bench.data.index import DatasetIndex
 from bench.data.names import Names
-from bench.executors.local.fork_servers import Templates
-from bench.executors.local.worker import run_worker
+from bench.executors.local.executor import LocalHandle
+from bench.executors.local.fork_servers import ForkServers
 from bench.host.cores import default_workers
 from bench.host.environment import installed_versions
 from bench.host.folders import cache_root
@@ -45,14 +45,14 @@ _CACHE_FORMAT = 1
 
 
 def with_checks(
-    plan: Plan, skip_reasons: Sequence[str | None], datasets: Datasets, templates: Templates
+    plan: Plan, skip_reasons: Sequence[str | None], datasets: Datasets, fork_servers: ForkServers
 ) -> Plan:
     runs = [reason is None for reason in skip_reasons]
     configs = [cell.config for cell, will in zip(plan.cells, runs, strict=True) if will]
     loaders = {(config.loader.name, config.factories().get("loader.factory")) for config in configs}
     if len(loaders) < 2 or plan.design.compare is None:
         return plan
-    checker, unasked = Checker(datasets, templates), Work(reason="sweep.check=false")
+    checker, unasked = Checker(datasets, fork_servers), Work(reason="sweep.check=false")
     cells = []
     for cell, will in zip(plan.cells, runs, strict=True):
         if will:
@@ -65,8 +65,8 @@ def with_checks(
 class Checker:
     """Checks run on this machine, wherever the trials will."""
 
-    def __init__(self, datasets: Datasets, templates: Templates) -> None:
-        self._datasets, self._templates = datasets, templates
+    def __init__(self, datasets: Datasets, fork_servers: ForkServers) -> None:
+        self._datasets, self._fork_servers = datasets, fork_servers
         self._known: dict[str, Work] = {}
 
     @functools.cached_property
@@ -77,7 +77,9 @@ class Checker:
         dataset = self._datasets.index_of(config)
         if reason := why_unchecked(config, dataset):
             return Work(reason=reason)
-        is_remote, config, dataset = config.on_sagemaker, _for_here(config), _outline(dataset)
+        is_remote = config.machine.is_rented
+        config = _for_here(config)
+        dataset = _outline(dataset)
         if (is_remote and config.has_own_python) or skip_reason(config, not config.has_own_python):
             return Work(
                 reason="it cannot run on this machine, and `bench check` must run where it can"
@@ -102,8 +104,8 @@ class Checker:
             design, secrets = Design(None, 0, "random"), config.secrets()
             place = str(Path.cwd()), "dataset.json", secrets
             trial.write_spec(TrialSpec(uuid.uuid4().hex, 0, 0, "", 0, {}, design, config, *place))
-            self._templates.expect([trial], and_others=True)
-            run_worker(trial, templates=self._templates)
+            self._fork_servers.expect([trial], more_to_come=True)
+            LocalHandle(trial, say, self._fork_servers).wait()
             result, events = sweep.read_trial(0), JournalReader(trial.journal).events()
             sources = [event for event in events if isinstance(event, SourceCode)]
         work = checked_by(result)

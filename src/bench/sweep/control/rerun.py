@@ -9,10 +9,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from bench.core.errors import InputError
 from bench.core.secrets import HIDDEN
-from bench.sweep.control.controller import Ran
+from bench.sweep.control.controller import Ran, run_plan
 from bench.sweep.control.obtain import adopted
 from bench.sweep.control.setup import Setup
-from bench.sweep.control.start import run_plan
 from bench.sweep.control.stored_code import Consent, Risks, bring_code, other_risks, stored_source
 from bench.sweep.plan.hydra_app import composed
 from bench.sweep.plan.input.explain import explained
@@ -32,7 +31,7 @@ def rerun(
 ) -> Ran | DryRun:
     with explained():
         replay, setup = _set_up(found, overrides, config_dirs, consent)
-        return run_plan(setup.plan(replay), setup)
+        return run_plan(setup.plan(replay), setup.executor)
 
 
 def take_over(sweep: SweepFolder, overrides: Sequence[str], consent: Consent) -> SweepFolder:

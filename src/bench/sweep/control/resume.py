@@ -7,50 +7,47 @@ from pathlib import Path
 from bench.core.errors import InputError
 from bench.core.files import S3, read_json
 from bench.data.index import INDEX_FORMAT
-from bench.executors.local.environments import python_for
-from bench.executors.local.fork_servers import Templates
-from bench.executors.local.worker import await_worker
+from bench.executors.base import Executor, executor_for
 from bench.report.console import say
 from bench.sweep.control.controller import Ran, run_sweep
-from bench.sweep.control.setup import Setup
 from bench.sweep.plan.input.explain import explained
-from bench.sweep.plan.launchers import is_local
+from bench.sweep.store.create import add_rounds
 from bench.sweep.store.datasets import Datasets
-from bench.sweep.store.rounds import add_rounds
 from bench.sweep.store.sweep_folder import SweepFolder
 
 
 def resume(folder: SweepFolder, rounds: int | None = None) -> Ran:
     if reason := folder.trial(0).read_spec().design.kind.why_not_resumable:
         raise InputError(reason)
-    with folder.locked(), explained(), closing(Templates()) as templates:
+    with folder.locked(), explained():
         folder = SweepFolder(folder.path)  # another `resume` may have added rounds meanwhile
-        for index in folder.unfinished() if is_local(folder.manifest.launcher) else ():
-            await_worker(folder.trial(index))
+        executor = executor_for(folder.manifest.launcher, say)
+        executor.wait_for_orphans(folder)
         folder.remove_partials()
         again = folder.worth_repeating()
-        _check_inputs(folder, [*folder.unfinished(), *again] if rounds is None else folder.indices)
-        if rounds is not None:
+        if rounds is None:
+            _check_inputs(folder, [*folder.unfinished(), *again], executor)
+        else:
+            _check_inputs(folder, folder.indices, executor)
             folder = add_rounds(folder, rounds)
         for index in again:
-            folder.set_aside(index)
-        return run_sweep(folder, Setup.of(), templates)
+            folder.archive_attempt(index)
+        with closing(executor):
+            return run_sweep(folder, executor)
 
 
-def _check_inputs(folder: SweepFolder, indices: Sequence[int]) -> None:
-    checked, datasets = set(), Datasets(say)
+def _check_inputs(folder: SweepFolder, indices: Sequence[int], executor: Executor) -> None:
+    checked = set()
+    datasets = Datasets(say)
     for trial in map(folder.trial, indices):
-        if folder.status(trial.index) == "skipped" and (
-            trial.read_spec().config.data_source.option.stage
-        ):
-            continue  # its data was never put in place
         spec = trial.read_spec()
+        if folder.status(trial.index) == "skipped" and spec.config.data_source.option.stage:
+            continue  # its data was never put in place
         path = trial.path / spec.dataset_index
         has_lists = path.with_suffix(".npz").exists()  # a bundle has none
-        if not spec.config.on_sagemaker:
-            python_for(spec.config, say)
+        executor.prepare_environment(spec.config)
         # A job reads the upload, whatever has become of the files that it was made from.
-        uploaded = spec.config.on_sagemaker and not str(spec.config.dataset.path).startswith(S3)
+        uploaded = executor.rents_machines and not str(spec.config.dataset.path).startswith(S3)
         if spec.dataset_index in checked or (uploaded and has_lists):
             continue
         checked.add(spec.dataset_index)

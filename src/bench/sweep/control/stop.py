@@ -3,19 +3,21 @@
 import time
 
 from bench.data.work import Say
-from bench.executors.hydra import await_jobs
+from bench.executors.base import all_executors
 from bench.sweep.control.obtain import asking
 from bench.sweep.store.jobs import JobRecords
 from bench.sweep.store.runs import Runs
 from bench.sweep.store.sweep_folder import SweepFolder
 from bench.tracking.fetch import SILENT_SECONDS
 
-_CONTROLLER_SECONDS, _JOB_SECONDS = 60, 10
+_CONTROLLER_SECONDS = 60
+_JOB_SECONDS = 10
 
 
 def stop_from_afar(sweep: SweepFolder, say: Say) -> tuple[list[str], list[str]]:
-    """Of a sweep that is known only from its store. It returns what `stop_sweep` does."""
-    runs, deadline = Runs.read(sweep), time.monotonic() + SILENT_SECONDS + _JOB_SECONDS
+    """Like `stop_sweep`, for a sweep that was fetched from its tracking store."""
+    runs = Runs.read(sweep)
+    deadline = time.monotonic() + SILENT_SECONDS + _JOB_SECONDS
     with asking(str(runs.uri)) as store:
         if store.is_running(run_id := str(runs.sweep_run)):
             say("Waiting for the sweep's own process, on another machine, to stop it.")
@@ -26,18 +28,15 @@ def stop_from_afar(sweep: SweepFolder, say: Say) -> tuple[list[str], list[str]]:
             time.sleep(1)
     records = JobRecords(sweep)
     for index in sweep.unfinished():
-        if sweep.trial(index).read_spec().config.on_sagemaker:
+        if sweep.trial(index).read_spec().config.machine.is_rented:
             records.of_trial[index] = []  # what the store knows of its jobs may be out of date
-    if not records.of_trial:
-        return [], []
-    from bench.executors.sagemaker.stopping import stop_jobs
-
-    return stop_jobs(sweep, records)
+    return _stop_jobs(sweep, records, say)
 
 
 def stop_sweep(sweep: SweepFolder, say: Say) -> tuple[list[str], list[str]]:
     """Return the SageMaker jobs that were told to stop, and what could not be done."""
-    live, deadline = set(), time.monotonic() + _CONTROLLER_SECONDS
+    live = set()
+    deadline = time.monotonic() + _CONTROLLER_SECONDS
     try:
         sweep.stop_file.touch()
     except OSError as error:
@@ -52,17 +51,22 @@ def stop_sweep(sweep: SweepFolder, say: Say) -> tuple[list[str], list[str]]:
             ]
         time.sleep(0.2)
     with sweep.locked():
-        started = [i for i in sweep.unfinished() if (sweep.trial(i).path / "lock").exists()]
-        await_jobs(sweep, started, _JOB_SECONDS)
         records = JobRecords(sweep)
-        if not records.of_trial:
-            return [], []
-        from bench.executors.sagemaker.stopping import stop_jobs, warm_pool_note
-
-        stopped, problems = stop_jobs(sweep, records)
-        for note in warm_pool_note(records) if stopped or live else ():
+        stopped, problems = _stop_jobs(sweep, records, say)
+        if (stopped or live) and (note := records.warm_pool_note()):
             say(note)
-        # Of the jobs that the sweep's own process had, those that it stopped.
-        ours = (job for i, job in records.unsettled().items() if sweep.status(i) == "interrupted")
-        live &= {job.name for job in ours}
-        return sorted({*live, *stopped}), problems
+        # The controller has stopped these itself.
+        for index, job in records.unsettled().items():
+            if job.name in live and sweep.status(index) == "interrupted":
+                stopped.append(job.name)
+        return sorted(set(stopped)), problems
+
+
+def _stop_jobs(sweep: SweepFolder, records: JobRecords, say: Say) -> tuple[list[str], list[str]]:
+    """A sweep that was taken over may have changed its launcher, so every executor is asked."""
+    stopped, problems = [], []
+    for executor in all_executors(say):
+        names, failures = executor.stop_jobs(sweep, records)
+        stopped += names
+        problems += failures
+    return stopped, problems

@@ -10,19 +10,17 @@ from typing import NamedTuple
 from bench.analysis.trial import TrialResult
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError
-from bench.executors.local.fork_servers import Templates
+from bench.executors.local.fork_servers import ForkServers
 from bench.report.console import say
-from bench.sweep.control.controller import Ran
+from bench.sweep.control.controller import Ran, run_plan
 from bench.sweep.control.precheck import Checker
 from bench.sweep.control.setup import Setup
-from bench.sweep.control.start import run_plan
-from bench.sweep.plan.launchers import is_local
 from bench.sweep.plan.planner import Cell, DryRun, Plan
 from bench.sweep.plan.search import Point, Search
 from bench.sweep.plan.space import Space
 from bench.sweep.plan.studies import refuse_stage, replanned, steady, steady_notes, window_seconds
+from bench.sweep.store.create import add_trial
 from bench.sweep.store.datasets import Datasets
-from bench.sweep.store.rounds import add_trial
 from bench.sweep.store.runs import id_of
 from bench.sweep.store.sweep_folder import SweepFolder
 
@@ -48,14 +46,15 @@ def tune(setup: Setup, deadline: float, kept: Collection[str]) -> Tuned | DryRun
     """`deadline` is on the monotonic clock."""
     plan = dataclasses.replace(setup.plan(), verb="tune")
     refuse_stage(plan, "tune")
-    if not is_local(plan.launcher) or plan.settings.sweep.parallelism > 1:
+    if not setup.executor.is_local or plan.settings.sweep.parallelism > 1:
         raise InputError(
             "`tune` runs many short trials in turn on this machine. Run it where you train, "
             "without hydra/launcher and sweep.parallelism."
         )
     if plan.settings.sweep.rounds < 2 and "sweep.rounds" in plan.typed_keys:
         raise InputError("One round cannot confirm a gain. Leave out sweep.rounds, or give more.")
-    skip_reason, datasets = setup.skip_reason, Datasets(say)
+    skip_reason = setup.executor.skip_reason
+    datasets = Datasets(say)
     if reason := skip_reason(plan.cells[0].config):
         raise InputError(f"The starting point cannot run here. {reason}")
     if plan.settings.dry_run:
@@ -69,13 +68,13 @@ def tune(setup: Setup, deadline: float, kept: Collection[str]) -> Tuned | DryRun
     )
     plan = dataclasses.replace(plan, notes=[*steady_notes(plan), *notes, *space.notes])
     tuner = _Tuner(plan, space, datasets, deadline)
-    searched = run_plan(tuner.first_plan(), setup, datasets, tuner.more)
+    searched = run_plan(tuner.first_plan(), setup.executor, datasets, tuner.next_trial)
     assert isinstance(searched, Ran)
     best = tuner.search.challenger(plan.design.margin)
     if not tuner.is_over or best is None:
         return Tuned(searched, was_stopped=not tuner.is_over)
     search_id = id_of(searched.sweep)
-    confirmed = run_plan(tuner.confirmation(best, search_id), setup, datasets)
+    confirmed = run_plan(tuner.confirmation(best, search_id), setup.executor, datasets)
     assert isinstance(confirmed, Ran)
     return Tuned(confirmed, tuner.cell(best).config)
 
@@ -85,8 +84,8 @@ def _why_loader_stays(plan: Plan, datasets: Datasets) -> list[str]:
     config = plan.cells[0].config
     if config.loader.option.tunable or "loader" in plan.cells[0].axes or config.dataset.is_absent:
         return []
-    with closing(Templates()) as templates:
-        work = Checker(datasets, templates).work_of(config)
+    with closing(ForkServers()) as fork_servers:
+        work = Checker(datasets, fork_servers).work_of(config)
     if work.same_work:
         return []
     why = f"was not checked, since {work.reason}" if work.reason else "does other work than they do"
@@ -123,7 +122,7 @@ class _Tuner:
         cells = [self._tried(self._space.start)]
         return replanned(plan, cells, 1, compare=None, study="search")
 
-    def more(self, sweep: SweepFolder) -> int | None:
+    def next_trial(self, sweep: SweepFolder) -> int | None:
         trial = sweep.read_trial(sweep.manifest.trials - 1)
         if trial.status == "interrupted":
             return None

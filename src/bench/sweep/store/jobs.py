@@ -1,4 +1,4 @@
-"""The SageMaker jobs of each trial. One is written down before it is asked for."""
+"""The SageMaker jobs of each trial. A job is recorded before it is requested."""
 
 from dataclasses import asdict, dataclass
 from typing import Literal
@@ -7,14 +7,15 @@ from bench.core.files import read_json, write_json
 from bench.sweep.store.sweep_folder import SweepFolder
 
 JOBS_FORMAT = 1
+# While a job is "submitting", it may or may not exist.
+State = Literal["submitting", "submitted", "stopping", "ended"]
 
 
 @dataclass
 class JobRecord:
     name: str
     region: str
-    # While it is "submitting", the job may or may not exist.
-    state: Literal["submitting", "submitted", "stopping", "ended"] = "submitting"
+    state: State = "submitting"
     # Once it has ended, and if there is a price.
     cost_usd: float | None = None
     keeps_warm: bool = False
@@ -43,6 +44,18 @@ class JobRecords:
     def all(self) -> list[JobRecord]:
         return [job for jobs in self.of_trial.values() for job in jobs]
 
+    def latest(self, index: int) -> JobRecord:
+        return self.of_trial[index][-1]
+
+    def set_state(self, index: int, state: State) -> None:
+        self.latest(index).state = state
+        self.save(index)
+
+    def drop_latest(self, index: int) -> None:
+        """For a job that turned out not to exist."""
+        self.of_trial[index].pop()
+        self.save(index)
+
     def unsettled(self) -> dict[int, JobRecord]:
         """By trial, the job whose end has not been seen."""
         return {
@@ -50,6 +63,13 @@ class JobRecords:
             for index, jobs in self.of_trial.items()
             if jobs and jobs[-1].state != "ended" and self._sweep.is_unfinished(index)
         }
+
+    def warm_pool_note(self) -> str | None:
+        if any(job.keeps_warm and job.state == "stopping" for job in self.all()):
+            return (
+                "A job that is stopping may yet leave a warm pool. Run `bench stop` again in 5 min."
+            )
+        return None
 
     def save(self, index: int) -> None:
         jobs = list(map(asdict, self.of_trial[index]))

@@ -114,19 +114,19 @@ class SweepFolder:
     def worth_repeating(self) -> list[int]:
         return [i for i in self.indices if self.can_go_on(i) or self.read_trial(i).is_damaged]
 
-    def conclude(self, index: int, status: Status, reason: str) -> None:
-        """Give its end to a trial that no worker has run."""
-        self.set_aside(index)
+    def write_end(self, index: int, status: Status, reason: str) -> None:
+        """Write a journal that holds only an end, for a trial that no worker has run."""
+        self.archive_attempt(index)
         trial = self.trial(index)
         with JournalWriter(trial.journal, trial.read_spec()) as journal:
             journal.write(End(status, reason))
 
     def attempt(self, index: int) -> int:
-        """How many earlier attempts at the trial have been set aside."""
+        """How many earlier attempts at the trial have been archived."""
         return sum(1 for _ in self.trial(index).path.glob("attempt-*/journal.jsonl"))
 
-    def set_aside(self, index: int) -> None:
-        """Keep what an interrupted attempt left, out of the way of the next."""
+    def archive_attempt(self, index: int) -> None:
+        """Move the journal and log of an earlier attempt into a folder of their own."""
         trial = self.trial(index)
         if trial.journal.exists():
             earlier = trial.path / f"attempt-{self.attempt(index)}"
