@@ -67,7 +67,11 @@ def _attempt(work: Callable[[], str | None]) -> Outcome:
     except CannotRunError as error:
         return Outcome("skipped", str(error))
     except BaseException as error:
-        traceback.print_exc()
+        # This file's frames say nothing, and push the trial's own output out of the log's tail.
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename == __file__:
+            frames = frames.tb_next
+        traceback.print_exception(type(error), error, frames)
         return Outcome("failed", describe(error)[:2000])
 
 

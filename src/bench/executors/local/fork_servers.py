@@ -55,8 +55,8 @@ def _spawn(
 
 
 class Supervisor:
-    """A supervisor as its controller sees it. It stops its trial when the lifeline closes, as that
-    does even if the controller gets SIGKILL."""
+    """The controller's end of a supervisor's lifeline. The supervisor stops its trial when that
+    closes, which happens even if the controller gets SIGKILL."""
 
     def __init__(self, lifeline: socket.socket, process: subprocess.Popen[bytes] | None) -> None:
         """One from a fork server has no `process`: the server sends its ID and its exit code."""

@@ -253,11 +253,11 @@ class SageMakerExecutor(QueueExecutor):
     def _block(self, index: int, cause: str, for_good: bool = False) -> None:
         capacity = self._capacity(index)
         blocked = self._blocked.setdefault(capacity, Backoff(self._timing))
-        is_news = cause.partition(":")[0] != blocked.cause.partition(":")[0]
+        is_new_cause = cause.partition(":")[0] != blocked.cause.partition(":")[0]
         blocked.note_failure(cause)
         # Waiting cannot help a quota of none.
         blocked.has_timed_out |= for_good or bool(re.search(r"\bis 0 Instances", cause))
-        if is_news and not blocked.has_timed_out:
+        if is_new_cause and not blocked.has_timed_out:
             self.observer.say(f"Waiting to submit on {capacity.instance_type} ({cause}).")
 
     def _poll(self, index: int) -> None:

@@ -18,7 +18,7 @@ from bench.executors.sagemaker.instances import family
 from bench.executors.sagemaker.request import Data, breaches, build_request, conflicts, placeholders
 from bench.executors.sagemaker.shipping import user_code
 from bench.sweep.plan.planner import DryRun, Plan
-from bench.sweep.store.create import new_name, specs_of, unwritable
+from bench.sweep.store.create import new_name, specs_of, writing_in
 from bench.sweep.store.jobs import job_name
 
 _NO_ROLE = "Jobs need an execution role. Add sagemaker.role=NAME, or its ARN."
@@ -73,13 +73,11 @@ def dry_run(plan: Plan, skip_reasons: list[str | None]) -> DryRun:
     key, _, folder = new_name()
     folder = folder.with_name(f"{folder.name}-dry-run")
     files = {}
-    try:
+    with writing_in(folder.parent):
         for spec in _specs(plan, skip_reasons, key):
             path = files[spec.index] = folder / "requests" / f"{spec.index:04d}.json"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(json.dumps(Hider(spec.secrets).content(_draft(spec)), indent=2) + "\n")
-    except OSError as error:
-        raise unwritable(folder.parent, error) from None
     warnings = [f"{text} A real run is refused until then." for text in refusals]
     return DryRun(plan, skip_reasons, warnings, files)
 

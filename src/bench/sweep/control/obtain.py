@@ -1,4 +1,4 @@
-"""The sweep that an ID means: one that is here, or else one from the tracking store."""
+"""Finds a sweep by its ID, in the outputs folder or else in the tracking store."""
 
 import contextlib
 import shutil
@@ -9,7 +9,7 @@ from bench.core.errors import InputError
 from bench.core.secrets import redact
 from bench.host.temporary import held_folder
 from bench.report.html import check_readable
-from bench.sweep.store.create import unwritable
+from bench.sweep.store.create import writing_in
 from bench.sweep.store.lookup import Found, find, outputs_folder, sweeps_folder
 from bench.sweep.store.runs import Runs
 from bench.sweep.store.sweep_folder import SweepFolder
@@ -20,19 +20,20 @@ from bench.tracking.fetch import Store, is_fetched
 
 
 def obtain(identifier: str, tracking_uri: str | None = None) -> Found:
-    """`latest` is the store's own if one is named."""
+    """With a `tracking_uri`, `latest` means that store's latest sweep."""
     if not (identifier == "latest" and tracking_uri) and (found := find(identifier)):
         return found
     outputs = outputs_folder()
     uri = chosen_uri(tracking_uri) or default_uri(outputs)
     if not is_absent(uri):
-        with asking(uri, f"{identifier} is not in {outputs}, and cannot be had from") as store:
+        problem = f"{identifier} is not in {outputs}, and cannot be had from"
+        with opened_store(uri, problem) as store:
             if run := store.look_up(identifier):
                 found = Found(*store.fetch(run))
                 with as_damage():
                     check_readable(found.sweep)
                 return found
-    where = f"{outputs}{f' or in {redact(uri)}' * (uri != default_uri(outputs))}"
+    where = outputs if uri == default_uri(outputs) else f"{outputs} or in {redact(uri)}"
     problem = f"No sweep or trial in {where} has the ID {identifier!r}. `bench list` shows yours."
     if identifier == "latest":
         problem = f"There are no sweeps in {where}. Run one, or set BENCH_OUTPUTS."
@@ -40,7 +41,7 @@ def obtain(identifier: str, tracking_uri: str | None = None) -> Found:
 
 
 @contextlib.contextmanager
-def asking(uri: str, problem: str = "Cannot use") -> Iterator[Store]:
+def opened_store(uri: str, problem: str = "Cannot use") -> Iterator[Store]:
     try:
         yield Store(uri)
     except InputError:
@@ -56,7 +57,7 @@ def asking(uri: str, problem: str = "Cannot use") -> Iterator[Store]:
 
 def with_artifacts(sweep: SweepFolder) -> SweepFolder:
     if is_fetched(sweep):
-        with asking(str(Runs.read(sweep).uri)) as store:
+        with opened_store(str(Runs.read(sweep).uri)) as store:
             store.fetch_artifacts(sweep)
     return sweep
 
@@ -65,7 +66,7 @@ def runs_elsewhere(sweep: SweepFolder) -> bool:
     if not is_fetched(sweep):
         return False
     runs = Runs.read(sweep)
-    with asking(str(runs.uri)) as store:
+    with opened_store(str(runs.uri)) as store:
         return store.is_running(str(runs.sweep_run))
 
 
@@ -74,10 +75,8 @@ def adopted(sweep: SweepFolder) -> SweepFolder:
     if not is_fetched(sweep):
         return sweep
     final = sweeps_folder() / sweep.manifest.folder_name
-    try:
+    with writing_in(final.parent):
         if not final.exists():
             with held_folder(final.parent) as scratch:
                 Path(shutil.copytree(with_artifacts(sweep).path, scratch / "sweep")).rename(final)
-    except OSError as error:
-        raise unwritable(final.parent, error) from None
     return SweepFolder(final)

@@ -42,23 +42,22 @@ from bench.workload.user_code import code_hashes
 # Part of the cache's names: raise it whenever a check could come out otherwise.
 _VERSION = 1
 _CACHE_FORMAT = 1
+_NOT_CHECKED = Work(reason="sweep.check=false")
 
 
 def with_checks(
     plan: Plan, skip_reasons: Sequence[str | None], datasets: Datasets, fork_servers: ForkServers
 ) -> Plan:
-    runs = [reason is None for reason in skip_reasons]
-    configs = [cell.config for cell, will in zip(plan.cells, runs, strict=True) if will]
+    to_run = [number for number, reason in enumerate(skip_reasons) if reason is None]
+    configs = [plan.cells[number].config for number in to_run]
     loaders = {(config.loader.name, config.factories().get("loader.factory")) for config in configs}
     if len(loaders) < 2 or plan.design.compare is None:
         return plan
-    checker, unasked = Checker(datasets, fork_servers), Work(reason="sweep.check=false")
-    cells = []
-    for cell, will in zip(plan.cells, runs, strict=True):
-        if will:
-            work = checker.work_of(cell.config) if plan.settings.sweep.check else unasked
-            cell = dataclasses.replace(cell, check=dataclasses.asdict(work))
-        cells.append(cell)
+    checker = Checker(datasets, fork_servers)
+    cells = list(plan.cells)
+    for number, config in zip(to_run, configs, strict=True):
+        work = checker.work_of(config) if plan.settings.sweep.check else _NOT_CHECKED
+        cells[number] = dataclasses.replace(cells[number], check=dataclasses.asdict(work))
     return dataclasses.replace(plan, cells=cells)
 
 
@@ -78,13 +77,13 @@ class Checker:
         if reason := why_unchecked(config, dataset):
             return Work(reason=reason)
         is_remote = config.machine.is_rented
-        config = _for_here(config)
-        dataset = _outline(dataset)
+        config = _local_config(config)
+        dataset = _probe_dataset(dataset)
         if (is_remote and config.has_own_python) or skip_reason(config, not config.has_own_python):
             return Work(
                 reason="it cannot run on this machine, and `bench check` must run where it can"
             )
-        key = hash_of(_VERSION, bench.__version__, self._versions, *_bearing(config, dataset))
+        key = hash_of(_VERSION, bench.__version__, self._versions, *_inputs(config, dataset))
         if key not in self._known:
             path = cache_root() / "checks" / f"{key}.json"
             self._known[key] = _cached(path) or self._run(config, dataset, path)
@@ -101,12 +100,13 @@ class Checker:
             trial = sweep.trial(0)
             trial.path.mkdir(parents=True)
             dataset.write(trial.path / "dataset.json")
-            design, secrets = Design(None, 0, "random"), config.secrets()
-            place = str(Path.cwd()), "dataset.json", secrets
+            design = Design(None, 0, "random")
+            place = str(Path.cwd()), "dataset.json", config.secrets()
             trial.write_spec(TrialSpec(uuid.uuid4().hex, 0, 0, "", 0, {}, design, config, *place))
             self._fork_servers.expect([trial], more_to_come=True)
             LocalHandle(trial, say, self._fork_servers).wait()
-            result, events = sweep.read_trial(0), JournalReader(trial.journal).events()
+            result = sweep.read_trial(0)
+            events = JournalReader(trial.journal).events()
             sources = [event for event in events if isinstance(event, SourceCode)]
         work = checked_by(result)
         # A skip for want of a package has no source, and may not hold tomorrow.
@@ -119,7 +119,7 @@ class Checker:
         return work
 
 
-def _for_here(config: TrialConfig) -> TrialConfig:
+def _local_config(config: TrialConfig) -> TrialConfig:
     config = dataclasses.replace(
         as_check(config),
         sagemaker=SageMakerConfig(),
@@ -136,18 +136,18 @@ def _for_here(config: TrialConfig) -> TrialConfig:
     return config
 
 
-def _outline(dataset: DatasetIndex) -> DatasetIndex:
+def _probe_dataset(dataset: DatasetIndex) -> DatasetIndex:
     """All that the probes take from a dataset: its layout, its classes and a file's name."""
-    train, nothing = dataset.splits["train"], DatasetIndex.of_nothing()
-    first = Names.of([f"0{Path(train.files[0]).suffix}"])
+    nothing = DatasetIndex.of_nothing()
+    first = Names.of([f"0{Path(dataset.splits['train'].files[0]).suffix}"])
     split = dataclasses.replace(nothing.splits["train"], files=first, sizes=np.ones(1, np.int64))
     return dataclasses.replace(
         nothing, layout=dataset.layout, splits={"train": split}, classes=dataset.classes
     )
 
 
-def _bearing(config: TrialConfig, dataset: DatasetIndex) -> list[Any]:
-    """What the outcome can depend on."""
+def _inputs(config: TrialConfig, dataset: DatasetIndex) -> list[Any]:
+    """Everything that the outcome can depend on."""
     workers = default_workers() if config.loader.workers is None else config.loader.workers
     recipe = config.dataset.recipe, config.image_size, config.aug_load, config.task == "infer"
     framework = config.framework.name if config.has_model else None

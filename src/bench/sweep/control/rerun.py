@@ -1,4 +1,4 @@
-"""Runs what was stored: again as a new sweep, or on from where another machine left it."""
+"""Runs a stored sweep again as a new one, or takes over one that another machine began."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from bench.core.secrets import HIDDEN
 from bench.sweep.control.controller import Ran, run_plan
 from bench.sweep.control.obtain import adopted
 from bench.sweep.control.setup import Setup
-from bench.sweep.control.stored_code import Consent, Risks, bring_code, other_risks, stored_source
+from bench.sweep.control.stored_code import Consent, Risks, other_risks, restore_code, stored_source
 from bench.sweep.plan.hydra_app import composed
 from bench.sweep.plan.input.explain import explained
 from bench.sweep.plan.input.overrides import key_of
@@ -45,21 +45,13 @@ def take_over(sweep: SweepFolder, overrides: Sequence[str], consent: Consent) ->
         cell.config.cost = stored.config.cost
     sweep = adopted(sweep)
     with sweep.locked():
-        specs = (sweep.trial(index).read_spec() for index in sweep.indices)
-        configs = [cell.config for cell in plan.cells]
-        secrets = [config.secrets() for config in configs]
-        write_trials(
-            sweep,
-            (
-                dataclasses.replace(
-                    spec,
-                    config=configs[spec.cell_index],
-                    workdir=str(Path.cwd()),
-                    secrets=secrets[spec.cell_index],
-                )
-                for spec in specs
-            ),
-        )
+        specs = []
+        for index in sweep.indices:
+            spec = sweep.trial(index).read_spec()
+            config = plan.cells[spec.cell_index].config
+            here = dataclasses.replace(spec, config=config, workdir=str(Path.cwd()))
+            specs.append(dataclasses.replace(here, secrets=config.secrets()))
+        write_trials(sweep, specs)
         dataclasses.replace(sweep.manifest, launcher=plan.launcher).write(sweep.path)
         dataclasses.replace(Runs.read(sweep), received=False).write(sweep)
     return SweepFolder(sweep.path)
@@ -68,19 +60,19 @@ def take_over(sweep: SweepFolder, overrides: Sequence[str], consent: Consent) ->
 def _set_up(
     found: Found, overrides: Sequence[str], config_dirs: Sequence[str], consent: Consent
 ) -> tuple[Replay, Setup]:
-    sweep, runs, risks = found.sweep, Runs.read(found.sweep), Risks()
+    risks = Risks()
     typed = list(map(key_of, overrides))
     if "experiment" in typed:
         raise InputError("The stored config is the experiment. Leave out experiment=.")
-    # Whether the stored config has such an entry already, the user cannot be asked to know.
+    # The user cannot know whether the stored config has a free key already, and `++` suits both.
     words = [
         f"++{word.lstrip('+')}" if is_free_key(key) and word[0] != "~" else word
         for key, word in zip(typed, overrides, strict=True)
     ]
-    stored = {} if "hydra/launcher" in typed else sweep.manifest.launcher
+    stored = {} if "hydra/launcher" in typed else found.sweep.manifest.launcher
     if stored and (name := launcher_name(stored)) != "local":
         words.insert(0, f"hydra/launcher={name}")
-        if runs.received:
+        if Runs.read(found.sweep).received:
             risks.add(f"hydra/launcher={name}, with {stored}")
     replay = _replay(found, typed, risks)
     if risks.lines:
@@ -103,7 +95,7 @@ def _replay(found: Found, typed: Sequence[str], risks: Risks) -> Replay:
         if runs.received:
             spec.config.env.paths = []
         source = stored_source(trials) if spec.config.factories() else {"files": {}}
-        bring_code(spec.config, source, typed, risks)
+        restore_code(spec.config, source, typed, risks)
         for line in other_risks(spec.config, typed, runs.received):
             risks.add(line)
         cells.append(StoredCell(spec.axes, spec.config))

@@ -1,10 +1,11 @@
 """Ends whatever a sweep still has running, with or without its controller."""
 
 import time
+from collections.abc import Callable
 
 from bench.data.work import Say
 from bench.executors.base import all_executors
-from bench.sweep.control.obtain import asking
+from bench.sweep.control.obtain import opened_store
 from bench.sweep.store.jobs import JobRecords
 from bench.sweep.store.runs import Runs
 from bench.sweep.store.sweep_folder import SweepFolder
@@ -17,15 +18,13 @@ _JOB_SECONDS = 10
 def stop_from_afar(sweep: SweepFolder, say: Say) -> tuple[list[str], list[str]]:
     """Like `stop_sweep`, for a sweep that was fetched from its tracking store."""
     runs = Runs.read(sweep)
-    deadline = time.monotonic() + SILENT_SECONDS + _JOB_SECONDS
-    with asking(str(runs.uri)) as store:
-        if store.is_running(run_id := str(runs.sweep_run)):
+    run_id = str(runs.sweep_run)
+    with opened_store(str(runs.uri)) as store:
+        if store.is_running(run_id):
             say("Waiting for the sweep's own process, on another machine, to stop it.")
             store.ask_to_stop(run_id)
-        while store.is_running(run_id):
-            if time.monotonic() > deadline:
-                return [], ["The sweep's process has not stopped yet. Press Ctrl-C there."]
-            time.sleep(1)
+        if not _ends(lambda: store.is_running(run_id), SILENT_SECONDS + _JOB_SECONDS, 1):
+            return [], ["The sweep's process has not stopped yet. Press Ctrl-C there."]
     records = JobRecords(sweep)
     for index in sweep.unfinished():
         if sweep.trial(index).read_spec().config.machine.is_rented:
@@ -36,7 +35,6 @@ def stop_from_afar(sweep: SweepFolder, say: Say) -> tuple[list[str], list[str]]:
 def stop_sweep(sweep: SweepFolder, say: Say) -> tuple[list[str], list[str]]:
     """Return the SageMaker jobs that were told to stop, and what could not be done."""
     live = set()
-    deadline = time.monotonic() + _CONTROLLER_SECONDS
     try:
         sweep.stop_file.touch()
     except OSError as error:
@@ -44,12 +42,8 @@ def stop_sweep(sweep: SweepFolder, say: Say) -> tuple[list[str], list[str]]:
     if sweep.is_running():
         say("Waiting for the sweep's own process to stop it.")
         live = {j.name for j in JobRecords(sweep).unsettled().values() if j.state != "stopping"}
-    while sweep.is_running():
-        if time.monotonic() > deadline:
-            return [], [
-                "The sweep's process has not stopped yet. Try again, or press Ctrl-C there."
-            ]
-        time.sleep(0.2)
+    if not _ends(sweep.is_running, _CONTROLLER_SECONDS, 0.2):
+        return [], ["The sweep's process has not stopped yet. Try again, or press Ctrl-C there."]
     with sweep.locked():
         records = JobRecords(sweep)
         stopped, problems = _stop_jobs(sweep, records, say)
@@ -60,6 +54,15 @@ def stop_sweep(sweep: SweepFolder, say: Say) -> tuple[list[str], list[str]]:
             if job.name in live and sweep.status(index) == "interrupted":
                 stopped.append(job.name)
         return sorted(set(stopped)), problems
+
+
+def _ends(is_running: Callable[[], bool], timeout: float, interval: float) -> bool:
+    deadline = time.monotonic() + timeout
+    while is_running():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(interval)
+    return True
 
 
 def _stop_jobs(sweep: SweepFolder, records: JobRecords, say: Say) -> tuple[list[str], list[str]]:

@@ -1,4 +1,4 @@
-"""What a stored sweep would run beside bench's own code, and where its source is put."""
+"""The user code of a stored sweep: what needs consent to run, and restoring its source."""
 
 import io
 import tokenize
@@ -47,10 +47,10 @@ def stored_source(trials: Sequence[TrialFolder]) -> dict[str, Any]:
     return {"files": {}}
 
 
-def bring_code(
+def restore_code(
     config: TrialConfig, source: dict[str, Any], typed: Sequence[str], risks: Risks
 ) -> None:
-    """Point the config at the code as it was: at the files themselves if they still are."""
+    """Point the config at the stored code: the original files if unchanged, else a cached copy."""
     stored = {
         key: name
         for key, name in config.factories().items()

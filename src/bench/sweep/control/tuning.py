@@ -28,9 +28,9 @@ _SEARCH_SECONDS, _CONFIRM_SECONDS = 2.0, 3.0
 _FEWEST_ROUNDS, _MOST_ROUNDS = 4, 10
 # So large a gain shows in three rounds.
 _LARGE_GAIN = 2.0
-# Of the budget: the search gets this much, though the confirmation may then overrun it.
+# The search's least share of the budget, even if the confirmation then overruns it.
 _LEAST_SEARCHING = 0.5
-# Of the search's time. The rest is kept for telling the best few apart.
+# The share of the search that tries new settings. The rest tells the best few apart.
 _EXPLORING = 0.8
 
 
@@ -38,7 +38,7 @@ class Tuned(NamedTuple):
     ran: Ran
     # The config that the confirming sweep tried against the start, if there was one.
     challenger: TrialConfig | None = None
-    # Whether the search was, which its trials may not show.
+    # Whether the search was stopped, which its trials may not show.
     was_stopped: bool = False
 
 
@@ -59,13 +59,10 @@ def tune(setup: Setup, deadline: float, kept: Collection[str]) -> Tuned | DryRun
         raise InputError(f"The starting point cannot run here. {reason}")
     if plan.settings.dry_run:
         return DryRun(plan, [skip_reason(cell.config) for cell in plan.cells])
-    notes = _why_loader_stays(plan, datasets) if "loader" not in kept else []
-    space = Space(
-        plan,
-        datasets.index_of(plan.cells[0].config),
-        {*kept, *["loader"] * len(notes)},
-        skip_reason,
-    )
+    notes = [] if "loader" in kept else _why_loader_stays(plan, datasets)
+    if notes:
+        kept = [*kept, "loader"]
+    space = Space(plan, datasets.index_of(plan.cells[0].config), set(kept), skip_reason)
     plan = dataclasses.replace(plan, notes=[*steady_notes(plan), *notes, *space.notes])
     tuner = _Tuner(plan, space, datasets, deadline)
     searched = run_plan(tuner.first_plan(), setup.executor, datasets, tuner.next_trial)
@@ -112,7 +109,7 @@ class _Tuner:
         return Cell.along(cell.axes, config)
 
     def _tried(self, point: Point) -> Cell:
-        """It is named by what sets it apart from the start."""
+        """The cell of a search trial, labelled by how it differs from the start."""
         cell, start = self.cell(point, self._window), self.cell(self._space.start)
         changes = [f"{k}={v}" for k, v in cell.axes.items() if start.axes.get(k) != v]
         return dataclasses.replace(cell, label=" ".join(changes) or "the start")
@@ -132,7 +129,8 @@ class _Tuner:
             metrics.pop("data_wait_fraction", None)  # the loader also takes the step's cores
         self.search.note(self._running, metrics if trial.status == "finished" else None)
         while point := self._next():
-            cell, round_ = self._tried(point), len(self._trials.get(point, ()))
+            cell = self._tried(point)
+            round_ = len(self._trials.get(point, ()))
             number = self._numbers.get(point, len(self._numbers))
             try:
                 index = add_trial(sweep, cell, number, round_, self._datasets)
@@ -144,7 +142,8 @@ class _Tuner:
                 start = self._space.start
                 add_trial(sweep, self._tried(start), 0, len(self._trials[start]), self._datasets)
                 raise
-            self._running, self._numbers[point] = point, number
+            self._running = point
+            self._numbers[point] = number
             return index
         self.is_over = True
         if self.search.has_untried():
@@ -172,7 +171,8 @@ class _Tuner:
     def _next(self) -> Point | None:
         if not self.search.rates[self._space.start]:
             return None
-        best, now = self.search.ranked()[0], time.monotonic()
+        best = self.search.ranked()[0]
+        now = time.monotonic()
         end = self._deadline - self._fewest_rounds(best) * self._round_seconds(best)
         end = max(end, self._began + _LEAST_SEARCHING * (self._deadline - self._began))
         end -= self._seconds(best)
@@ -186,7 +186,7 @@ class _Tuner:
         if "sweep.rounds" in self._plan.typed_keys:
             return self._plan.settings.sweep.rounds
         is_large = self.search.mean(best) > _LARGE_GAIN * self.search.mean(self._space.start)
-        return _FEWEST_ROUNDS - is_large
+        return _FEWEST_ROUNDS - 1 if is_large else _FEWEST_ROUNDS
 
     def _seconds(self, point: Point) -> float:
         trials = self._trials[point]
@@ -194,7 +194,8 @@ class _Tuner:
 
     def _round_seconds(self, best: Point) -> float:
         """Each round imports anew what the two trials need."""
-        pair, longer = (self._space.start, best), self._confirm_window - self._window
+        pair = self._space.start, best
+        longer = self._confirm_window - self._window
         trials = [self._trials[point][0] for point in pair]
         imports = {t.params["loader"]: t.metrics.get("setup_sec", 0.0) for t in trials}
         return sum(self._seconds(point) + longer + 1 for point in pair) + sum(imports.values())

@@ -12,20 +12,20 @@ from bench.sweep.store.sweep_folder import SweepFolder
 from bench.tracking.client import LOCKED, describe_failure
 from bench.tracking.export import Exporter
 
-# How often a running trial's series go up: some tens of milliseconds of work each time.
+# How often a running trial's series are uploaded, with some tens of milliseconds of work each time.
 _LIVE_SECONDS = 15.0
 _RETRY_SECONDS = 60.0
-# How long to sit idle for the store: before a trial, after Ctrl-C, and at the end for each answer.
+# Seconds to wait for the store: before a trial, after Ctrl-C, and at the end for each response.
 _PATIENCE_BETWEEN, _PATIENCE_WHEN_STOPPED, _PATIENCE_AT_END = 3.0, 5.0, 40.0
 
 
 class Uploader:
-    """The main thread says how things stand; this thread makes MLflow agree, when it may."""
+    """The main thread reports starts and ends, and a background thread uploads them."""
 
     def __init__(
         self, sweep: SweepFolder, over: Iterable[int], say: Callable[[str], None], in_turn: bool
     ) -> None:
-        """Only trials that run `in_turn` leave gaps for the uploads to keep to."""
+        """If trials run `in_turn`, all but live updates are uploaded between them."""
         self._sweep, self._say, self._in_turn = sweep, say, in_turn
         self._over = collections.deque(over)
         # When each started. It is replaced and never changed, since the thread reads it.
@@ -37,9 +37,10 @@ class Uploader:
         self._between_trials.set()
         # The rest belongs to the thread.
         self._exporter: Exporter | None = None
-        self._is_live_update = self._has_asked = False
-        self._answers = 0
-        self._retry_at, self._asked_at = 0.0, time.monotonic()
+        self._is_live_update = self._has_requested = False
+        self._responses = 0
+        self._retry_at = 0.0
+        self._stop_checked_at = time.monotonic()
         self._failure: str | None = None
         threading.Thread(target=self._serve, name="bench-uploader", daemon=True).start()
 
@@ -48,7 +49,7 @@ class Uploader:
         self._running = self._running | {index: time.monotonic()}
         # The first upload imports MLflow, which takes a core for seconds.
         if self._in_turn or self._exporter is None:
-            self._catch_up(_PATIENCE_BETWEEN)
+            self._flush(_PATIENCE_BETWEEN)
         if self._in_turn:
             self._between_trials.clear()
         else:
@@ -62,18 +63,19 @@ class Uploader:
             self._wake.set()
 
     def finish(self, was_stopped: bool) -> None:
-        self._closing, is_done = True, False
+        self._closing = True
+        is_done = False
         with contextlib.suppress(KeyboardInterrupt):
-            is_done = self._catch_up(_PATIENCE_WHEN_STOPPED)
+            is_done = self._flush(_PATIENCE_WHEN_STOPPED)
             if not (is_done or was_stopped):
                 self._say("Waiting for MLflow. Ctrl-C leaves the upload to `bench sync`.")
-                is_done = self._wait(self._last_request, _PATIENCE_AT_END, each_answer=True)
+                is_done = self._wait(self._last_request, _PATIENCE_AT_END, per_response=True)
         if not is_done:
             self._between_trials.clear()
         if self._failure or not is_done:
             self._say(failure_message(self._sweep, self._failure or "it does not answer"))
 
-    def _catch_up(self, patience: float) -> bool:
+    def _flush(self, patience: float) -> bool:
         if self._requests and not self._closing:
             patience = 0  # it is still stuck on an earlier request
         self._last_request = threading.Event()
@@ -81,13 +83,13 @@ class Uploader:
         self._wake.set()
         return self._wait(self._last_request, patience)
 
-    def _wait(self, done: threading.Event, patience: float, each_answer: bool = False) -> bool:
-        """Wait for as long as the upload is computing, which would take a core from the trial,
-        but for only so long while it waits on the store."""
-        began, computed, answers = time.monotonic(), time.process_time(), self._answers
+    def _wait(self, done: threading.Event, patience: float, per_response: bool = False) -> bool:
+        """Only time spent waiting on the store counts against `patience`. An upload that is
+        computing would take a core from the trial, so it is waited for."""
+        began, computed, responses = time.monotonic(), time.process_time(), self._responses
         while not done.wait(0.1):
-            if each_answer and answers != self._answers:
-                began, computed, answers = time.monotonic(), time.process_time(), self._answers
+            if per_response and responses != self._responses:
+                began, computed, responses = time.monotonic(), time.process_time(), self._responses
             busy = time.process_time() - computed
             # On a loaded machine, computing takes several times its CPU time.
             if time.monotonic() - began - 3 * busy > patience:
@@ -101,7 +103,7 @@ class Uploader:
             requests, closing = list(self._requests), self._closing
             if self._is_due(closing):
                 self._attempt(closing)
-            if closing and self._failure == LOCKED:  # a lock passes, as little else does
+            if closing and self._failure == LOCKED:  # a locked database is worth a retry
                 self._attempt(closing)
             for done in requests:
                 self._requests.popleft()
@@ -115,39 +117,44 @@ class Uploader:
         return closing or time.monotonic() >= self._retry_at
 
     def _attempt(self, closing: bool) -> None:
-        self._has_asked = False
+        self._has_requested = False
         try:
             if self._exporter is None:
-                self._exporter = Exporter(self._sweep, Runs.read(self._sweep), self._hold_back)
+                self._exporter = Exporter(self._sweep, Runs.read(self._sweep), self._before_request)
             exporter = self._exporter
             if not closing:
-                self._keep_in_touch(exporter)
+                self._heartbeat(exporter)
             while self._over and not self._is_live_update:
                 exporter.update(self._over[0], is_over=True)
                 self._over.popleft()
             if closing:
                 close_runs(self._sweep, exporter)
-            for index, began in () if closing else sorted(self._running.items()):
-                # A short trial's go up at its end, so that its throughput can come first.
-                is_long = time.monotonic() - began > 1.5 * _LIVE_SECONDS
-                exporter.update(index, is_over=False, with_series=is_long)
+            else:
+                for index, began in sorted(self._running.items()):
+                    # A short trial's series are uploaded at its end, after its throughput.
+                    is_long = time.monotonic() - began > 1.5 * _LIVE_SECONDS
+                    exporter.update(index, is_over=False, with_series=is_long)
             self._failure = None
         except Exception as error:
-            first_time, self._failure = self._failure is None, describe_failure(error)
-            self._exporter, self._retry_at = None, time.monotonic() + _RETRY_SECONDS
+            first_time = self._failure is None
+            self._failure = describe_failure(error)
+            self._exporter = None
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
             if first_time and not closing:
                 self._say(f"Cannot upload to MLflow for now ({self._failure}). The sweep goes on.")
 
-    def _keep_in_touch(self, exporter: Exporter) -> None:
-        """With those who know the sweep only from the store."""
+    def _heartbeat(self, exporter: Exporter) -> None:
+        """Publish a heartbeat, and check MLflow for a stop request."""
         exporter.parent.open()
-        if time.monotonic() - self._asked_at >= _LIVE_SECONDS:
-            self._asked_at = time.monotonic()
+        if time.monotonic() - self._stop_checked_at >= _LIVE_SECONDS:
+            self._stop_checked_at = time.monotonic()
             if exporter.parent.is_told_to_stop():
                 self._sweep.stop_file.touch()
 
-    def _hold_back(self) -> None:
-        """Called before each request, so that the one before has been answered."""
-        self._answers, self._has_asked = self._answers + self._has_asked, True
+    def _before_request(self) -> None:
+        """Count the previous request's response, and wait for a gap between trials."""
+        if self._has_requested:
+            self._responses += 1
+        self._has_requested = True
         if not self._is_live_update:
             self._between_trials.wait()

@@ -1,5 +1,6 @@
 """Writes a plan to disk as a new sweep, and adds trials to an existing one."""
 
+import contextlib
 import dataclasses
 import re
 import time
@@ -30,24 +31,27 @@ from bench.sweep.store.uris import chosen_uri
 
 def new_name() -> tuple[str, float, Path]:
     """A key for a sweep, the time, and a path for its folder."""
-    key, created = uuid.uuid4().hex, time.time()
+    key = uuid.uuid4().hex
+    created = time.time()
     return key, created, sweeps_folder() / folder_name(key, created)
 
 
-def unwritable(home: Path, error: OSError) -> InputError:
-    return InputError(
-        f"Cannot write the sweep to {home} ({error.strerror}). "
-        "Run from another folder, or set BENCH_OUTPUTS."
-    )
+@contextlib.contextmanager
+def writing_in(home: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write the sweep to {home} ({error.strerror}). "
+            "Run from another folder, or set BENCH_OUTPUTS."
+        ) from None
 
 
 def check_outputs(plan: Plan) -> None:
-    """Before the data is prepared, which can take long."""
+    """Refuse an unusable outputs folder before the data is prepared, which can take long."""
     home = sweeps_folder()
-    try:
+    with writing_in(home):
         check_writable(home)
-    except OSError as error:
-        raise unwritable(home, error) from None
     if re.search(r"\?|%[0-9A-Fa-f]{2}", str(home)) and not chosen_uri(plan.settings.tracking.uri):
         raise InputError(
             f"MLflow cannot keep its store in {home.parent}, since a ? or % there would be read as "
@@ -74,31 +78,28 @@ def create_sweep(
     notes = list(map(hider.text, [*plan.notes, *datasets.notes]))
     origin = plan.settings.sweep.parallelism, plan.rerun_of, plan.verb, plan.search
     manifest = Manifest(key, created, arguments, len(specs), plan.launcher, notes, *origin)
-    try:
-        # It gets its name when it is whole.
-        with held_folder(final.parent) as scratch:
-            sweep = SweepFolder(scratch / "sweep")
-            (sweep.path / "datasets").mkdir(parents=True)
-            for number, dataset in enumerate(datasets.indexes):
-                dataset.write(sweep.path / "datasets" / f"{number}.json")
-            write_trials(sweep, specs)
-            runs.write(sweep)
-            manifest.write(sweep.path)
-            sweep.path.rename(final)
-    except OSError as error:
-        raise unwritable(final.parent, error) from None
+    # It is renamed into place once it is complete.
+    with writing_in(final.parent), held_folder(final.parent) as scratch:
+        sweep = SweepFolder(scratch / "sweep")
+        (sweep.path / "datasets").mkdir(parents=True)
+        for number, dataset in enumerate(datasets.indexes):
+            dataset.write(sweep.path / "datasets" / f"{number}.json")
+        write_trials(sweep, specs)
+        runs.write(sweep)
+        manifest.write(sweep.path)
+        sweep.path.rename(final)
     return SweepFolder(final)
 
 
 def specs_of(plan: Plan, key: str, dataset_of_cell: Sequence[int]) -> Iterator[TrialSpec]:
-    cells = [cell_fields(*pair) for pair in zip(plan.cells, dataset_of_cell, strict=True)]
+    cells = [_cell_fields(*pair) for pair in zip(plan.cells, dataset_of_cell, strict=True)]
     shared: dict[str, Any] = {"sweep_key": key, "design": plan.design, "workdir": str(Path.cwd())}
     for index, (cell, round_) in enumerate(plan.order):
         yield TrialSpec(index=index, round=round_, cell_index=cell, **shared | cells[cell])
 
 
-def cell_fields(cell: Cell, dataset: int) -> dict[str, Any]:
-    """Those of a spec that its cell decides."""
+def _cell_fields(cell: Cell, dataset: int) -> dict[str, Any]:
+    """The fields of a spec that depend on its cell."""
     return {
         "cell": cell.label,
         "axes": cell.axes,
@@ -121,7 +122,7 @@ def write_trials(sweep: SweepFolder, specs: Iterable[TrialSpec]) -> None:
 
 
 def add_rounds(sweep: SweepFolder, rounds: int) -> SweepFolder:
-    """`rounds` is how many it is to have in all. The sweep must be locked."""
+    """Extend a locked sweep to `rounds` rounds in all."""
     trials = [sweep.read_trial(index) for index in sweep.indices]
     last = {trial.spec.cell_index: trial.spec.index for trial in trials}
     cells = [sweep.trial(last[cell]).read_spec() for cell in sorted(last)]
@@ -133,7 +134,8 @@ def add_rounds(sweep: SweepFolder, rounds: int) -> SweepFolder:
     check_size(len(cells), rounds)
     # Two finished rounds give a verdict, and the user may have asked for more because of it.
     seen = {trial.spec.round for trial in trials if trial.status == "finished"}
-    design = dataclasses.replace(cells[0].design, look=looks_at(trials) + (len(seen) > 1))
+    look = looks_at(trials) + 1 if len(seen) > 1 else looks_at(trials)
+    design = dataclasses.replace(cells[0].design, look=look)
     seed = 0 if any(spec.config.parallel.rendezvous for spec in cells) else None
     order = schedule(len(cells), SweepConfig(rounds - had, design.order, seed))
     specs = [
@@ -144,11 +146,9 @@ def add_rounds(sweep: SweepFolder, rounds: int) -> SweepFolder:
     manifest = dataclasses.replace(
         sweep.manifest, trials=len(cells) * rounds, arguments=[*others, f"sweep.rounds={rounds}"]
     )
-    try:
+    with writing_in(sweep.path.parent):
         write_trials(sweep, specs)
-        manifest.write(sweep.path)  # only now are they part of it
-    except OSError as error:
-        raise unwritable(sweep.path.parent, error) from None
+        manifest.write(sweep.path)  # last, so that a crash leaves the sweep as it was
     return SweepFolder(sweep.path)
 
 
@@ -156,14 +156,14 @@ def add_trial(
     sweep: SweepFolder, cell: Cell, cell_index: int, round_: int, datasets: Datasets
 ) -> int:
     """Return its index. `datasets` are those that the sweep was created with."""
-    number, index = datasets.number_of(cell.config), sweep.manifest.trials
-    first, own = sweep.trial(0).read_spec(), cell_fields(cell, number)
+    number = datasets.number_of(cell.config)
+    index = sweep.manifest.trials
+    first = sweep.trial(0).read_spec()
+    own = _cell_fields(cell, number)
     spec = dataclasses.replace(first, index=index, round=round_, cell_index=cell_index, **own)
-    try:
+    with writing_in(sweep.path.parent):
         if not (path := sweep.path / "datasets" / f"{number}.json").exists():
             datasets.indexes[number].write(path)
         write_trials(sweep, [spec])
         sweep.rewrite(dataclasses.replace(sweep.manifest, trials=index + 1))
-    except OSError as error:
-        raise unwritable(sweep.path.parent, error) from None
     return index

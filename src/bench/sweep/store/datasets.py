@@ -33,8 +33,7 @@ class Datasets:
         return self._numbers[key]
 
     def index_of(self, config: TrialConfig) -> DatasetIndex:
-        number = self.number_of(config)
-        return self.indexes[number]
+        return self.indexes[self.number_of(config)]
 
 
 def _notes(index: DatasetIndex) -> Iterator[str]:

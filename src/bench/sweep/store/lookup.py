@@ -26,7 +26,8 @@ class Found(NamedTuple):
     @property
     def id(self) -> str:
         runs = Runs.read(self.sweep)
-        return (self.trial is not None and runs.trial_id(self.trial)) or runs.sweep_id(self.sweep)
+        trial_id = None if self.trial is None else runs.trial_id(self.trial)
+        return trial_id or runs.sweep_id(self.sweep)
 
 
 def outputs_folder() -> Path:
@@ -44,7 +45,7 @@ def all_sweeps() -> list[SweepFolder]:
 
 
 def find(identifier: str) -> Found | None:
-    """Among the sweeps that are here."""
+    """Look only in the outputs folder."""
     sweeps = all_sweeps()
     if identifier == "latest":
         return Found(sweeps[0], None) if sweeps else None

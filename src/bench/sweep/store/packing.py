@@ -21,7 +21,7 @@ Member = tuple[Path, Iterable[bytes]]
 
 
 def pack(sweep: SweepFolder, path: Path, with_results: bool = True) -> None:
-    """Without results, it holds what no trial's own run in MLflow does."""
+    """Without results, it leaves out journals, logs and artifacts, which MLflow has by trial."""
     hashes = {}
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for file, chunks in _members(sweep, with_results):
@@ -42,15 +42,17 @@ def _members(sweep: SweepFolder, with_results: bool) -> Iterator[Member]:
         spec = trial.read_spec()
         secrets.update(spec.secrets)
         yield trial.spec, _as_json(Hider().content(spec.as_dict()), SPEC_FORMAT)
-    hider, runs = Hider(secrets), dataclasses.replace(Runs.read(sweep), uri=None)
+    hider = Hider(secrets)
+    runs = dataclasses.replace(Runs.read(sweep), uri=None)
     manifest = hider.content(dataclasses.asdict(sweep.manifest))
     yield sweep.path / MANIFEST, _as_json(manifest, SWEEP_FORMAT)
     yield sweep.path / RUNS, _as_json(dataclasses.asdict(runs), RUNS_FORMAT)
     # The lists of a dataset's files stay behind: they are long, and may be private.
     for file in (*sweep.path.glob("datasets/[0-9]*.json"), *sweep.path.glob("trials/*/jobs.json")):
         yield file, hider.lines(file)
-    for trial in trials if with_results else ():
-        yield from _results(trial, hider)
+    if with_results:
+        for trial in trials:
+            yield from _results(trial, hider)
 
 
 def _results(trial: TrialFolder, hider: Hider) -> Iterator[Member]:

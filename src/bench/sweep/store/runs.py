@@ -27,7 +27,7 @@ class Runs:
     former: list[str] = field(default_factory=list)
     former_trials: dict[str, int] = field(default_factory=dict)
     uploaded: bool = False
-    # An imported sweep goes on by the IDs that it came with: "sweep", and each trial's by index.
+    # An imported sweep keeps the IDs that it came with: "sweep", and each trial's by index.
     original: dict[str, str] = field(default_factory=dict)
     # It came from elsewhere, so nothing in it is trusted to be run as it stands.
     received: bool = False
@@ -44,16 +44,19 @@ class Runs:
     def note_sweep(self, experiment_id: str, run_id: str) -> None:
         if self.sweep_run not in (None, run_id):  # another store, or the old run was deleted
             self.retire()
-        self.experiment_id, self.sweep_run, self.uploaded = experiment_id, run_id, False
+        self.experiment_id, self.sweep_run = experiment_id, run_id
+        self.uploaded = False
 
     def retire(self) -> None:
-        """Its present runs are no longer the ones to use."""
+        """Move its present run IDs to the former ones."""
         self.former += filter(None, [self.sweep_run])
         self.former_trials |= {run: int(index) for index, run in self.trial_runs.items()}
-        self.experiment_id, self.sweep_run, self.trial_runs, self.uploaded = None, None, {}, False
+        self.experiment_id = self.sweep_run = None
+        self.trial_runs = {}
+        self.uploaded = False
 
     def note_trial(self, index: int, run_id: str | None) -> bool:
-        """Return whether this is news."""
+        """Return whether the trial's run has changed."""
         known = self.trial_runs.pop(str(index), None)
         if known not in (None, run_id):
             self.former_trials[str(known)] = index

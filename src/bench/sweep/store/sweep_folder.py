@@ -85,7 +85,7 @@ class SweepFolder:
 
     @property
     def winner_file(self) -> Path:
-        """What `tune` could not confirm, in case a `resume` does."""
+        """The winner of a `tune` that was cut short, kept in case a `resume` confirms it."""
         return self.path / "experiment" / "tuned.yaml"
 
     @staticmethod
@@ -136,7 +136,7 @@ class SweepFolder:
                     file.replace(earlier / file.name)
 
     def remove_partials(self) -> None:
-        """The files that a killed process had not finished writing. The sweep must be locked."""
+        """Remove the files that a killed process left half-written. The sweep must be locked."""
         living(self.path.parent)  # removes the folder that it was made in, if that was left
         for pattern in (".*.*", "datasets/.*.*", "trials/*/.*.*"):
             for path in self.path.glob(pattern):

@@ -1,4 +1,4 @@
-"""Reads a bundle that anyone may have written."""
+"""Reads a bundle, which is untrusted input."""
 
 import contextlib
 import errno
@@ -33,7 +33,7 @@ class DamageError(Exception):
 
 
 def unpack(path: Path, folder: Path) -> SweepFolder:
-    """Into a new folder, which the caller removes on any error."""
+    """Unpack into a new folder, which the caller removes on any error."""
     with _opened(path) as archive:
         for name, expected in _contents(archive, path).items():
             target, digest = folder / name, hashlib.sha256()
@@ -97,13 +97,14 @@ def _contents(archive: zipfile.ZipFile, path: Path) -> dict[str, str]:
     if len(members) > MOST_FILES or sum(member.file_size for member in members) > MOST_BYTES:
         raise DamageError(f"it holds over {MOST_FILES} files or {MOST_BYTES // 10**9} GB")
     for member in members:
-        name, is_read_whole = member.filename, member.filename.endswith(".json")
+        name = member.filename
         is_inside = not {"", ".", ".."} & set(name.split("/")) and "\\" not in name
         if name != CONTENTS and not (_NAME.fullmatch(name) and is_inside):
             raise DamageError(f"{name!r} is no file of a sweep")
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise DamageError(f"{name} is compressed in another way than bench's")
-        if is_read_whole and "/artifacts/" not in name and member.file_size > _LARGEST_JSON:
+        is_read_whole = name.endswith(".json") and "/artifacts/" not in name
+        if is_read_whole and member.file_size > _LARGEST_JSON:
             raise DamageError(f"{name} is far too large")
     contents = json.loads(archive.read(CONTENTS))
     if not isinstance(contents, dict) or contents.get("kind") != KIND:
