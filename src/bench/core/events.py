@@ -208,7 +208,7 @@ class End(Event):
         return always | super().content()
 
 
-# The rest never go into a journal. These go from a trial's process to its supervisor.
+# The rest never go into a journal. They go to a supervisor, mostly from its trial's process.
 
 
 @dataclass(frozen=True)
@@ -245,38 +245,9 @@ class Outcome(Event):
     peak_mb: float = 0.0
 
 
-# These go between the controller and a fork server or a supervisor.
-
-
-@dataclass(frozen=True)
-class StartSupervisor(Event):
-    kind = "start_supervisor"
-    folder: str
-    command: list[str]
-    environment: dict[str, str]
-
-
-@dataclass(frozen=True)
-class ForkRefused(Event):
-    kind = "fork_refused"
-    reason: str
-
-
-@dataclass(frozen=True)
-class SupervisorStarted(Event):
-    kind = "supervisor_started"
-    pid: int
-
-
-@dataclass(frozen=True)
-class SupervisorExited(Event):
-    kind = "supervisor_exited"
-    code: int
-
-
 @dataclass(frozen=True)
 class SetPaused(Event):
-    """The supervisor sends it back once it has taken effect."""
+    """From the controller. The supervisor sends it back once it has taken effect."""
 
     kind = "set_paused"
     is_paused: bool

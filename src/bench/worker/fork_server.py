@@ -14,14 +14,42 @@ import os
 import socket
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
 from bench.core.channel import Channel
-from bench.core.events import ForkRefused, StartSupervisor, SupervisorExited, SupervisorStarted
+from bench.core.events import Event
 from bench.core.spec import TrialFolder
 from bench.host.processes import Span, resident_files, touch, why_unsafe
 from bench.workload.preloading import importing
+
+
+# These are not in core.events, whose classes every supervisor has to build as it starts.
+@dataclass(frozen=True)
+class StartSupervisor(Event):
+    kind = "start_supervisor"
+    folder: str
+    command: list[str]
+    environment: dict[str, str]
+
+
+@dataclass(frozen=True)
+class ForkRefused(Event):
+    kind = "fork_refused"
+    reason: str
+
+
+@dataclass(frozen=True)
+class SupervisorStarted(Event):
+    kind = "supervisor_started"
+    pid: int
+
+
+@dataclass(frozen=True)
+class SupervisorExited(Event):
+    kind = "supervisor_exited"
+    code: int
 
 
 def serve(modules: list[str]) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError
-from bench.core.events import End, StartSupervisor
+from bench.core.events import End
 from bench.core.journal import JournalWriter, read_end
 from bench.core.spec import TrialFolder
 from bench.data.work import Say
@@ -24,6 +24,7 @@ from bench.host.shares import Share, divide
 from bench.host.system import is_linux, needs_linux
 from bench.host.temporary import is_locked
 from bench.sweep.store.sweep_folder import SweepFolder
+from bench.worker.fork_server import StartSupervisor
 from bench.workload.availability import skip_reason
 
 

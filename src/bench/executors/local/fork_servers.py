@@ -14,17 +14,16 @@ from pathlib import Path
 from typing import IO
 
 from bench.core.channel import Channel
-from bench.core.events import (
-    Event,
+from bench.core.events import Event, SetPaused
+from bench.core.spec import TrialFolder
+from bench.host.shares import Share
+from bench.host.system import is_linux
+from bench.worker.fork_server import (
     ForkRefused,
-    SetPaused,
     StartSupervisor,
     SupervisorExited,
     SupervisorStarted,
 )
-from bench.core.spec import TrialFolder
-from bench.host.shares import Share
-from bench.host.system import is_linux
 from bench.workload.preloading import imported_first
 from bench.workload.seeding import process_environment
 
