@@ -12,7 +12,7 @@ from bench.analysis.sweep import reduce_sweep
 from bench.analysis.trial import TrialResult
 from bench.core.config import TrialConfig
 from bench.core.spec import Design, TrialSpec
-from bench.sweep.plan.order import schedule
+from bench.sweep.plan.grid import schedule
 from bench.sweep.plan.schema import SweepConfig
 
 NOISE, DRIFT = 0.02, 0.01

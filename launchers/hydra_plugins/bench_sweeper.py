@@ -20,7 +20,7 @@ class BenchSweeper(Sweeper):
 
     def sweep(self, arguments: list[str]) -> Any:
         from bench.sweep.control.controller import run_plan
-        from bench.sweep.control.setup import Setup
+        from bench.sweep.control.start import Setup
 
         assert self.config is not None and self.hydra_context
         setup = Setup.around(self.config, self.hydra_context)

@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from bench.host import shares
+from bench.host import cores as host_cores
 from bench.host.gpus import Gpu
 from support import QUICK, statuses
 
@@ -85,7 +85,7 @@ def test_trials_side_by_side_get_their_own_cores_and_stop_together(project, held
 
     project.release()
     result = project.json("resume")
-    half = len(shares.divide(2)[0].cores)
+    half = len(host_cores.divide(2)[0].cores)
     assert [trial["environment"]["allowed_cores"] for trial in result["trials"]] == [half, half]
     metrics = result["trials"][0]["metrics"]
     assert metrics["cost_per_million_samples_usd"] == pytest.approx(
@@ -100,13 +100,13 @@ def test_trials_side_by_side_get_their_own_cores_and_stop_together(project, held
 )
 def test_each_share_has_one_gpu_and_equal_cores(monkeypatch, visible, wanted, gpus):
     monkeypatch.setattr(
-        shares, "list_gpus", lambda: [Gpu(n, f"GPU-{n}", "", 0, "") for n in range(3)]
+        host_cores, "list_gpus", lambda: [Gpu(n, f"GPU-{n}", "", 0, "") for n in range(3)]
     )
-    monkeypatch.setattr(shares, "why_no_gpu", lambda: None)
-    monkeypatch.setattr(shares, "allowed_cores", lambda: list(range(1000, 1007)))
-    monkeypatch.setattr(shares, "whole_cores", lambda: 7)
+    monkeypatch.setattr(host_cores, "why_no_gpu", lambda: None)
+    monkeypatch.setattr(host_cores, "allowed_cores", lambda: list(range(1000, 1007)))
+    monkeypatch.setattr(host_cores, "whole_cores", lambda: 7)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
-    found = shares.divide(wanted)
+    found = host_cores.divide(wanted)
     assert [share.gpu for share in found] == gpus
     assert {len(share.cores) for share in found} == {7 // len(gpus)}
     cores = [core for share in found for core in share.cores]

@@ -10,7 +10,7 @@ import pytest
 
 from bench.core.errors import InputError
 from bench.core.secrets import Hider, secrets_in
-from bench.sweep.control.bundles import import_sweep
+from bench.sweep.control.sharing import import_sweep
 from servers import Front
 from support import QUICK, STORED, wait_for
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from bench.core.errors import InputError
-from bench.sweep.store.uris import chosen_uri
+from bench.sweep.store.runs import chosen_uri
 from servers import Front
 from support import QUICK, free_port, statuses
 

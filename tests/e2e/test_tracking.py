@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 from bench.core.events import SystemSample
-from bench.sweep.control.upload import upload_sweep
+from bench.sweep.control.uploader import upload_sweep
 from bench.sweep.store.runs import Runs
 from bench.sweep.store.sweep_folder import SweepFolder
 from bench.tracking import records

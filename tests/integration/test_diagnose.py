@@ -12,7 +12,7 @@ from bench.analysis.sweep import reduce_sweep
 from bench.analysis.trial import TrialResult
 from bench.core.errors import CannotRunError, InputError
 from bench.core.events import WindowEvidence
-from bench.data.sources import ram
+from bench.data.sources import local
 from bench.data.sources.source import Request
 from bench.report.answer import answer, limits
 from bench.report.studies.diagnosis import next_steps
@@ -214,11 +214,11 @@ def test_reading_counts_samples_and_bytes_cold_and_warm(format, tmp_path):
 @pytest.mark.parametrize("format", [[], ["dataset.format=tfrecord", "dataset.shard_size=2"]])
 def test_of_a_large_dataset_only_a_part_is_brought_into_ram(format, monkeypatch):
     job = make_job(*format)
-    monkeypatch.setattr(ram, "MOST_BYTES", job.timed_split.bytes // 3)
+    monkeypatch.setattr(local, "MOST_BYTES", job.timed_split.bytes // 3)
     request = Request(
         job.config.data_source, job.dataset, [job.timed_split], job.scratch, job.report
     )
-    dataset, source = ram.in_ram(request, 2, is_mount=False)
+    dataset, source = local.in_ram(request, 2, is_mount=False)
     part = dataset.splits["train"]
     assert 4 <= len(part) <= 10
     assert [entry.name for entry in source.entries()] == list(part.files)

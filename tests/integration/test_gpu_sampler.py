@@ -5,7 +5,7 @@ import time
 import pytest
 
 import simulated_gpu
-from bench.host import gpus, shares
+from bench.host import cores, gpus
 from bench.measure.gpu_sampler import GpuSampler
 from gpu_accuracy import gpu_step
 from gpu_support import SMALL_MODEL, paced_loader
@@ -112,4 +112,4 @@ def test_under_mig_memory_is_measured_and_the_rest_is_said_to_be_missing(project
     assert "gpu_metrics_missing" in codes(trial)
     assert any("MIG instance" in warning["message"] for warning in trial["warnings"])
     assert all(gpu["uuid"].startswith("MIG-") for gpu in trial["environment"]["gpus"])
-    assert all(share.gpu.startswith("MIG-") for share in shares.divide(2))
+    assert all(share.gpu.startswith("MIG-") for share in cores.divide(2))

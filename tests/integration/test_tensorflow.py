@@ -17,7 +17,7 @@ from bench.frameworks.pytorch import handover
 from bench.frameworks.pytorch import stepper as torch_stepper
 from bench.frameworks.tensorflow import runtime
 from bench.frameworks.tensorflow import stepper as keras_stepper
-from bench.frameworks.tensorflow.clock import WatcherClock
+from bench.frameworks.tensorflow.runtime import WatcherClock
 from bench.workload.batches import counted
 from support import PARTS, SMALL_DATA, make_job, planned
 

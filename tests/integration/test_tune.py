@@ -9,7 +9,7 @@ import paced
 from bench.core.errors import InputError
 from bench.report.answer import answer
 from bench.report.studies import findings_of
-from bench.sweep.control.setup import Setup
+from bench.sweep.control.start import Setup
 from bench.sweep.control.tuning import tune
 from bench.sweep.plan.experiment_file import experiment_text
 from bench.sweep.plan.search import Axis, Search

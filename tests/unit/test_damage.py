@@ -21,7 +21,7 @@ from bench.core.spec import TrialFolder
 from bench.data.formats import shards, tfrecord
 from bench.data.index import Layout
 from bench.executors.sagemaker.collect import write_result
-from bench.sweep.control.bundles import import_sweep
+from bench.sweep.control.sharing import import_sweep
 from bench.sweep.plan.input.user_files import UserFolder
 from bench.sweep.store.sweep_folder import SweepFolder
 from bench.vision.images import examine, plain_jpeg_frame

@@ -5,9 +5,8 @@ from hydra.types import RunMode
 
 from bench.core.errors import InputError
 from bench.sweep.plan.cell import as_composed
-from bench.sweep.plan.composer import Composer
 from bench.sweep.plan.folders import builtin_options
-from bench.sweep.plan.hydra_app import CONFIG_NAME, create_hydra
+from bench.sweep.plan.hydra_app import CONFIG_NAME, Composer, create_hydra
 from support import PARTS, planned
 
 

@@ -16,7 +16,7 @@ from bench.measure.meter import Meter
 from bench.report.notes import determinism_costs
 from bench.scenarios.loop import Start, take_steps
 from bench.scenarios.tracing import Tracing
-from bench.worker.failures import describe
+from bench.worker.process import describe
 from bench.workload.batches import counted
 from support import make_job, make_spec, planned
 

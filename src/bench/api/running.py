@@ -15,7 +15,7 @@ from typing import Any
 from bench.api.sweep import Sweep
 from bench.core.errors import InputError
 from bench.host.processes import WITH_CALLER
-from bench.sweep.control.obtain import obtain
+from bench.sweep.control.sharing import find_or_fetch
 from bench.sweep.plan.input.overrides import literal
 from bench.sweep.plan.schema import SETTINGS, is_free_key
 from bench.sweep.store.sweep_folder import SweepFolder
@@ -56,7 +56,7 @@ def run(
 
 def load(id: str = "latest", *, tracking_uri: str | None = None) -> Sweep:
     """The sweep with this ID, or with a trial that has it, from here or from the tracking store."""
-    return Sweep(obtain(id, tracking_uri).sweep)
+    return Sweep(find_or_fetch(id, tracking_uri).sweep)
 
 
 def _watch(command: list[str], output: Any) -> tuple[int, str]:

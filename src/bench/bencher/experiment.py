@@ -5,11 +5,13 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.bencher.datasets import DEFAULT_BUCKET, Settings, dataset_settings
 from bench.bencher.reading import Section, merged
 from bench.bencher.trials import (
+    DEFAULT_BUCKET,
     NoCounterpartError,
+    Settings,
     channel_of,
+    dataset_settings,
     job_settings,
     source_settings,
     workload_settings,

@@ -20,7 +20,7 @@ from bench.core.errors import InputError
 from bench.core.secrets import HIDDEN
 from bench.report.console import print_document, say
 from bench.report.contrast import contrast_document, contrast_json
-from bench.sweep.control.obtain import obtain, runs_elsewhere
+from bench.sweep.control.sharing import find_or_fetch, runs_elsewhere
 from bench.sweep.plan.input.overrides import values_of
 from bench.sweep.plan.planner import DryRun
 from bench.sweep.store.lookup import Found
@@ -29,7 +29,7 @@ from bench.sweep.store.sweep_folder import SweepFolder
 from bench.tracking.fetch import is_fetched
 
 if TYPE_CHECKING:
-    from bench.sweep.control.stored_code import Risks
+    from bench.sweep.control.rerun import Risks
 
 _ROUNDS = "sweep.rounds"
 _PLACES = ("dataset.path", "dataset.archive", "data_source.path", "data_source.scratch")
@@ -55,7 +55,7 @@ def resume(arguments: list[str]) -> int:
     rounds = values.pop(_ROUNDS, None)
     if rounds is not None and not (rounds.isascii() and rounds.isdigit() and len(rounds) < 10):
         raise InputError(f"{_ROUNDS}={rounds} is not possible. Give a whole number.")
-    found = obtain(options.id, options.tracking_uri)
+    found = find_or_fetch(options.id, options.tracking_uri)
     sweep, short = found.sweep, found.id[:SHORT_ID]
     for key in values.keys() - _open_keys(sweep):
         raise InputError(
@@ -97,7 +97,7 @@ def rerun(arguments: list[str]) -> int:
     overrides = options.overrides
     typed = values_of(overrides)
     uri = options.tracking_uri or typed.get("tracking.uri", "").strip("'\"") or None
-    original = obtain(options.id, options.tracking_uri if options.id == "latest" else uri)
+    original = find_or_fetch(options.id, options.tracking_uri if options.id == "latest" else uri)
     from bench.sweep.control.rerun import rerun as rerun_sweep
 
     with contextlib.redirect_stdout(sys.stderr):
@@ -115,14 +115,14 @@ def rerun(arguments: list[str]) -> int:
 
 def stop(arguments: list[str]) -> int:
     options = command_parser("stop", id_default="latest").parse_args(arguments)
-    sweep, index = obtain(options.id, options.tracking_uri)
+    sweep, index = find_or_fetch(options.id, options.tracking_uri)
     sweep_id = id_of(sweep)
     short = sweep_id[:SHORT_ID]
     if index is not None:
         raise InputError(f"{options.id} is one trial. To stop its whole sweep: bench stop {short}")
 
     from bench.sweep.control.stop import stop_from_afar, stop_sweep
-    from bench.sweep.control.upload import close_quietly
+    from bench.sweep.control.uploader import close_quietly
 
     stopped, problems = (stop_from_afar if is_fetched(sweep) else stop_sweep)(sweep, say)
     for problem in problems:

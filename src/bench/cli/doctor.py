@@ -20,7 +20,7 @@ from bench.report.console import print_document
 from bench.report.document import Block, Heading, Section, Table, Text
 from bench.sweep.plan.launchers import LAUNCHERS
 from bench.sweep.store.lookup import outputs_folder
-from bench.sweep.store.uris import chosen_uri, default_uri
+from bench.sweep.store.runs import chosen_uri, default_uri
 from bench.tracking.client import check_store
 from bench.workload.availability import try_option
 
@@ -48,7 +48,7 @@ def main(arguments: list[str]) -> int:
 
 def _options() -> Iterator[tuple[str, str | None]]:
     """Each option, and why it cannot run."""
-    from bench.sweep.plan.options import builtin_groups
+    from bench.sweep.plan.notes import builtin_groups
 
     for key in ("framework", "device", "loader", "model", "data_source"):
         for group in builtin_groups(key):

@@ -25,7 +25,7 @@ from bench.report.json_output import as_json, sweep_json
 from bench.report.markdown import as_markdown
 from bench.report.numbers import labelled
 from bench.report.sweep import trial_document
-from bench.sweep.control.obtain import obtain
+from bench.sweep.control.sharing import find_or_fetch
 from bench.sweep.store.runs import SHORT_ID, id_of
 from bench.sweep.store.sweep_folder import SweepFolder
 
@@ -46,7 +46,7 @@ def show(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     if options.epochs is not None and not 0 < options.epochs < 10**9:
         raise InputError(f"--epochs {options.epochs} is no length of a job. Give 1 or more.")
-    sweep, index = obtain(options.id, options.tracking_uri)
+    sweep, index = find_or_fetch(options.id, options.tracking_uri)
     result = dataclasses.replace(
         sweep.read(options.compare), epochs=options.epochs, what_if=steps_asked(options)
     )
@@ -81,7 +81,7 @@ def steps_asked(options: argparse.Namespace) -> list[dict[str, Any]]:
 
 
 def _of_run(identifier: str, uri: str | None) -> dict[str, Any]:
-    found = obtain(identifier, uri)
+    found = find_or_fetch(identifier, uri)
     result = found.read()
     if (step := step_of(result)) is None:
         raise InputError(
@@ -103,7 +103,7 @@ def report(arguments: list[str]) -> int:
     path = options.output
     ending = path.suffix[1:].lower() if path else ""
     format = options.format or (ending if ending in _WRITERS else "html")
-    sweep = obtain(options.id, options.tracking_uri).sweep
+    sweep = find_or_fetch(options.id, options.tracking_uri).sweep
     result, sweep_id = sweep.read(options.compare), id_of(sweep)
     text = _WRITERS[format](sweep, result)
     if path is None and (format == "json" or (format != "html" and not options.json)):
@@ -122,7 +122,7 @@ def report(arguments: list[str]) -> int:
 def compare(arguments: list[str]) -> int:
     options = _compare_parser().parse_args(arguments)
     threshold = None if options.fail_if_slower is None else _share(options.fail_if_slower)
-    first, second = (obtain(name, options.tracking_uri) for name in (options.a, options.b))
+    first, second = (find_or_fetch(name, options.tracking_uri) for name in (options.a, options.b))
     overlap = first.trial == second.trial or None in (first.trial, second.trial)
     if first.sweep == second.sweep and overlap:
         raise InputError(

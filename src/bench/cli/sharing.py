@@ -16,13 +16,17 @@ from bench.core.secrets import redact
 from bench.host.memory import MB
 from bench.report.console import plain, say
 from bench.report.next_steps import links
-from bench.sweep.control.bundles import export_sweep, import_sweep
-from bench.sweep.control.obtain import adopted, obtain, with_artifacts
-from bench.sweep.control.upload import close_quietly, upload_sweep
+from bench.sweep.control.sharing import (
+    export_sweep,
+    find_or_fetch,
+    import_sweep,
+    local_copy,
+    with_artifacts,
+)
+from bench.sweep.control.uploader import close_quietly, upload_sweep
 from bench.sweep.store.lookup import Found, all_sweeps
-from bench.sweep.store.runs import SHORT_ID, Runs, id_of
+from bench.sweep.store.runs import ARN, SHORT_ID, Runs, chosen_uri, id_of
 from bench.sweep.store.sweep_folder import SweepFolder
-from bench.sweep.store.uris import ARN, chosen_uri
 from bench.tracking.client import ARTIFACTS, describe_failure
 from bench.tracking.fetch import is_fetched
 from bench.tracking.server import serving
@@ -43,7 +47,7 @@ def export(arguments: list[str]) -> int:
         "-o", "--output", type=user_path, metavar="FILE", help="default: sweep-ID.zip"
     )
     options = parser.parse_args(arguments)
-    sweep = obtain(options.id, options.tracking_uri).sweep
+    sweep = find_or_fetch(options.id, options.tracking_uri).sweep
     sweep_id = id_of(sweep)
     if sweep.is_running():
         raise InputError(f"The sweep is running. Wait, or: bench stop {sweep_id[:SHORT_ID]}")
@@ -82,7 +86,7 @@ def sync(arguments: list[str]) -> int:
     if options.id is None:
         sweeps = [s for s in all_sweeps() if not s.is_running() and not Runs.read(s).uploaded]
     else:
-        sweeps = [obtain(options.id, options.tracking_uri).sweep]
+        sweeps = [find_or_fetch(options.id, options.tracking_uri).sweep]
     with contextlib.redirect_stdout(sys.stderr):
         rows = [_sync(sweep, options.uri, options.experiment) for sweep in reversed(sweeps)]
     for row in rows:
@@ -102,7 +106,7 @@ def sync(arguments: list[str]) -> int:
 
 def _sync(sweep: SweepFolder, uri: str | None, experiment: str | None) -> _Synced:
     failure = None
-    sweep = adopted(sweep) if uri or experiment else sweep
+    sweep = local_copy(sweep) if uri or experiment else sweep
     with sweep.locked():
         runs = Runs.read(sweep)
         if uri:
@@ -118,7 +122,7 @@ def _sync(sweep: SweepFolder, uri: str | None, experiment: str | None) -> _Synce
 
 def ui(arguments: list[str]) -> int:
     options = _ui_parser().parse_intermixed_args(arguments)
-    wanted = list(dict.fromkeys(obtain(name, options.tracking_uri) for name in options.ids))
+    wanted = list(dict.fromkeys(find_or_fetch(name, options.tracking_uri) for name in options.ids))
     _check_uploaded(wanted)
     sweep, runs = wanted[0].sweep, Runs.read(wanted[0].sweep)
 
@@ -133,7 +137,7 @@ def ui(arguments: list[str]) -> int:
             say("No browser could be opened. Use the link.")
 
     if runs.uri and runs.uri.startswith(ARN):
-        from bench.executors.sagemaker.managed_mlflow import sign_in_link
+        from bench.executors.sagemaker.aws import sign_in_link
 
         link = sign_in_link(runs.uri)
         say("Open the first link within five minutes: it signs you in.")

@@ -71,7 +71,7 @@ def tune(arguments: list[str]) -> int:
     if options.output:
         _check_new_experiment(options.output)
     from bench.sweep.control import tuning
-    from bench.sweep.control.setup import Setup
+    from bench.sweep.control.start import Setup
 
     with contextlib.redirect_stdout(sys.stderr), explained():
         setup = Setup.of(options.overrides, options.config_dir)

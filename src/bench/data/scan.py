@@ -14,8 +14,15 @@ from bench.core.errors import InputError
 from bench.core.files import check_format
 from bench.core.formats import DEFAULT_FORMAT, FORMATS, Content
 from bench.data.formats.codec import Findings
-from bench.data.index import DESCRIPTION, DESCRIPTION_FORMAT, UPLOADING, DatasetIndex, Layout, Split
-from bench.data.names import Names
+from bench.data.index import (
+    DESCRIPTION,
+    DESCRIPTION_FORMAT,
+    UPLOADING,
+    DatasetIndex,
+    Layout,
+    Names,
+    Split,
+)
 from bench.data.storage import Storage
 from bench.data.work import Progress, Say
 

@@ -27,13 +27,13 @@ class _CpuTotals:
 
 
 class Sampler:
-    def __init__(self, template: int | None, may_use_gpu: bool) -> None:
+    def __init__(self, fork_server: int | None, may_use_gpu: bool) -> None:
         self.gpus = GpuSampler()
         if may_use_gpu:
             self.gpus.look_before_trial()
         self._self = psutil.Process()
         self._family, self._allowed = Descendants(), allowed_cores()
-        self._memory = TreeMemory(template)
+        self._memory = TreeMemory(fork_server)
         self._cpu, self._io = self._cpu_totals([]), _io_totals()
         self._window_opened: _CpuTotals | None = None
         self._windows = dict.fromkeys(("count", "seconds", "trial", "other"), 0.0)
@@ -127,8 +127,8 @@ class TreeMemory:
     walks page tables, so it is done only now and then, and the last overlap serves in between.
     """
 
-    def __init__(self, template: int | None) -> None:
-        self._template, self._overlap = template, 0
+    def __init__(self, fork_server: int | None) -> None:
+        self._fork_server, self._overlap = fork_server, 0
         self._has_kinds = "Pss_Anon" in _pages("self")  # since Linux 5.3
         self._measured: list[psutil.Process] = []
         self._started, self._spent = time.monotonic(), 0.0
@@ -154,9 +154,9 @@ class TreeMemory:
             return sum(s.rss for s in sizes), sum(getattr(s, "pss", s.rss) for s in sizes)
         members = [pages for process in tree if (pages := _pages(process.pid))]
         heap = sum(pages["Pss_Anon"] for pages in members)
-        # What the template shares, it shares with this tree.
-        if self._template and (template := _pages(self._template)):
-            heap += max(0, template["Pss_Anon"] - template["Private_Dirty"])
+        # What the fork server shares, it shares with this tree.
+        if self._fork_server and (server := _pages(self._fork_server)):
+            heap += max(0, server["Pss_Anon"] - server["Private_Dirty"])
         # Other processes map the same libraries, and must not take a share of them.
         files = [sum(pages["Pss_File"] for pages in members), *map(_file_bytes, tree)]
         shared = sum(pages["Pss_Shmem"] for pages in members)

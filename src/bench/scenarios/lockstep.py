@@ -11,8 +11,8 @@ from typing import Any
 
 from bench.core.events import Ranks
 from bench.measure.meter import NEGLIGIBLE_SHARE, Edge
+from bench.measure.recorder import as_numbers
 from bench.measure.reporter import Reporter
-from bench.measure.trace import as_numbers
 from bench.scenarios.tracing import excerpts_of
 from bench.workload.batches import Batch, Batches
 from bench.workload.job import Job

@@ -10,7 +10,7 @@ from typing import SupportsFloat
 
 from bench.core.errors import CannotRunError
 from bench.data.index import DatasetIndex, Split
-from bench.data.sources.ram import in_ram
+from bench.data.sources.local import in_ram
 from bench.data.sources.source import Request, Source
 from bench.measure.clock import Clock
 from bench.scenarios.loop import next_batch

@@ -4,7 +4,7 @@ from typing import Any, SupportsFloat
 
 import numpy as np
 
-from bench.measure.trace import Traced
+from bench.measure.recorder import Traced
 from bench.workload.batches import Batch, arrays_in
 from bench.workload.stepper import Stepper
 

@@ -28,10 +28,17 @@ from bench.measure.meter import Meter, throughput_metrics
 from bench.measure.reporter import Reporter
 from bench.workload.batches import Batches, counted
 from bench.workload.devices import EmulatedStepper, select_gpu
-from bench.workload.job import Device, Job, OpenLoader, Peers, counting
+from bench.workload.job import (
+    Device,
+    Job,
+    OpenLoader,
+    Peers,
+    counting,
+    makes_labels_up,
+    splits_read,
+)
 from bench.workload.preloading import importing
 from bench.workload.seeding import choose_seed, seed_generators
-from bench.workload.splits import makes_labels_up, splits_read
 from bench.workload.stepper import Stepper
 from bench.workload.user_code import code_hashes, user_sources
 

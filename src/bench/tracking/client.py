@@ -16,7 +16,7 @@ from filelock import FileLock
 from bench.core.code import is_installed
 from bench.core.errors import InputError
 from bench.core.secrets import redact
-from bench.sweep.store.uris import ARN, FILES, SQLITE
+from bench.sweep.store.runs import ARN, FILES, SQLITE
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -12,10 +12,10 @@ from bench.core.spec import TrialFolder
 from bench.data.cache import hash_of, locked
 from bench.host.folders import cache_root
 from bench.host.temporary import held_folder
+from bench.sweep.store.bundle import unpack
 from bench.sweep.store.lookup import check_unique
 from bench.sweep.store.runs import Runs
 from bench.sweep.store.sweep_folder import SweepFolder
-from bench.sweep.store.unpacking import unpack
 from bench.tracking.client import connect, search_runs
 from bench.tracking.parent import PLAN, SEEN, STOP
 

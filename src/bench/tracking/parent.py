@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bench.analysis.sweep import SweepResult
-from bench.sweep.store.packing import pack
+from bench.sweep.store.bundle import pack
 from bench.sweep.store.sweep_folder import SweepFolder
 from bench.tracking import records
 from bench.tracking.client import log_params, set_tags

@@ -18,9 +18,9 @@ from bench.data.work import Say
 from bench.executors.base import Executor, Handle, Observer
 from bench.executors.local.environments import python_for, worker_path
 from bench.executors.local.fork_servers import STOP_SECONDS, ForkServers, Supervisor
+from bench.host.cores import Share, divide
 from bench.host.folders import Neighbours, cache_root, check_writable, clear_trial, present
 from bench.host.processes import describe_exit
-from bench.host.shares import Share, divide
 from bench.host.system import is_linux, needs_linux
 from bench.host.temporary import is_locked
 from bench.sweep.store.sweep_folder import SweepFolder

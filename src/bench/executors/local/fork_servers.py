@@ -16,7 +16,7 @@ from typing import IO
 from bench.core.channel import Channel
 from bench.core.events import Event, SetPaused
 from bench.core.spec import TrialFolder
-from bench.host.shares import Share
+from bench.host.cores import Share
 from bench.host.system import is_linux
 from bench.worker.fork_server import (
     ForkRefused,
@@ -143,7 +143,9 @@ class _ForkServer:
             supervisor.pid = answer.pid
             return supervisor
         ours.close()
-        return answer.reason if isinstance(answer, ForkRefused) else "its template did not answer"
+        return (
+            answer.reason if isinstance(answer, ForkRefused) else "its fork server did not answer"
+        )
 
     def close(self) -> None:
         self._requests.close()

@@ -17,7 +17,7 @@ from bench.executors.sagemaker.shipping import ship
 from bench.host.processes import uninterrupted
 from bench.sweep.store.jobs import JobRecord, JobRecords, job_name, name_prefix
 from bench.sweep.store.sweep_folder import SweepFolder
-from bench.workload.splits import splits_read
+from bench.workload.job import splits_read
 
 # Seconds to wait each time that botocore has given up on being throttled.
 _THROTTLED_DELAYS = (1, 4)

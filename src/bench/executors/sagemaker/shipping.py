@@ -19,7 +19,6 @@ from bench.core.job_order import (
     DATASET,
     ORDER,
     PROGRAM,
-    RECORD_MODULES,
     TRIAL,
     USER,
     WORKER_MODULES,
@@ -85,8 +84,7 @@ def _modules(config: TrialConfig, dataset: DatasetIndex) -> list[str]:
         modules.append("safetensors")
     if config.world_size > 1:
         modules.append("torch")
-    if dataset.layout.format.startswith("tfrecord"):
-        modules += RECORD_MODULES
+    modules += dataset.layout.option.packages
     modules += [name for group in config.groups_in_use().values() for name in group.option.packages]
     return list(dict.fromkeys(modules))
 

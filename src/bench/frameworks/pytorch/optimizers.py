@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-import torch._dynamo  # any optimiser would import it, and so a template does
+import torch._dynamo  # any optimiser would import it, and so a fork server does
 from torch import nn, optim
 
 from bench.workload.job import Job

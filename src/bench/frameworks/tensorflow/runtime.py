@@ -1,12 +1,18 @@
-"""TensorFlow's process-wide settings. They can be made only before its first operation."""
+"""TensorFlow's process-wide settings, which must precede its first operation, and its clock."""
 
 import contextlib
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
 
 import tensorflow as tf
 
 from bench.core.errors import CannotRunError
 from bench.host.cores import allowed_cores, whole_cores
 from bench.host.gpus import cuda_uuid
+from bench.measure.clock import Clock
 from bench.workload.devices import check_index
 from bench.workload.job import Job
 
@@ -45,3 +51,44 @@ def start(job: Job) -> None:
             tf.config.threading.set_intra_op_parallelism_threads(whole_cores())
     if config.determinism.algorithms:
         tf.config.experimental.enable_op_determinism()
+
+
+# When a step was seen to be done, and its result.
+_Done = Future[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Later:
+    done: _Done
+
+    def __float__(self) -> float:
+        return self.done.result()[1]
+
+
+class WatcherClock(Clock):
+    """TensorFlow has no timing events, so a thread waits for each step's result."""
+
+    def __init__(self) -> None:
+        self._watcher = ThreadPoolExecutor(1)
+        self.watch(float)
+
+    def watch(self, wait: Callable[[], float]) -> Later:
+        def watched() -> tuple[float, float]:
+            result = wait()
+            return time.perf_counter(), result
+
+        self._last: _Done = self._watcher.submit(watched)
+        return Later(self._last)
+
+    def mark(self) -> Any:
+        return time.perf_counter(), self._last
+
+    def ready(self, mark: Any) -> bool:
+        return bool(mark[1].done())
+
+    def seconds(self, start: Any, end: Any) -> float:
+        began, ended = (max(host, done.result()[0]) for host, done in (start, end))
+        return float(ended - began)
+
+    def synchronize(self) -> None:
+        self._last.result()

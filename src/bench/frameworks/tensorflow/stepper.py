@@ -14,8 +14,8 @@ import tensorflow as tf
 from bench.core.code import load_function
 from bench.core.errors import CannotRunError, WorkloadError
 from bench.frameworks.tensorflow import runtime
-from bench.frameworks.tensorflow.clock import WatcherClock
 from bench.frameworks.tensorflow.optimizers import COUPLED
+from bench.frameworks.tensorflow.runtime import WatcherClock
 from bench.workload.batches import Batch
 from bench.workload.checkpoint_io import ArrayCheckpointIO, CheckpointIO, Slot
 from bench.workload.custom_parts import forward_of, loss_of

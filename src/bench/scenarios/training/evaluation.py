@@ -11,10 +11,9 @@ from bench.data.index import Split
 from bench.measure.recorder import Histogram
 from bench.workload.batches import Batches, map_arrays
 from bench.workload.custom_loader import NoSuchSplitError
-from bench.workload.job import Job, OpenLoader
+from bench.workload.job import Job, OpenLoader, evaluated_splits
 from bench.workload.meters import Meters
 from bench.workload.seeding import generator_states, restore_generators
-from bench.workload.splits import evaluated_splits
 from bench.workload.stepper import ModelStepper, Result
 
 

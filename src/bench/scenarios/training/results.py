@@ -5,15 +5,13 @@ from typing import NamedTuple
 
 from bench.core.events import Trace, WindowEvidence
 from bench.measure.meter import Totals, throughput_metrics
-from bench.measure.recorder import Histogram
+from bench.measure.recorder import Histogram, joined
 from bench.measure.reporter import Reporter
-from bench.measure.trace import joined
 from bench.scenarios.lockstep import across_ranks
 from bench.scenarios.training.evaluation import Pass
 from bench.scenarios.training.progress import Progress
 from bench.workload.hooks import stop_reason
-from bench.workload.job import Job
-from bench.workload.splits import makes_labels_up
+from bench.workload.job import Job, makes_labels_up
 
 # Of the window.
 _NOTABLE_SHARE = 0.03

@@ -28,11 +28,10 @@ from bench.scenarios.training.results import Pace, report_results
 from bench.scenarios.warmup import lead_in, warm_up_apart
 from bench.workload.batches import Batches
 from bench.workload.hooks import Hooks, Run, stop_reason
-from bench.workload.job import Job, OpenLoader
+from bench.workload.job import Job, OpenLoader, evaluates_at_end, makes_labels_up
 from bench.workload.meters import Meters
 from bench.workload.schedules import Schedule
 from bench.workload.seeding import seed_unsaved_generators
-from bench.workload.splits import evaluates_at_end, makes_labels_up
 from bench.workload.stepper import ModelStepper, Stepper
 
 _TO_THE_END = MeasureConfig(epochs=1)

@@ -18,9 +18,8 @@ from bench.sweep.control.uploader import Uploader
 from bench.sweep.plan.planner import DryRun, Plan
 from bench.sweep.store.create import check_outputs, create_sweep
 from bench.sweep.store.datasets import Datasets
-from bench.sweep.store.runs import Runs
+from bench.sweep.store.runs import Runs, chosen_uri
 from bench.sweep.store.sweep_folder import SweepFolder
-from bench.sweep.store.uris import chosen_uri
 from bench.tracking.client import check_plugin, clean_experiment, describe_failure
 
 # Adds a trial to a sweep whose trials have all run, and returns its index, or None at the end.

@@ -22,8 +22,7 @@ from bench.core.journal import JournalReader
 from bench.core.sections import CostConfig, SageMakerConfig
 from bench.core.spec import Design, TrialSpec
 from bench.data.cache import hash_of
-from bench.data.index import DatasetIndex
-from bench.data.names import Names
+from bench.data.index import DatasetIndex, Names
 from bench.executors.local.executor import LocalHandle
 from bench.executors.local.fork_servers import ForkServers
 from bench.host.cores import default_workers

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from bench.data.work import Say
 from bench.executors.base import all_executors
-from bench.sweep.control.obtain import opened_store
+from bench.sweep.control.sharing import opened_store
 from bench.sweep.store.jobs import JobRecords
 from bench.sweep.store.runs import Runs
 from bench.sweep.store.sweep_folder import SweepFolder

@@ -14,7 +14,7 @@ from bench.executors.local.fork_servers import ForkServers
 from bench.report.console import say
 from bench.sweep.control.controller import Ran, run_plan
 from bench.sweep.control.precheck import Checker
-from bench.sweep.control.setup import Setup
+from bench.sweep.control.start import Setup
 from bench.sweep.plan.planner import Cell, DryRun, Plan
 from bench.sweep.plan.search import Point, Search
 from bench.sweep.plan.space import Space

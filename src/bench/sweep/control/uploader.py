@@ -1,4 +1,4 @@
-"""Keeps MLflow up to date from a thread, so that no store can hold up or disturb a trial."""
+"""Keeps MLflow up to date: from a thread while a sweep runs, or at once after it has ended."""
 
 import collections
 import contextlib
@@ -6,17 +6,56 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
-from bench.sweep.control.upload import close_runs, failure_message
-from bench.sweep.store.runs import Runs
+from bench.core.secrets import redact
+from bench.report.html import as_html
+from bench.report.json_output import sweep_json
+from bench.report.markdown import as_markdown
+from bench.sweep.store.runs import SHORT_ID, Runs
 from bench.sweep.store.sweep_folder import SweepFolder
 from bench.tracking.client import LOCKED, describe_failure
 from bench.tracking.export import Exporter
+from bench.tracking.parent import Summary
 
+# Older MLflow servers take no longer tag.
+_LONGEST_DESCRIPTION = 5000
 # How often a running trial's series are uploaded, with some tens of milliseconds of work each time.
 _LIVE_SECONDS = 15.0
 _RETRY_SECONDS = 60.0
 # Seconds to wait for the store: before a trial, after Ctrl-C, and at the end for each response.
 _PATIENCE_BETWEEN, _PATIENCE_WHEN_STOPPED, _PATIENCE_AT_END = 3.0, 5.0, 40.0
+
+
+def upload_sweep(sweep: SweepFolder, runs: Runs) -> None:
+    """Upload a sweep that nothing is running. Raises whatever the store does."""
+    exporter = Exporter(sweep, runs)
+    for index in sweep.indices:
+        exporter.update(index, is_over=True)
+    close_runs(sweep, exporter)
+
+
+def close_quietly(sweep: SweepFolder, say: Callable[[str], None]) -> None:
+    """End the runs that a dead controller left open, if the store answers."""
+    with sweep.locked():
+        if not (runs := Runs.read(sweep)).uploaded:
+            try:
+                upload_sweep(sweep, runs)
+            except Exception as error:
+                say(failure_message(sweep, describe_failure(error)))
+
+
+def close_runs(sweep: SweepFolder, exporter: Exporter) -> None:
+    result = sweep.read(may_be_running=False)
+    description = as_markdown(sweep, result, most_characters=_LONGEST_DESCRIPTION)
+    exporter.close(result, Summary(sweep_json(sweep, result), description, as_html(sweep, result)))
+
+
+def failure_message(sweep: SweepFolder, cause: str) -> str:
+    runs = Runs.read(sweep)
+    return (
+        f"Cannot upload to MLflow at {redact(runs.store_uri(sweep))} ({cause}). Nothing is lost: "
+        f"`bench sync {runs.sweep_id(sweep)[:SHORT_ID]}` uploads the sweep later, and with --uri "
+        "to another store."
+    )
 
 
 class Uploader:

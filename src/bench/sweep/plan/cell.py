@@ -1,17 +1,22 @@
 """One cell's config: typed, resolved and checked."""
 
 import dataclasses
+import importlib.machinery
+import importlib.util
 import json
+import re
 import shutil
+import symtable
 import sys
+import typing
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from omegaconf import DictConfig, OmegaConf
 
-from bench.core.code import load_function
+from bench.core.code import load_function, source_file, split_reference
 from bench.core.config import EnvConfig, TrialConfig
-from bench.core.errors import InputError
+from bench.core.errors import InputError, choices_hint, nearest_hint
 from bench.core.files import S3
 from bench.core.formats import format_named
 from bench.core.groups import (
@@ -21,13 +26,12 @@ from bench.core.groups import (
     gather_own_keys,
     is_small,
 )
+from bench.core.options import Channel, DataSource, Framework, Loader, Registry
 from bench.core.settings import from_dict
-from bench.sweep.plan.factories import locate_factory
-from bench.sweep.plan.impl import checked_impl
+from bench.core.upgrade import with_current_names
+from bench.sweep.plan.completing import settle_place, settle_training
 from bench.sweep.plan.input.explain import unknown_key
-from bench.sweep.plan.place import settle_place
 from bench.sweep.plan.schema import SETTINGS, Config, SweepWide, check_rules, reads_key, settings
-from bench.sweep.plan.training import settle_training
 from bench.workload.availability import missing_parts
 
 T = TypeVar("T")
@@ -187,3 +191,82 @@ def _check_options(key: str, options: dict[str, Any]) -> None:
         json.dumps(options, allow_nan=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"{key}.options may hold only what JSON can ({error}).") from None
+
+
+_TYPES = {
+    item.name: item.type
+    for kind in (Loader, DataSource, Framework)
+    for item in dataclasses.fields(kind)
+    if item.name not in ("keys", "unavailable")
+} | {"option": str, "in_job": bool}
+_CHANNEL_TYPES = {item.name: item.type for item in dataclasses.fields(Channel)}
+
+
+def checked_impl(key: str, registry: Registry[Any], composed: dict[str, Any]) -> dict[str, Any]:
+    impl: dict[str, Any] = with_current_names(_given(f"{key}.impl", composed, _TYPES))
+    if "option" in impl and impl["option"] not in registry:
+        hint = choices_hint(impl["option"], registry)
+        raise InputError(f"{key}={impl['option']} is not installed. {hint}")
+    return impl
+
+
+def _given(prefix: str, content: dict[str, Any], types: dict[str, Any]) -> dict[str, Any]:
+    given = {}
+    for name, value in content.items():
+        if name not in types:
+            raise InputError(f"There is no key {prefix}.{name}. {choices_hint(name, types)}")
+        if types[name] is Channel and isinstance(value, dict):
+            value = _given(f"{prefix}.{name}", value, _CHANNEL_TYPES)
+        elif not _has_type(value, types[name]):
+            wanted = getattr(types[name], "__name__", types[name])
+            raise InputError(f"{prefix}.{name}={value} is not possible. Give a {wanted}.")
+        if isinstance(value, dict) and types[name] == dict[str, str]:
+            value = {inner: str(text) for inner, text in value.items()}
+        given[name] = value
+    return given
+
+
+def _has_type(value: Any, hint: Any) -> bool:
+    kinds = typing.get_args(hint) if type(None) in typing.get_args(hint) else [hint]
+    return isinstance(value, tuple(typing.get_origin(kind) or kind for kind in kinds))
+
+
+def locate_factory(key: str, reference: str) -> str:
+    """Return the reference with its file's path made absolute."""
+    source, function = split_reference(reference)
+    if not source or not function.isidentifier():
+        raise InputError(
+            f"{key}={reference} names no function. "
+            "Write path/to/file.py:function or package.module:function."
+        )
+    if source.endswith(".py"):
+        source = str(Path(source).expanduser().resolve())
+    elif str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # as the trial will
+    reference = f"{source}:{function}"
+    path = source_file(reference)
+    if path is None:
+        what = "no file" if source.endswith(".py") else "no importable module"
+        raise InputError(f"{key}: there is {what} {source}. Check the name and the current folder.")
+    if path.suffix in importlib.machinery.SOURCE_SUFFIXES:
+        _check_defined(key, path, function)
+    return reference
+
+
+def _check_defined(key: str, path: Path, function: str) -> None:
+    try:
+        text = importlib.util.decode_source(path.read_bytes())
+        symbols = symtable.symtable(text, str(path), "exec").get_symbols()
+    except (OSError, SyntaxError, ValueError) as error:
+        raise InputError(f"{key}: {path} cannot be loaded: {error}.") from None
+    bound = [
+        symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()
+    ]
+    # These can define names that only running the file would show.
+    dynamic = re.search(r"import\s+\*|globals\(\)|^def __getattr__|^\s+global ", text, re.MULTILINE)
+    if function not in bound and not dynamic:
+        defined = [symbol.get_name() for symbol in symbols if symbol.is_namespace()]
+        raise InputError(
+            f"{key}: {path} has no function {function}. {nearest_hint(function, bound)}"
+            f"It defines: {', '.join(defined) or 'nothing'}."
+        )

@@ -1,7 +1,8 @@
-"""Sweep syntax and explicit lists of cells, expanded into each cell's overrides."""
+"""Sweep syntax and lists of cells, expanded into each cell's overrides, and their order."""
 
 import itertools
 import math
+import random
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +14,7 @@ from hydra.core.override_parser.types import Override
 
 from bench.core.errors import InputError
 from bench.sweep.plan.input.overrides import literal, tidied
-from bench.sweep.plan.schema import SweepWide, is_free_key
+from bench.sweep.plan.schema import SweepConfig, SweepWide, is_free_key
 
 MOST_TRIALS = 20_000
 
@@ -142,3 +143,14 @@ def _sweep_text(value: Any) -> str:
     if isinstance(value, list):
         return ",".join(map(literal, value))
     return value if isinstance(value, str) else literal(value)
+
+
+def schedule(cells: int, sweep: SweepConfig) -> list[tuple[int, int]]:
+    """Every trial's cell and round, in running order."""
+    if sweep.order == "sequential":
+        return [(cell, round_) for cell in range(cells) for round_ in range(sweep.rounds)]
+    rng, order = random.Random(sweep.seed), []
+    for round_ in range(sweep.rounds):
+        turn = rng.sample(range(cells), cells) if sweep.order == "random" else range(cells)
+        order += [(cell, round_) for cell in turn]
+    return order

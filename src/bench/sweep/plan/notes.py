@@ -1,16 +1,23 @@
-"""Overrides that do less than their author may think."""
+"""Overrides that do less than their author may think, and the options that would read them."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
+
+from hydra.types import RunMode
+from omegaconf import OmegaConf
 
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError
-from bench.core.options import SCENARIOS
-from bench.sweep.plan.cell import SHARD_KEYS
+from bench.core.groups import Group
+from bench.core.options import SCENARIOS, DataSource
+from bench.core.settings import from_dict
+from bench.sweep.plan.cell import SHARD_KEYS, group_content
+from bench.sweep.plan.folders import builtin_options
 from bench.sweep.plan.grid import Grid, Point
+from bench.sweep.plan.hydra_app import create_hydra
 from bench.sweep.plan.input.overrides import key_of
-from bench.sweep.plan.options import options_reading
-from bench.sweep.plan.schema import is_within
+from bench.sweep.plan.schema import is_within, reads_key
 
 # Each point with its config, and the keys that it does not read.
 Composed = list[tuple[Point, TrialConfig, list[str]]]
@@ -83,3 +90,24 @@ def shadowed_plugins() -> Iterator[str]:
                 f"The plugin {registry.entry_points[name].value} is ignored, since bench has a "
                 f"built-in {name}. Give its entry point another name."
             )
+
+
+def builtin_groups(key: str) -> list[Group]:
+    loader, default = create_hydra().config_loader, TrialConfig().groups()[key]
+    groups = []
+    for name in builtin_options(key):
+        file = loader.load_configuration(f"{key}/{name}", [], RunMode.RUN)
+        given: Any = OmegaConf.to_container(file[key])
+        groups.append(from_dict(type(default), group_content(key, default, given) | {"name": name}))
+    return groups
+
+
+def options_reading(key: str, setting: str, on_sagemaker: bool) -> list[str]:
+    found = []
+    for group in builtin_groups(key):
+        option = group.option
+        if on_sagemaker and isinstance(option, DataSource):
+            option = option.in_job()
+        if reads_key(option, setting):
+            found.append(group.name)
+    return found

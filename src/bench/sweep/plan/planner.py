@@ -17,12 +17,10 @@ from bench.core.secrets import Hider
 from bench.core.settings import as_text
 from bench.core.spec import Design
 from bench.sweep.plan.cell import sweep_settings, trial_config
-from bench.sweep.plan.composer import Composer
 from bench.sweep.plan.folders import shadowed_notes
-from bench.sweep.plan.grid import Grid, expand
-from bench.sweep.plan.hydra_app import USER_PROVIDER, typed_overrides
+from bench.sweep.plan.grid import Grid, expand, schedule
+from bench.sweep.plan.hydra_app import USER_PROVIDER, Composer, typed_overrides
 from bench.sweep.plan.notes import Composed, idle_keys, repeated_keys, shadowed_plugins, unread_keys
-from bench.sweep.plan.order import schedule
 from bench.sweep.plan.replay import Replay
 from bench.sweep.plan.schema import SweepWide, is_free_key, is_within, known_keys
 

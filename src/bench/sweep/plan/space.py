@@ -11,7 +11,7 @@ from bench.core.groups import LoaderConfig
 from bench.core.options import LOADERS
 from bench.data.index import DatasetIndex
 from bench.host.cores import cores_each, default_workers, whole_cores
-from bench.sweep.plan.options import builtin_groups
+from bench.sweep.plan.notes import builtin_groups
 from bench.sweep.plan.planner import Cell, Plan
 from bench.sweep.plan.search import Axis, Point
 

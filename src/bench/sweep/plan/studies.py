@@ -9,7 +9,7 @@ from bench.core.errors import InputError
 from bench.core.formats import format_named
 from bench.core.groups import ScheduleConfig
 from bench.core.sections import CheckpointConfig, EvalConfig, HooksConfig, ParallelConfig, Part
-from bench.sweep.plan.order import schedule
+from bench.sweep.plan.grid import schedule
 from bench.sweep.plan.planner import Cell, Plan, without_credentials
 
 _STAGE_SECONDS, _SHUFFLE_BUFFER = 3.0, 64

@@ -18,15 +18,13 @@ from bench.core.spec import TrialSpec
 from bench.data.work import Say
 from bench.host.folders import check_writable
 from bench.host.temporary import held_folder
-from bench.sweep.plan.grid import check_size
-from bench.sweep.plan.order import schedule
+from bench.sweep.plan.grid import check_size, schedule
 from bench.sweep.plan.planner import Cell, Plan
 from bench.sweep.plan.schema import SweepConfig
 from bench.sweep.store.datasets import Datasets
 from bench.sweep.store.lookup import outputs_folder, sweeps_folder
-from bench.sweep.store.runs import Runs
+from bench.sweep.store.runs import Runs, chosen_uri
 from bench.sweep.store.sweep_folder import Manifest, SweepFolder, folder_name
-from bench.sweep.store.uris import chosen_uri
 
 
 def new_name() -> tuple[str, float, Path]:

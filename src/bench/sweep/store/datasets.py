@@ -8,7 +8,7 @@ from bench.core.errors import InputError
 from bench.data.index import DatasetIndex
 from bench.data.prepare import Preparer
 from bench.data.work import Say
-from bench.workload.splits import makes_labels_up
+from bench.workload.job import makes_labels_up
 
 
 class Datasets:
