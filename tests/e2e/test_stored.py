@@ -19,6 +19,14 @@ def test_a_sweep_of_format_1_shows_the_same_and_can_be_uploaded(project):
     assert sorted(rates)[1:] == sorted(t["metrics"]["samples_per_sec"] for t in expected["trials"])
 
 
+def test_a_sweep_with_specs_of_format_2_shows_the_same(project):
+    shutil.copytree(STORED / "sweep-2", project.path / "outputs/sweeps/20261229-000000-stored")
+    expected, shown = json.loads((STORED / "sweep-2.show.json").read_text()), project.json("show")
+    assert is_within([expected["trials"], expected["cells"]], [shown["trials"], shown["cells"]])
+    loader = SweepFolder(STORED / "sweep-2").trial(1).read_spec().config.loader
+    assert (loader.option.readers, loader.option.packages) == (1, ["tensorflow"])
+
+
 def test_a_sagemaker_sweep_of_format_1_shows_the_same_with_its_jobs(project):
     shutil.copytree(STORED / "sagemaker-sweep-1", project.path / "outputs/sweeps/20261225-000000-s")
     expected = json.loads((STORED / "sagemaker-sweep-1.show.json").read_text())

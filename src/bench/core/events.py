@@ -13,7 +13,7 @@ UNFINISHED = {"interrupted", "pending"}
 _BY_KIND: dict[str, type["Event"]] = {}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Event:
     kind: ClassVar[str]
     # False for an event that holds only numbers, and so is not searched for credentials.
@@ -54,7 +54,7 @@ def holds_text(kind: str) -> bool:
     return kind not in _BY_KIND or _BY_KIND[kind].has_text
 
 
-@dataclass(frozen=True)
+@dataclass
 class Header(Event):
     kind = "header"
     format: int
@@ -62,7 +62,7 @@ class Header(Event):
     spec: dict[str, Any] | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Environment(Event):
     """The machine and its software. A later one adds to an earlier."""
 
@@ -77,7 +77,7 @@ class Environment(Event):
         return cls(content, time=time)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Resolved(Event):
     """Settings that the trial decided, and hashes of its dataset and of the user's code."""
 
@@ -87,25 +87,25 @@ class Resolved(Event):
     code: dict[str, str] | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Phase(Event):
     kind = "phase"
     name: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class Metrics(Event):
     kind, has_text = "metrics", False
     values: dict[str, float]
 
 
-@dataclass(frozen=True)
+@dataclass
 class SystemSample(Event):
     kind, has_text = "system", False
     values: dict[str, float]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Steps(Event):
     """Each point is the mean of the steps since the last."""
 
@@ -113,7 +113,7 @@ class Steps(Event):
     points: list[dict[str, float]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Record(Event):
     """The series of a training run, at the end of an epoch or after an evaluation."""
 
@@ -131,7 +131,7 @@ class Record(Event):
         return {name: value for name, value in place.items() if value is not None} | self.values
 
 
-@dataclass(frozen=True)
+@dataclass
 class SourceCode(Event):
     """The text of the user's modules, and the folders that they came from, counted from `root`."""
 
@@ -141,13 +141,13 @@ class SourceCode(Event):
     paths: list[str] | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Ranks(Event):
     kind = "ranks"
     ranks: list[dict[str, Any]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class WindowEvidence(Event):
     """What limits the figures of a window."""
 
@@ -157,7 +157,7 @@ class WindowEvidence(Event):
     repeated_fraction: float | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Trace(Event):
     """Each point is a step, with the running checksums of the batches and of the losses."""
 
@@ -166,7 +166,7 @@ class Trace(Event):
     points: list[Any]
 
 
-@dataclass(frozen=True)
+@dataclass
 class SageMakerJob(Event):
     kind = "job"
     name: str
@@ -176,7 +176,7 @@ class SageMakerJob(Event):
     transitions: list[dict[str, Any]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class CheckResult(Event):
     kind = "check"
     same_work: bool
@@ -186,14 +186,14 @@ class CheckResult(Event):
     pixel_error: float | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Warned(Event):
     kind = "warning"
     code: str
     message: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class End(Event):
     kind = "end"
     status: Status
@@ -211,24 +211,24 @@ class End(Event):
 # The rest never go into a journal. They go to a supervisor, mostly from its trial's process.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Alive(Event):
     kind = "alive"
 
 
-@dataclass(frozen=True)
+@dataclass
 class RankStarted(Event):
     kind = "rank_started"
     pid: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class GpusInUse(Event):
     kind = "gpus_in_use"
     uuids: list[str]
 
 
-@dataclass(frozen=True)
+@dataclass
 class MeasuringEnded(Event):
     """What the trial uses from now on is no part of its result."""
 
@@ -236,7 +236,7 @@ class MeasuringEnded(Event):
     peak_mb: float
 
 
-@dataclass(frozen=True)
+@dataclass
 class Outcome(Event):
     kind = "outcome"
     status: Status
@@ -245,7 +245,7 @@ class Outcome(Event):
     peak_mb: float = 0.0
 
 
-@dataclass(frozen=True)
+@dataclass
 class SetPaused(Event):
     """From the controller. The supervisor sends it back once it has taken effect."""
 

@@ -60,8 +60,9 @@ def run_trial(
     folder: TrialFolder, reporter: Reporter, local_rank: int = 0, import_sec: float = 0.0
 ) -> str | None:
     """Run the trial, reporting as it goes, and return the digest of its final weights."""
-    trial = Trial(folder, reporter, local_rank, import_sec)
-    digest: str | None = load_function(trial.config.scenario.entry)(trial)
+    spec = folder.read_spec()
+    scenario = load_function(spec.config.scenario.entry)
+    digest: str | None = scenario(Trial(folder, spec, reporter, local_rank, import_sec))
     return digest
 
 
@@ -75,13 +76,18 @@ class Trial:
     """It has chosen its device and met the other ranks. The scenario does the rest."""
 
     def __init__(
-        self, folder: TrialFolder, reporter: Reporter, local_rank: int, import_sec: float
+        self,
+        folder: TrialFolder,
+        spec: TrialSpec,
+        reporter: Reporter,
+        local_rank: int,
+        import_sec: float,
     ) -> None:
         """`import_sec` is what the fork server's imports took, which a job would pay for."""
         reporter.phase("setup")
         self._began = perf_counter() - import_sec
         self.folder, self.reporter, self._local_rank = folder, reporter, local_rank
-        spec = self._spec = folder.read_spec()
+        self._spec = spec
         config = self.config = spec.config
         self._dataset = DatasetIndex.read(folder.path / spec.dataset_index)
         os.chdir(spec.workdir)

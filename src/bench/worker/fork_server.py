@@ -26,7 +26,7 @@ from bench.workload.preloading import importing
 
 
 # These are not in core.events, whose classes every supervisor has to build as it starts.
-@dataclass(frozen=True)
+@dataclass
 class StartSupervisor(Event):
     kind = "start_supervisor"
     folder: str
@@ -34,19 +34,27 @@ class StartSupervisor(Event):
     environment: dict[str, str]
 
 
-@dataclass(frozen=True)
+# What most trials import of bench itself. The registries would load some only after the fork.
+_WORKER_MODULES = (
+    *("bench.worker.process", "bench.scenarios.stages", "bench.vision.images"),
+    *("bench.workload.options", "bench.vision.options", "bench.data.options"),
+    *("bench.data.formats.files", "bench.data.sources.local"),
+)
+
+
+@dataclass
 class ForkRefused(Event):
     kind = "fork_refused"
     reason: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class SupervisorStarted(Event):
     kind = "supervisor_started"
     pid: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class SupervisorExited(Event):
     kind = "supervisor_exited"
     code: int
@@ -79,7 +87,8 @@ def serve(modules: list[str]) -> None:
 def _import(modules: list[str]) -> tuple[str | None, float]:
     """Return why no trial can be forked, if so, and how long the modules took."""
     with importing():
-        importlib.import_module("bench.worker.process")
+        for name in _WORKER_MODULES:
+            importlib.import_module(name)
         began = time.perf_counter()
         try:
             for name in modules:
