@@ -22,7 +22,7 @@ from bench.vision.loaders.fast.decoding import Picture
 from bench.vision.loaders.fast.warp import transform
 from bench.vision.recipe import Recipe
 from bench.workload import custom_loader
-from bench.workload.batches import counted
+from bench.workload.batches import all_counted
 from bench.workload.devices import EmulatedStepper
 from loaders import Unheard, write_images
 from paced import Serial
@@ -77,7 +77,7 @@ def of_step():
     def in_loop(batches):
         meter = Meter(stepper.clock, reporter)
         meter.open(MeasureConfig(0.6))
-        take_steps(Start(map(counted, batches)), stepper, meter)
+        take_steps(Start(all_counted(batches)), stepper, meter)
         steps, seconds = meter.close()
         return seconds / steps
 

@@ -54,6 +54,12 @@ class Unfinished:
         return self.finish(self.on_host)
 
 
+def all_counted(batches: Iterator[Batch | Pair]) -> Batches:
+    """This runs inside the window, where `map(counted, batches)` would cost 5 µs more a step."""
+    for given in batches:
+        yield given if isinstance(given, Batch) else Batch(given, len(given[0]), 0, True)
+
+
 def is_array(value: Any) -> bool:
     return hasattr(value, "shape") and hasattr(value, "dtype")
 

@@ -15,7 +15,7 @@ from bench.core.events import Reporting
 from bench.data.index import DatasetIndex, Split
 from bench.data.reading import Reader
 from bench.data.sources.source import Source
-from bench.workload.batches import Batch, Batches, Pair, counted
+from bench.workload.batches import Batch, Batches, Pair, all_counted
 
 T = TypeVar("T")
 
@@ -201,7 +201,7 @@ def counting(loader: LoaderEntry) -> OpenLoader:
     @contextmanager
     def open_loader(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
         with loader(job, split, epochs) as batches:
-            yield map(counted, batches)
+            yield all_counted(batches)
 
     return open_loader
 
