@@ -56,6 +56,15 @@ def test_the_reference_has_the_commands_and_warnings():
     assert [name for name in warnings if f'"{name}"' not in source] == []
 
 
+def test_the_source_files_that_the_manual_names_exist():
+    pages = PAGES[ROOT / "docs/architecture.md"] + PAGES[ROOT / "docs/contributing.md"]
+    names = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", pages)
+    assert len(names) > 30
+    assert [
+        n for n in names if not ((ROOT / n).exists() or (ROOT / "src/bench" / n).exists())
+    ] == []
+
+
 def test_links_lead_somewhere():
     for page, text in PAGES.items():
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
