@@ -75,7 +75,12 @@ def test_links_lead_somewhere():
             assert not anchor or anchor in anchors, f"{page.name}: {target}#{anchor}"
 
 
-@pytest.mark.parametrize("words", sweeps_in(MANUAL), ids=" ".join)
+def as_case(words):
+    needs_extra = any(word.startswith("hydra/launcher=") for word in words)
+    return pytest.param(words, id=" ".join(words), marks=[pytest.mark.heavy] if needs_extra else [])
+
+
+@pytest.mark.parametrize("words", list(map(as_case, sweeps_in(MANUAL))))
 def test_each_sweep_in_the_manual_can_be_planned(words, monkeypatch, tmp_path):
     monkeypatch.chdir(ROOT)
     words = [re.sub(r"=~/\S+", f"={tmp_path}", word) for word in words]

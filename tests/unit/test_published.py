@@ -133,6 +133,7 @@ def test_bad_archives_leave_nothing(name, content, message, tmp_path):
     assert not [path for path in (tmp_path / "cache/datasets").iterdir() if path.is_dir()]
 
 
+@pytest.mark.heavy
 def test_debians_fashion_mnist():
     assert Path(published.fashion_mnist.installed).is_dir(), "apt install dataset-fashion-mnist"
     said = []
