@@ -36,7 +36,7 @@ def result_of(values, metric="samples_per_sec", look=1):
         for round_, value in enumerate(points):
             spec = make_spec({"label": label}, cell, round_, TrialConfig(label=label))
             spec = dataclasses.replace(spec, design=dataclasses.replace(spec.design, look=look))
-            trial = TrialResult(spec, spec.config.params(), value)
+            trial = TrialResult(spec, spec.config.params() | {"round_seed": round_}, value)
             if not isinstance(value, str):
                 trial.status, trial.metrics = "finished", {"samples_per_sec": 1, metric: value}
             trials.append(trial)

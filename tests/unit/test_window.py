@@ -168,3 +168,13 @@ def test_steps_that_the_device_has_not_finished_are_left_alone():
     ]
     assert recorder.first_bad_loss == 1
     assert "loss" not in recorder.metrics(1)
+
+
+def test_a_window_holds_whole_turns_of_workers_that_it_was_not_told_of():
+    edge, now = meter_module.Edge(0, seconds=5.1, negligible=0.01, workers=2), 0.0
+    for batches in itertools.count(1):
+        waited = 0.25 if batches % 7 in (0, 1) else 0
+        now += waited
+        if edge.reached(now, waited, batches):
+            break
+    assert batches == 77

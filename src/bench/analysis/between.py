@@ -10,7 +10,15 @@ from bench.analysis.sweep import CellResult, SweepResult
 from bench.analysis.warnings import trial_warnings
 from bench.core.errors import InputError, choices_hint
 
-_DISTURBANCES = ("busy_machine", "busy_gpu", "short_window", "stopped_early", "read_from_ram")
+_DISTURBANCES = (
+    "busy_machine",
+    "busy_gpu",
+    "short_window",
+    "stopped_early",
+    "read_from_ram",
+    "paused",
+    "storage_bypassed",
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +50,7 @@ class Contrast:
     matches: list[Match]
     only_in_baseline: list[str]
     only_in_other: list[str]
-    # By code: the warnings of the compared trials that bear on a ratio between sweeps.
+    # By code: the warnings that bear on a ratio between sweeps.
     doubts: dict[str, str]
 
     @property
@@ -75,6 +83,7 @@ def contrast(
         for caveat in trial_warnings(trial)
         if caveat.code in _DISTURBANCES
     }
+    doubts |= {c.code: c.message for found in judgements for c in found.warnings(margin)}
     return Contrast(question, matches, only_first, only_second, doubts)
 
 

@@ -62,9 +62,9 @@ class Repeat:
 
 
 def repeatability(trials: Sequence[TrialResult]) -> Repeat | None:
-    """None unless several finished trials trained for a fixed number of steps or epochs."""
+    """None unless several finished trials trained for fixed work, with no seed varied."""
     trials = [t for t in trials if t.digest and t.spec.config.measure.fixed_work]
-    if len(trials) < 2:
+    if len(trials) < 2 or trials[0].spec.config.vary_seed:
         return None
     if len({trial.digest for trial in trials}) == 1:
         return Repeat(identical=True)

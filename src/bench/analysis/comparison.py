@@ -3,12 +3,13 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from bench.analysis import statistics
+from bench.analysis.premises import Doubt, doubts_about, failed_premise, least_reach
 from bench.analysis.statistics import Estimate, allowing_for
-from bench.analysis.trial import TrialResult
+from bench.analysis.trial import Caveat, TrialResult
 
 THROUGHPUT = "samples_per_sec"
 ALIASES = {
@@ -53,11 +54,20 @@ class Judgement:
     high: float | None = None
     verdict: str | None = None
     gate: Gate | None = None
+    # Why there is no verdict, though there is a ratio and more rounds would not change that.
+    withheld: Caveat | None = None
+    # What the interval has been widened for.
+    doubts: list[Doubt] = field(default_factory=list)
     # The total of rounds that would probably give a verdict: in a new sweep, and if added to this.
     rounds_needed: int | None = None
     rounds_if_resumed: int | None = None
     # The total that would probably decide the gate, if added to this sweep.
     rounds_for_gate: int | None = None
+
+    def warnings(self, margin: float) -> list[Caveat]:
+        """A doubt within the margin only widens the interval. One of unknown size has none."""
+        found = [d.caveat for d in self.doubts if not 0 < max(d.below, d.above) < margin]
+        return list(dict.fromkeys([self.withheld, *found] if self.withheld else found))
 
 
 def judge(pairs: Sequence[tuple[Trials, Trials]], question: Question) -> list[Judgement]:
@@ -113,9 +123,15 @@ def _estimated(baseline: Trials, cell: Trials, question: Question) -> Judgement:
     metric = question.metric
     if problem := _problem(cell, "B", metric) or _problem(baseline, "A", metric):
         return Judgement(problem)
-    if estimate := estimate_ratio(baseline, cell, metric, question.paired):
-        return Judgement(estimate=estimate, ratio=math.exp(estimate.mean))
-    return Judgement("not measured in any round that A was")
+    estimate = estimate_ratio(baseline, cell, metric, question.paired)
+    if estimate is None:
+        return Judgement("not measured in any round that A was")
+    found = Judgement(ratio=math.exp(estimate.mean))
+    finished = [[trial for trial in trials if trial.finished] for trials in (baseline, cell)]
+    found.withheld = failed_premise(finished[0], finished[1], metric)
+    found.doubts = doubts_about(finished[0], finished[1], metric)
+    found.estimate = replace(estimate, least_reach=least_reach(finished[0], finished[1], metric))
+    return found
 
 
 def _problem(trials: Trials, side: str, metric: str) -> str | None:
@@ -135,15 +151,31 @@ def _problem(trials: Trials, side: str, metric: str) -> str | None:
 
 def _add_verdict(found: Judgement, question: Question, count: int) -> None:
     estimate, margin = found.estimate, question.margin
-    if estimate is None:
+    if estimate is None or found.withheld:
         return
-    if bounds := statistics.interval(estimate, allowing_for(question.looks, count)):
-        found.low, found.high = bounds
-        found.verdict = _worded(statistics.verdict(*bounds, margin), question.metric)
-    if found.verdict == "inconclusive":
-        at_next_look = allowing_for(question.looks + 1, count)
-        found.rounds_needed = statistics.rounds_needed(estimate, count, margin)
-        found.rounds_if_resumed = statistics.rounds_needed(estimate, at_next_look, margin)
+    bounds = statistics.interval(estimate, allowing_for(question.looks, count))
+    if bounds is None:
+        return
+    below, above = _reach(found.doubts)
+    found.low, found.high = bounds[0] / math.exp(below), bounds[1] * math.exp(above)
+    found.verdict = _worded(statistics.verdict(found.low, found.high, margin), question.metric)
+    if found.verdict != "inconclusive":
+        return
+    room = statistics.room_for_verdict(estimate.mean - below, estimate.mean + above, margin)
+    if room <= (min(estimate.least_reach, margin / 2) if below or above else 0):
+        found.verdict, found.withheld = None, _largest(found.doubts)
+        return
+    at_next_look = allowing_for(question.looks + 1, count)
+    found.rounds_needed = statistics.rounds_for(room, estimate, count)
+    found.rounds_if_resumed = statistics.rounds_for(room, estimate, at_next_look)
+
+
+def _reach(doubts: list[Doubt]) -> tuple[float, float]:
+    return sum(doubt.below for doubt in doubts), sum(doubt.above for doubt in doubts)
+
+
+def _largest(doubts: list[Doubt]) -> Caveat:
+    return max(doubts, key=lambda doubt: doubt.below + doubt.above).caveat
 
 
 def _worded(verdict: str, metric: str) -> str:
@@ -160,12 +192,16 @@ def _gate_on_interval(found: Judgement, question: Question, threshold: float, co
     if found.estimate is None:
         return
     if found.low is None or found.high is None:
-        found.rounds_for_gate = _FIRST_ROUNDS
+        found.rounds_for_gate = None if found.withheld else _FIRST_ROUNDS
         return
     wants_more = bool(more_is_better(question.metric))
     limit = 1 - threshold if wants_more else 1 + threshold
     if found.low <= limit <= found.high:
-        distance = abs(found.estimate.mean - math.log(limit))
+        below, above = _reach(found.doubts)
+        beyond = found.estimate.mean - math.log(limit)
+        distance = max(beyond - below, -beyond - above)
+        if distance < 0:
+            found.verdict, found.withheld = None, _largest(found.doubts)
         at_next_look = allowing_for(question.looks + 1, count)
         found.rounds_for_gate = statistics.rounds_for(distance, found.estimate, at_next_look)
     elif (found.low > limit) == wants_more:

@@ -67,6 +67,8 @@ def project_costs(result: SweepResult) -> Costs:
     looks = result.looks
     for cell in result.cells:
         baseline = (cell.baseline or cell).name
+        if cell.comparison and cell.comparison.withheld:
+            continue  # what is not known to be faster is not known to be cheaper
         if line := lines.get(cell.name):
             groups.setdefault(baseline, []).append(line)
             if cell.baseline and baseline in lines:

@@ -9,7 +9,7 @@ from bench.analysis.trial import TrialResult
 
 _OF_MACHINE = ("host", "platform", "cpu", "usable_cores", "memory_mb", "omp_num_threads")
 # Locations and dates, which do not change the work.
-_INCIDENTAL = ("env.paths", "cost.price_date", "data_source.mount")
+_INCIDENTAL = ("env.paths", "cost.price_date", "data_source.mount", "round_seed")
 _HASH_DIGITS = 12
 
 

@@ -1,12 +1,10 @@
 """How much of each further device a cell makes use of."""
 
 import collections
-import math
 import statistics
 from dataclasses import dataclass
 
-from bench.analysis.comparison import estimate_ratio
-from bench.analysis.statistics import allowing_for, interval
+from bench.analysis.comparison import Question, judge
 from bench.analysis.sweep import CellResult, SweepResult
 
 _OF_SIZE = ("device.count", "sagemaker.instance_count", "parallel.hosts")
@@ -35,17 +33,18 @@ def scalings(result: SweepResult) -> dict[str, Scaling]:
     for cell in sorted(measured, key=_devices):
         smallest.setdefault(_apart_from_size(cell), cell)
     several = [(cell, smallest[_apart_from_size(cell)]) for cell in measured if _devices(cell) > 1]
-    comparisons = sum(_devices(reference) < _devices(cell) for cell, reference in several)
-    found = {}
-    for cell, reference in several:
-        scaling = found[cell.name] = Scaling(_devices(cell))
-        scaling.slowest_rank, scaling.slowest_rank_lag = _slowest(cell)
-        times = _devices(cell) / _devices(reference)
-        if times > 1 and (estimate := estimate_ratio(reference.trials, cell.trials)):
-            scaling.reference = reference.name
-            scaling.efficiency = math.exp(estimate.mean) / times
-            if bounds := interval(estimate, allowing_for(result.looks, comparisons)):
-                scaling.low, scaling.high = bounds[0] / times, bounds[1] / times
+    pairs = [(small, cell) for cell, small in several if _devices(small) < _devices(cell)]
+    question = Question(result.design.margin, looks=result.looks)
+    judgements = judge([(reference.trials, cell.trials) for reference, cell in pairs], question)
+    found = {cell.name: Scaling(_devices(cell)) for cell, _ in several}
+    for cell, _ in several:
+        found[cell.name].slowest_rank, found[cell.name].slowest_rank_lag = _slowest(cell)
+    for (reference, cell), judged in zip(pairs, judgements, strict=True):
+        scaling, times = found[cell.name], _devices(cell) / _devices(reference)
+        if judged.ratio:
+            scaling.reference, scaling.efficiency = reference.name, judged.ratio / times
+        if judged.low and judged.high:
+            scaling.low, scaling.high = judged.low / times, judged.high / times
     return found
 
 

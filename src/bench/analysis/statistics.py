@@ -24,6 +24,8 @@ class Estimate:
     rounds: int
     error: float | None = None
     freedom: float = 0.0
+    # What is known from elsewhere: its interval reaches at least so far each way.
+    least_reach: float = 0.0
 
 
 def paired(baseline: Sequence[float], other: Sequence[float]) -> Estimate:
@@ -68,7 +70,7 @@ def interval(estimate: Estimate, comparisons: int) -> tuple[float, float] | None
         return None
     half = _t_quantile(estimate.freedom, 1 - ALPHA / 2 / comparisons) * estimate.error
     # Two wild rounds among many comparisons can give a bound that no float holds.
-    half = min(half, 600.0)
+    half = min(max(half, estimate.least_reach), 600.0)
     return math.exp(estimate.mean - half), math.exp(estimate.mean + half)
 
 
@@ -80,10 +82,10 @@ def verdict(low: float, high: float, margin: float) -> Verdict:
     return "slower" if high < 1 else "inconclusive"
 
 
-def rounds_needed(estimate: Estimate, comparisons: int, margin: float) -> int | None:
-    """How many rounds in all would probably give a verdict, if the ratio and the noise stay."""
-    to_margin = min(math.log1p(margin) - estimate.mean, estimate.mean - math.log1p(-margin))
-    return rounds_for(max(abs(estimate.mean), to_margin), estimate, comparisons)
+def room_for_verdict(least: float, most: float, margin: float) -> float:
+    """How wide an interval may be on each side of these log ratios, and still give a verdict."""
+    within_margin = min(math.log1p(margin) - most, least - math.log1p(-margin))
+    return max(least, -most, within_margin)
 
 
 def rounds_for(room: float, estimate: Estimate, comparisons: int) -> int | None:
@@ -93,7 +95,8 @@ def rounds_for(room: float, estimate: Estimate, comparisons: int) -> int | None:
     confidence = 1 - ALPHA / 2 / comparisons
     for rounds in range(estimate.rounds + 1, MOST_ROUNDS + 1):
         reach = _t_quantile(rounds - 1, confidence) + _t_quantile(rounds - 1, _POWER)
-        if reach * deviation / math.sqrt(rounds) < room:
+        least = estimate.least_reach * math.sqrt(estimate.rounds / rounds)
+        if max(reach * deviation / math.sqrt(rounds), least) < room:
             return rounds
     return None
 

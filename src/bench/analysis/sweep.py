@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from bench.analysis.comparison import THROUGHPUT, Question, judge, points_of
@@ -12,6 +12,10 @@ from bench.core.errors import InputError, choices_hint
 from bench.core.events import UNFINISHED, Status
 from bench.core.spec import Design, TrialSpec
 from bench.core.studies import Study
+
+# With less waiting for data, the step sets the pace.
+_SLIGHT_WAIT = 0.03
+_OF_INPUT = ("loader", "data_source", "dataset.format", "aug_load")
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,12 @@ class Comparison:
     # The total of rounds that would probably give a verdict: in a new sweep, and if added to this.
     rounds_needed: int | None
     rounds_if_resumed: int | None = None
+    # Why there is no verdict, if more rounds would not bring one.
+    withheld: Caveat | None = None
+    # What the rounds share, and the interval has been widened for.
+    doubts: list[Caveat] = field(default_factory=list)
+    # Whether the cells differ in their input pipeline, and neither kept the step waiting.
+    step_is_limit: bool = False
 
 
 @dataclass
@@ -127,12 +137,13 @@ def reduce_sweep(trials: Sequence[TrialResult], compare: str | None = None) -> S
     design = trials[0].spec.design
     if compare and not design.kind.is_timed:
         raise InputError("A check times nothing, so there is nothing to compare. Leave that out.")
-    compare = compare or design.compare
+    compare, caveats = compare or design.compare, []
     if compare:
         _assign_baselines(cells, compare)
-        _compare(cells, Question(design.margin, looks=looks_at(trials)))
+        caveats = _compare(cells, Question(design.margin, looks=looks_at(trials)))
     has_verdicts = any(cell.comparison and cell.comparison.verdict for cell in cells)
-    return SweepResult(list(trials), cells, compare, sweep_warnings(trials, has_verdicts))
+    warnings = dict.fromkeys([*caveats, *sweep_warnings(trials, has_verdicts)])
+    return SweepResult(list(trials), cells, compare, list(warnings))
 
 
 def _assign_baselines(cells: list[CellResult], key: str) -> None:
@@ -153,19 +164,37 @@ def _assign_baselines(cells: list[CellResult], key: str) -> None:
             cell.baseline = nearest(cell.spec.axes | {key: first})
 
 
-def _compare(cells: list[CellResult], question: Question) -> None:
+def _compare(cells: list[CellResult], question: Question) -> list[Caveat]:
+    """Return what is large enough to be warned of."""
     pairs = [(cell.baseline, cell) for cell in cells if cell.baseline]
     judgements = judge([(baseline.trials, cell.trials) for baseline, cell in pairs], question)
+    caveats = []
     for (baseline, cell), found in zip(pairs, judgements, strict=True):
-        if found.estimate and found.ratio is not None:
-            cell.comparison = Comparison(
-                baseline.name,
-                found.ratio,
-                found.low,
-                found.high,
-                found.verdict,
-                found.estimate.method,
-                found.estimate.rounds,
-                found.rounds_needed,
-                found.rounds_if_resumed,
-            )
+        if found.estimate is None or found.ratio is None:
+            continue
+        caveats += found.warnings(question.margin)
+        step_is_limit = _step_is_limit(baseline, cell)
+        if step_is_limit:  # more rounds would only show that they tie
+            found.rounds_needed = found.rounds_if_resumed = None
+        cell.comparison = Comparison(
+            baseline.name,
+            found.ratio,
+            found.low,
+            found.high,
+            found.verdict,
+            found.estimate.method,
+            found.estimate.rounds,
+            found.rounds_needed,
+            found.rounds_if_resumed,
+            found.withheld,
+            [doubt.caveat for doubt in found.doubts],
+            step_is_limit,
+        )
+    return caveats
+
+
+def _step_is_limit(baseline: CellResult, cell: CellResult) -> bool:
+    first, second = baseline.spec.axes, cell.spec.axes
+    keys = [key for key in first | second if first.get(key) != second.get(key)]
+    waits = [each.metrics.get("data_wait_fraction", 1.0) for each in (baseline, cell)]
+    return all(key.startswith(_OF_INPUT) for key in keys) and max(waits) < _SLIGHT_WAIT

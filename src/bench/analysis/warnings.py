@@ -3,7 +3,9 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
+from bench.analysis.steadiness import Drift, drift_of
 from bench.analysis.trial import Caveat, TrialResult
+from bench.core.events import WindowEvidence
 
 FEWEST_STEPS = 10
 FEWEST_SECONDS = 1.0
@@ -38,8 +40,28 @@ def sweep_warnings(trials: Sequence[TrialResult], has_verdicts: bool) -> list[Ca
             "Use sweep.order=random."
         )
         caveats.append(Caveat("fixed_order", message))
-    checks = (_changed_between_rounds, _shared_machine, _different_disks)
+    checks = (_changed_between_rounds, _shared_machine, _different_disks, _drifting)
     return [*caveats, *(caveat for check in checks for caveat in check(trials))]
+
+
+def drift_warning(cell: str, drift: Drift) -> Caveat:
+    verb = "sped up" if drift.at_end > drift.at_start else "slowed down"
+    return Caveat(
+        "drift",
+        f"{cell} {verb} within every window, from about {drift.at_start:.0f} to "
+        f"{drift.at_end:.0f} samples/s, so a longer job would run at another speed. Raise "
+        "measure.seconds, or use measure.epochs.",
+    )
+
+
+def _drifting(trials: Sequence[TrialResult]) -> Iterator[Caveat]:
+    cells: dict[int, list[TrialResult]] = {}
+    for trial in trials:
+        if trial.finished:
+            cells.setdefault(trial.spec.cell_index, []).append(trial)
+    for rounds in cells.values():
+        if drift := drift_of(rounds):
+            yield drift_warning(rounds[0].spec.cell, drift)
 
 
 def _busy_machine(trial: TrialResult) -> Iterator[Caveat]:
@@ -82,7 +104,9 @@ def _short_window(trial: TrialResult) -> Iterator[Caveat]:
     longest, last = trial.window.longest_wait_sec, trial.window.closing_wait_sec
     cuts_a_burst = longest > LARGEST_EDGE_ERROR * seconds and last < longest / 2
     has_few_bursts = longest > LARGEST_WAIT * seconds and steps >= FEWEST_STEPS
-    if not length.epochs and (cuts_a_burst or has_few_bursts):
+    if stall := trial.window.rare_stall_sec:
+        evidence = _describe_stall(stall, trial.window, seconds)
+    elif not length.epochs and not trial.window.cycle_steps and (cuts_a_burst or has_few_bursts):
         evidence = (
             f"The loader delivers unevenly, and one of its waits was {longest / seconds:.0%} of "
             f"the {seconds:.2g} s window, so the throughput may be off by about as much."
@@ -93,6 +117,24 @@ def _short_window(trial: TrialResult) -> Iterator[Caveat]:
     else:
         return
     yield Caveat("short_window", f"{evidence} Raise measure.{key}.")
+
+
+def _describe_stall(stall: float, window: WindowEvidence, seconds: float) -> str:
+    if (window.rare_stall_step or 0) <= 0:
+        return (
+            f"The loader stalled for {stall:.2g} s before the window, and never in its "
+            f"{seconds:.2g} s. If that recurs, as with each shard, the throughput is too high by "
+            f"up to {stall / seconds:.0%}."
+        )
+    if window.cycle_steps:
+        return (
+            f"The loader stalled for {stall:.2g} s twice, {window.cycle_steps} batches apart. The "
+            "window holds one such cycle, which is right only if they keep that rhythm."
+        )
+    return (
+        f"A stall of {stall:.2g} s at step {window.rare_stall_step} was {stall / seconds:.0%} of "
+        f"the {seconds:.2g} s window, which is too short to tell how often that happens."
+    )
 
 
 def _too_many_workers(trial: TrialResult) -> Iterator[Caveat]:
@@ -151,11 +193,13 @@ def _changed_between_rounds(trials: Sequence[TrialResult]) -> Iterator[Caveat]:
                 break
 
 
+def is_storage_key(key: str) -> bool:
+    return key.partition(".")[0] == "data_source" or key in _STORAGE_KEYS
+
+
 def is_about_storage(trial: TrialResult) -> bool:
     source = trial.spec.config.data_source
-    is_swept = any(
-        key.partition(".")[0] == "data_source" or key in _STORAGE_KEYS for key in trial.spec.axes
-    )
+    is_swept = any(map(is_storage_key, trial.spec.axes))
     return is_swept or source.name != "local" or source.cache is not None
 
 
@@ -185,13 +229,15 @@ def _same_part_again(trial: TrialResult) -> Iterator[Caveat]:
     config = trial.spec.config
     same_order = config.determinism.seeded and not trial.spec.design.kind.gives_each_trial_a_seed
     inherits_cache = config.data_source.cache is None and "download_sec" not in trial.metrics
-    if not (trial.spec.index and same_order and inherits_cache) or config.measure.epochs:
+    follows_another = trial.spec.index and (config.rounds_share_seed or trial.spec.axes)
+    if not (follows_another and same_order and inherits_cache) or config.measure.epochs:
         return
     if (resident := trial.metrics.get("resident_fraction", 1.0)) < 1 - LARGEST_SHARE_FROM_RAM:
         yield Caveat(
             "same_part_again",
-            f"Only {resident:.0%} of the dataset was in RAM, but seeded trials all start with the "
-            "same samples, which an earlier one may have left there. Add data_source.cache=cold.",
+            f"Only {resident:.0%} of the dataset was in RAM, but trials with one seed start with "
+            "the same samples, which an earlier one may have left there. Add "
+            "data_source.cache=cold.",
         )
 
 

@@ -1,6 +1,7 @@
 """The typed settings of one trial. The planner composes them and the worker obeys them."""
 
 import dataclasses
+import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -46,6 +47,7 @@ class EnvConfig:
 @dataclass
 class MeasureConfig:
     seconds: float = setting(5.0, above=0)
+    max_seconds: float | None = setting(None, above=0)
     steps: int | None = setting(None, at_least=1)
     epochs: int | None = setting(None, at_least=1)
     warmup_steps: int | None = setting(None, at_least=1)
@@ -53,6 +55,11 @@ class MeasureConfig:
     @property
     def fixed_work(self) -> bool:
         return self.steps is not None or self.epochs is not None
+
+    @property
+    def most_seconds(self) -> float:
+        """How long a window of seconds may run on to see enough of a loader's stalls."""
+        return self.max_seconds or 4 * self.seconds
 
 
 @dataclass
@@ -71,6 +78,8 @@ class TrialConfig:
     batch_size: int = setting(32, at_least=1, at_most=10_000_000)
     image_size: int = setting(224, at_least=1, at_most=16_384)
     seed: int = setting(1, at_least=0, at_most=2**32 - 1)
+    # None varies it in a window of seconds, whose rounds cannot repeat bit for bit anyway.
+    vary_seed: bool | None = None
     aug_load: int = setting(0, at_least=0, at_most=1000)
     precision: str = setting("fp32", choices=("fp32", "bf16", "fp16"))
     channels_last: bool = True
@@ -168,6 +177,17 @@ class TrialConfig:
         )
 
     @property
+    def rounds_share_seed(self) -> bool:
+        varies = not self.measure.fixed_work if self.vary_seed is None else self.vary_seed
+        return self.determinism.seeded and not varies
+
+    def seed_of_round(self, round_: int) -> int:
+        """Not `seed + round_`, with which one seed's rounds would be those of the next seed."""
+        if self.rounds_share_seed or not round_:
+            return self.seed
+        return random.Random(f"{self.seed} round {round_}").getrandbits(31)
+
+    @property
     def world_size(self) -> int:
         return self.device.count * self.parallel.hosts
 
@@ -181,7 +201,7 @@ class TrialConfig:
             self.meters.train,
             not self.weights.reset_epoch,
         )
-        watched = self.hooks.factories or self.output.factory or self.plots
+        watched = self.hooks.factories or self.output.factory
         return bool(watched) or (self.trains and any(in_training))
 
     @property

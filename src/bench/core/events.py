@@ -155,6 +155,18 @@ class WindowEvidence(Event):
     longest_wait_sec: float
     closing_wait_sec: float
     repeated_fraction: float | None = None
+    # The longest stall, if such stalls were too rare to average, and its step: 0 or less before the
+    # window.
+    rare_stall_sec: float | None = None
+    rare_stall_step: int | None = None
+    # If the window holds whole cycles of regular stalls: the steps of one.
+    cycle_steps: int | None = None
+    # Evenly spaced batches by their number in the loader, each with the window's seconds up to it.
+    marks: list[Any] | None = None
+    # The batches of an epoch, if that is known.
+    epoch_batches: int | None = None
+    # What a user's loader did once, outside the window.
+    hidden_sec: float | None = None
 
 
 @dataclass
@@ -191,6 +203,13 @@ class Warned(Event):
     kind = "warning"
     code: str
     message: str
+
+
+# The supervisor knows of a pause that it was asked for, and the trial of any within its window.
+PAUSED = (
+    "The trial was paused, as by Ctrl-Z or a scheduler, and its times, throughput and cost are not "
+    "corrected for that. Measure again without a pause."
+)
 
 
 @dataclass

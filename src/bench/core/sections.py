@@ -158,6 +158,8 @@ def cost_metrics(
     if speed := measured.get("samples_per_sec"):
         # Evaluations and checkpoints on the way recur with the epochs.
         recurring = measured["window_sec"] + measured.get("pause_sec", 0.0)
+        if "epoch_sec" in measured:  # a window of epochs holds the loader's set-up, paid once
+            recurring -= measured.get("loader_setup_sec", 0.0)
         values["cost_overhead_usd"] = rate * max(0.0, paid_sec - recurring)
         rate *= recurring / measured["window_sec"]
         values["cost_per_million_samples_usd"] = rate * 1e6 / speed

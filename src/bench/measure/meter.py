@@ -14,13 +14,17 @@ from typing import Any, SupportsFloat
 
 from bench.core.config import MeasureConfig
 from bench.core.errors import WorkloadError
+from bench.core.events import PAUSED
 from bench.host.disks import bytes_read
 from bench.measure.clock import Clock
 from bench.measure.recorder import MOST_PENDING, Recorder
 from bench.measure.reporter import Reporter
+from bench.measure.stalls import Stalls
 
 # A wait shorter than this share of the window cannot move the result.
 NEGLIGIBLE_SHARE = 0.003
+# In batches.
+LONGEST_BURST = 64
 EMPTY_WINDOW = (
     "The timed window is empty: the loader gave no samples. Check the loader and its data."
 )
@@ -46,7 +50,8 @@ class Edge:
         self._stalled_at = start
         self._period = 0.0
         self._workers = max(1, workers)
-        self._stalls = 0
+        # The batches at which stalls ended.
+        self._stalls: list[int] = []
 
     def reached(self, now: float, waited: float, batches: int) -> bool:
         """Ask as each batch arrives. Before the deadline, negligible waits may be left out."""
@@ -54,13 +59,22 @@ class Edge:
             self._stall = min(self._ceiling, max(self._stall, waited))
             self._period = max(self._period, now - self._stalled_at)
             self._stalled_at = now
-            self._stalls += 1
-            steady = self._stalls > batches / 2
-            in_turn = steady or not batches % self._workers
-            return now >= (self._deadline if in_turn else self._give_up)
+            self._stalls.append(batches)
+            if now < self._deadline:
+                return False
+            steady = len(self._stalls) > batches / 2
+            return steady or not batches % self._turn() or now >= self._give_up
         if now < self._deadline:
             return False
         return now - self._stalled_at > 1.5 * self._period or now >= self._give_up
+
+    def _turn(self) -> int:
+        """The batches after which the stalls repeat, since a loader may choose its own workers."""
+        stalls, last = set(self._stalls), self._stalls[-1]
+        for turn in range(2, min(LONGEST_BURST, last // 3) + 1):
+            if {n - turn for n in stalls if n > turn} == {n for n in stalls if n <= last - turn}:
+                return turn
+        return self._workers
 
 
 @dataclass
@@ -121,6 +135,7 @@ class Meter:
     ) -> None:
         """What the processes in `helpers` read is not counted as the trial's."""
         self.totals, self.recorder = Totals(), Recorder(clock, latencies)
+        self.stalls = Stalls()
         self._clock, self._reporter, self._helpers = clock, reporter, helpers
         # After a step's sleep or wait the processor's caches are cold, and each call counts.
         self._on_host, self._mark = clock.is_host, clock.mark
@@ -128,8 +143,16 @@ class Meter:
         # The step that has yet to be recorded, since its turn ends only with the next batch.
         self._step: tuple[Any, SupportsFloat | None] | None = None
 
-    def open(self, length: MeasureConfig, stall: float = 0.0, workers: int = 1) -> None:
+    def open(
+        self,
+        length: MeasureConfig,
+        stall: float = 0.0,
+        workers: int = 1,
+        stalls: Stalls | None = None,
+    ) -> None:
         """`stall` is how long the batch in hand was waited for, if the loop has one."""
+        self.stalls, self._most_seconds = stalls or Stalls(workers), length.most_seconds
+        self._continued = self._reporter.times_continued
         self._steps, self._last_step = 0, None if length.epochs else length.steps
         self._waited = self._waited_before = 0.0
         self._negligible = NEGLIGIBLE_SHARE * length.seconds
@@ -138,7 +161,7 @@ class Meter:
         self._reporter.phase("window")
         self._reporter.recorder = self.recorder
         self._is_first = not self.recorder.open()
-        self._opened = perf_counter()
+        self._opened = self._last_ready = perf_counter()
         self._deadline = self._opened + length.seconds
         self._edge = None
         if not length.fixed_work:
@@ -166,8 +189,14 @@ class Meter:
         self._waited_before, self._waited = self._waited, waited
         if waited > self.totals.longest_wait:
             self.totals.longest_wait = waited
+        turn, self._last_ready = now - self._last_ready, now
+        if turn > self._negligible:
+            self.stalls.note(steps, turn, now - self._opened)
         if self._edge and (waited > self._negligible or now >= self._deadline):
-            return self._edge.reached(now, waited, steps)
+            at_edge = self._edge.reached(now, waited, steps)
+            return now >= self._deadline and self.stalls.is_complete(
+                steps, now - self._opened, at_edge, self._most_seconds
+            )
         return steps == self._last_step
 
     def step_done(self, samples: int, tokens: int = 0, loss: SupportsFloat | None = None) -> None:
@@ -188,6 +217,8 @@ class Meter:
             raise WorkloadError(EMPTY_WINDOW)
         before, after = self._bytes_before, bytes_read(self._helpers)
         self._reporter.phase("pause")
+        if self._reporter.times_continued != self._continued:
+            self._reporter.warn("paused", PAUSED)
         totals.seconds += seconds
         totals.steps += self._steps
         # A window of steps opens one step after a stall, the wait for the loader's first batch.

@@ -6,6 +6,7 @@ Hashing whole batches would slow the loop, so a step copies out a few values, wh
 
 import collections
 import copy
+import itertools
 import math
 import struct
 import threading
@@ -13,6 +14,8 @@ import time
 import zlib
 from dataclasses import dataclass
 from typing import Any, SupportsFloat
+
+import numpy as np
 
 from bench.measure.clock import Clock
 
@@ -152,6 +155,28 @@ class Recorder:
         if self._losses and math.isfinite(total := sum(self._losses)):
             values["loss"] = total / len(self._losses)
         return values
+
+    def elapsed_by_step(self) -> list[tuple[int, float]]:
+        """The seconds up to each point of the series, and up to step 0."""
+        found = [(0, 0.0)]
+        for point in self._points:
+            step, (before, seconds) = int(point["step"]), found[-1]
+            found.append((step, seconds + (step - before) * point["step_ms"] / 1000))
+        return found
+
+    def mean_losses(self, ends: list[int]) -> list[tuple[float, float]]:
+        """For each of these steps: the seconds up to it, and the mean loss since the one before."""
+        with self._lock:
+            self._fold()
+            if self._point[0]:
+                self._close_point()
+        steps, seconds = zip(*self.elapsed_by_step(), strict=True)
+        losses = [point.get("step_loss", math.nan) for point in self._points]
+        of_each_step = np.repeat(losses, np.diff(steps))
+        return [
+            (float(np.interp(end, steps, seconds)), float(of_each_step[start:end].mean()))
+            for start, end in itertools.pairwise([0, *ends])
+        ]
 
     def state(self) -> dict[str, Any]:
         """As JSON can hold it. Call once the clock has been synchronised."""

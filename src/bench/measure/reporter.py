@@ -1,6 +1,7 @@
 """Sends the trial's events to its supervisor. A thread keeps writes out of the timed loop."""
 
 import os
+import signal
 import sys
 import threading
 from typing import Any, NoReturn
@@ -24,6 +25,10 @@ class Reporter:
         # Counts what is done outside the window; a plain number, so that raising it costs nothing.
         self._progress = 0
         self.recorder: Recorder | None = None
+        # A process cannot notice that it is stopped, only that it is continued.
+        self.times_continued = 0
+        signal.signal(signal.SIGCONT, self._on_continue)
+        signal.siginterrupt(signal.SIGCONT, False)
         threading.Thread(target=self._run, name="bench-reporter", daemon=True).start()
 
     def send(self, event: events.Event) -> None:
@@ -65,6 +70,9 @@ class Reporter:
     def stop(self) -> None:
         self._stopped.set()
         self.recorder = None
+
+    def _on_continue(self, number: int, frame: object) -> None:
+        self.times_continued += 1
 
     def _run(self) -> None:
         last = None

@@ -5,14 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 from bench.analysis.checks import is_unfair
-from bench.analysis.sweep import CellResult, SweepResult
+from bench.analysis.steadiness import saw_whole_epoch
+from bench.analysis.sweep import CellResult, Comparison, SweepResult
 from bench.analysis.trial import Caveat
 from bench.analysis.warnings import trial_warnings
 from bench.report.numbers import counted, mean_and_spread, qualified, ratio_and_interval
 from bench.report.studies import findings_of
 
-# With less, the step sets the pace.
-_SLIGHT_WAIT = 0.03
 _MOST_SPELT_OUT = 2
 
 
@@ -46,6 +45,7 @@ def limits(result: SweepResult) -> list[str]:
         *_of_coverage(result),
         *_of_statistics(result),
         *_of_doubt(result),
+        *blind_spots(result),
     ]
 
 
@@ -53,6 +53,30 @@ def rounds_to_settle(result: SweepResult) -> int | None:
     """The smallest total of rounds that would probably give one more verdict."""
     needed = (comparison.rounds_if_resumed for comparison in result.comparisons)
     return min(filter(None, needed), default=None)
+
+
+def is_tied_by_step(found: Comparison) -> bool:
+    return found.step_is_limit and found.verdict in ("equivalent", "inconclusive")
+
+
+def is_open(found: Comparison) -> bool:
+    """Whether more rounds are the remedy."""
+    return found.verdict == "inconclusive" and not found.step_is_limit
+
+
+def blind_spots(result: SweepResult) -> Iterator[str]:
+    """What no window can see, for a loader that bench does not know."""
+    partial = [
+        trial.metrics["steps"]
+        for trial in result.finished
+        if trial.window and trial.window.marks and "epochs_started" in trial.metrics
+        if not saw_whole_epoch(trial)
+    ]
+    if partial:
+        yield (
+            f"A window held as few as {min(partial):.0f} of your loader's batches, and no whole "
+            "epoch, so it cannot show a stall or a slowdown that comes later. measure.epochs=1 can."
+        )
 
 
 def _speeds(measured: list[CellResult]) -> str:
@@ -70,7 +94,12 @@ def _sentence(cell: CellResult) -> str:
     found = cell.comparison
     name, baseline, where = _names(cell)
     ratio = ratio_and_interval(found)
-    if found.verdict == "equivalent":
+    if found.withheld:
+        text = f"there is no verdict on {name} against {baseline}. {_evidence(found.withheld)}"
+        text = text if where else f"T{text[1:]}"
+    elif is_tied_by_step(found):
+        text = f"{name} and {baseline} tie, because the step is the limit: {ratio}."
+    elif found.verdict == "equivalent":
         margin = f"{100 * cell.spec.design.margin:g}%"
         text = f"{name} and {baseline} are equally fast, within {margin}."
     elif found.verdict == "inconclusive":
@@ -99,6 +128,8 @@ def _names(cell: CellResult) -> tuple[str, str, str]:
 
 def _tally(compared: list[CellResult], result: SweepResult) -> str:
     comparisons = [(cell.comparison, cell) for cell in compared if cell.comparison]
+    if all(is_tied_by_step(found) for found, _ in comparisons):
+        return "Every cell ties with its baseline, because the step is the limit."
     counts = Counter(found.verdict or "without a verdict" for found, _ in comparisons)
     listed = ", ".join(f"{count} {word}" for word, count in counts.most_common())
     text = f"Beside their baselines along {result.compare}, the cells are: {listed}."
@@ -133,21 +164,27 @@ def _of_coverage(result: SweepResult) -> Iterator[str]:
 
 
 def _of_statistics(result: SweepResult) -> Iterator[str]:
-    if any(found.verdict is None for found in result.comparisons):
+    if any(not found.verdict and not found.withheld for found in result.comparisons):
         yield "One round gives a ratio, and no verdict."
-    if open_ := [found for found in result.comparisons if found.verdict == "inconclusive"]:
+    if open_ := list(filter(is_open, result.comparisons)):
         fewest = rounds_to_settle(result)
         first = "it" if len(open_) == 1 else "the first"
         remedy = f": about {fewest} rounds in all would settle {first}" if fewest else ""
         yield f"The rounds leave {counted(len(open_), 'comparison')} open{remedy}."
+    yield from widenings(result)
+
+
+def widenings(result: SweepResult) -> Iterator[str]:
     if result.looks > 1:
         yield f"Rounds were added, so the intervals are widened for {result.looks} looks."
+    # The larger ones are among the warnings.
+    slight = (c for found in result.comparisons for c in found.doubts if c not in result.warnings)
+    for caveat in {caveat.code: caveat for caveat in slight}.values():
+        yield f"{_evidence(caveat)} The interval allows for that."
 
 
 def _of_doubt(result: SweepResult) -> Iterator[str]:
-    waits = [wait for cell in result.cells for wait in cell.points("data_wait_fraction")]
-    of_input = str(result.compare).startswith(("loader", "data_source", "dataset.format"))
-    if of_input and waits and max(waits) < _SLIGHT_WAIT:
+    if result.comparisons and all(found.step_is_limit for found in result.comparisons):
         yield "No cell waited for data, so the step set the pace. A faster device may rank them."
     yield from {c.code: _evidence(c) for c in result.warnings}.values()
     by_code: dict[str, list[Caveat]] = {}

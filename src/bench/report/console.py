@@ -21,6 +21,7 @@ _COLOURS = {
     "different": "red",
     "bottleneck": "red",
     "not checked": "yellow",
+    "withheld": "yellow",
     "skipped": "dim",
 }
 

@@ -42,6 +42,8 @@ def _match_json(match: Match) -> dict[str, Any]:
         "environment_differences": list(map(asdict, match.environment_differences)),
         **{key: getattr(match.judgement, key) for key in _OF_JUDGEMENT},
         "rounds_needed": match.rounds_needed,
+        "withheld": asdict(match.judgement.withheld) if match.judgement.withheld else None,
+        "doubts": [asdict(doubt.caveat) for doubt in match.judgement.doubts],
     }
 
 
@@ -58,12 +60,13 @@ def _results(found: Contrast) -> Table:
     table = Table(["cell", "A", "B", "B/A [95% interval]", "verdict", "gate"], right=("A", "B"))
     for match in found.matches:
         judged = match.judgement
+        no_verdict = "withheld" if judged.withheld else "none: 1 round"
         table.add(
             labelled(match.baseline.name, match.emulated),
             mean_and_spread(match.baseline_points) if match.baseline_points else "",
             mean_and_spread(match.points) if match.points else "",
             bounded_ratio(judged.ratio, judged.low, judged.high) if judged.ratio else "",
-            Verdict(judged.problem or judged.verdict or "none: 1 round"),
+            Verdict(judged.problem or judged.verdict or no_verdict),
             judged.gate or "",
         )
     return table if found.gate else table.without("gate")
@@ -135,6 +138,8 @@ def _how_to_decide(found: Contrast, a: str, b: str) -> str:
     lacking = [f"{m.other.name} is {m.judgement.problem}" for m in matches if m.judgement.problem]
     if lacking:
         return f"{some(lacking)}."
+    if withheld := [match.other.name for match in matches if match.judgement.withheld]:
+        return f"More rounds would not settle {some(withheld)}: a warning says why."
     if (rounds := _rounds_needed(found)) is None:
         return f"To settle it would take more than {MOST_ROUNDS} rounds."
     text = f"It would take about {counted(rounds, 'round')} of each:"

@@ -10,6 +10,7 @@ from bench.analysis.statistics import MOST_ROUNDS
 from bench.analysis.sweep import SweepResult
 from bench.analysis.trial import Caveat, TrialResult
 from bench.analysis.warnings import is_about_storage, trial_warnings
+from bench.report.answer import is_open, is_tied_by_step, widenings
 from bench.report.document import Remark
 from bench.report.numbers import counted, dollars, some
 from bench.sweep.store.jobs import JobRecords
@@ -107,14 +108,20 @@ def how_to_read(result: SweepResult) -> Iterator[str]:
     verdicts = {comparison.verdict for comparison in result.comparisons}
     if "equivalent" in verdicts:
         yield f"Equivalent means within {result.design.margin * 100:g}%."
-    if result.looks > 1:
-        yield f"Rounds were added, so the intervals are widened for {result.looks} looks."
-    if None in verdicts:
+    yield from widenings(result)
+    if any(found.withheld for found in result.comparisons):
+        yield "A warning says why a verdict is withheld."
+    if any(not found.verdict and not found.withheld for found in result.comparisons):
         yield "A verdict needs at least two rounds."
+    if tied := [c.name for c in result.cells if c.comparison and is_tied_by_step(c.comparison)]:
+        yield (
+            f"\nThe step is the limit: neither {some(tied)} nor the baseline keeps it waiting for "
+            "data, so they tie. To rank the loaders themselves, use task=load."
+        )
     needed = {
         cell.name: cell.comparison.rounds_if_resumed or MOST_ROUNDS + 1
         for cell in result.cells
-        if cell.comparison and cell.comparison.verdict == "inconclusive"
+        if cell.comparison and is_open(cell.comparison)
     }
     if len(needed) > _MOST_NAMED:
         half = f"half of the {len(needed)} inconclusive cells"

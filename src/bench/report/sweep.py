@@ -9,7 +9,7 @@ from bench.analysis.sweep import SweepResult
 from bench.analysis.trial import TrialResult
 from bench.analysis.warnings import trial_warnings
 from bench.report import notes, tables
-from bench.report.answer import limits, sentences
+from bench.report.answer import blind_spots, limits, sentences
 from bench.report.document import (
     Answer,
     Block,
@@ -76,6 +76,7 @@ class SweepDocument:
         yield Items(found.limits)
         yield Items(self.cost_notes)
         yield Text(self.reading)
+        yield Items(list(blind_spots(self.result)))
         yield self.determinism_notes
         yield self.scaling_notes
         yield Items(self.software_changes)

@@ -59,6 +59,8 @@ def results(result: SweepResult) -> Table:
 def _verdict(cell: CellResult, is_baseline: bool) -> str:
     if not cell.finished:
         return ", ".join(dict.fromkeys(trial.status for trial in cell.trials))
+    if cell.comparison and cell.comparison.withheld:
+        return "withheld"
     if cell.comparison:
         return cell.comparison.verdict or "none: 1 round"
     if cell.baseline:

@@ -108,6 +108,7 @@ def _repeating_first_batch(loader: OpenLoader, stepper: Stepper, copies: bool) -
             raise CannotRunError(f"stage={job.config.stage} has no epochs. Use measure.seconds.")
         with loader(job, split, None) as batches:
             batch = next_batch(batches)
+        job.loader_logs.clear()  # nothing that it did bears on this window
         if not copies:
             batch = stepper.placed(batch)
         elif _is_on_device(batch):

@@ -16,7 +16,7 @@ import numpy as np
 from bench.core.code import load_function
 from bench.core.config import TrialConfig
 from bench.core.errors import WorkloadError
-from bench.core.events import GpusInUse, Resolved, WindowEvidence
+from bench.core.events import GpusInUse, Resolved
 from bench.core.spec import TrialFolder, TrialSpec
 from bench.data.index import DatasetIndex, Split
 from bench.data.sharding import share_for_rank
@@ -24,6 +24,7 @@ from bench.data.sources.source import Request, Source
 from bench.host.cores import default_workers
 from bench.host.folders import clear_scratch, scratch_folder
 from bench.host.gpus import move_to_front
+from bench.measure.evidence import window_evidence
 from bench.measure.meter import Meter, throughput_metrics
 from bench.measure.reporter import Reporter
 from bench.workload.batches import Batches, counted
@@ -94,6 +95,8 @@ class Trial:
         sys.path[:] = [*config.env.paths, *sys.path, spec.workdir]
         self._splits = splits_read(config, self._dataset)
         self._device, self.workers = _resolve(config, self._dataset, reporter, local_rank)
+        if config.determinism.seeded and not config.rounds_share_seed:
+            reporter.params({"round_seed": _seed_of(spec)})
         self._peers = _join(spec, self._dataset, self._device)
 
     @contextmanager
@@ -160,19 +163,22 @@ class Trial:
         """For a scenario with a loop of its own, once it has closed the meter."""
         totals = meter.totals
         self.reporter.phase("finish")
-        self.reporter.send(WindowEvidence(totals.longest_wait, totals.closing_wait))
+        self.reporter.send(window_evidence(meter, self.config.measure))
         self.reporter.metrics(**meter.step_metrics(), **throughput_metrics([totals]))
         self.report_total()
 
     def report_total(self) -> None:
         parts = (self.reporter.reported.get(name, 0) for name in _PARTS_OF_TOTAL)
-        self.reporter.metrics(total_sec=sum(parts))
+        total = sum(parts)
+        if not self.config.measure.epochs:  # or else it is part of the window
+            total += self.reporter.reported.get("loader_setup_sec", 0)
+        self.reporter.metrics(total_sec=total)
 
 
 def _seed_of(spec: TrialSpec) -> int:
     if spec.design.kind.gives_each_trial_a_seed:
         return random.Random(f"{spec.sweep_key} {spec.index}").getrandbits(31)
-    return choose_seed(spec.config)
+    return choose_seed(spec.config, spec.round)
 
 
 def _resolve(

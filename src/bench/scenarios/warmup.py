@@ -8,7 +8,7 @@ on a held batch and then starts a new loader. So does a trial whose data must be
 import gc
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from time import perf_counter
 
 from bench.measure.meter import NEGLIGIBLE_SHARE, Edge
@@ -59,11 +59,14 @@ def lead_in(
         return
     step_sec = warm_up_apart(job, loader, stepper, reporter)
     when_warm()
-    with loader(job, split, length.epochs) as batches:
-        job.peers.wait()
-        if length.epochs:
+    if length.epochs:
+        with ExitStack() as stack:
+            batches = first_epochs(job, loader, length.epochs, stack)
+            job.peers.wait()
             yield Start(batches)
-            return
+        return
+    with loader(job, split, None) as batches:
+        job.peers.wait()
         # Workers forked from a warm process share its heap, and the next step pays to copy it.
         batch, began = next_batch(batches), perf_counter()
         stepper.step(batch)
@@ -75,6 +78,18 @@ def lead_in(
         else:
             drained = _drain(job, batches, perf_counter() - began, reporter)
             yield _step_until_a_stall(job, stepper, step_sec, *drained)
+
+
+def first_epochs(job: Job, loader: OpenLoader, epochs: int, stack: ExitStack) -> Batches:
+    """A user's factory may do the epochs' work beforehand, so it is called inside the window."""
+
+    def build() -> Batches:
+        return stack.enter_context(loader(job, job.timed_split, epochs))
+
+    def built_on_first_use() -> Batches:
+        yield from build()
+
+    return built_on_first_use() if job.config.loader.factory else build()
 
 
 def warm_up_apart(job: Job, loader: OpenLoader, stepper: Stepper, reporter: Reporter) -> float:

@@ -19,6 +19,7 @@ import psutil
 
 from bench.core.channel import Channel
 from bench.core.events import (
+    PAUSED,
     Alive,
     End,
     Environment,
@@ -48,10 +49,6 @@ _EXIT_GRACE_SECONDS = 2.0
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _NOT_RUNNING = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
 _STOPPED = "The sweep was stopped."
-_PAUSED = (
-    "The trial was paused, and its times, throughput and cost are not corrected for that. Measure "
-    "again without a pause."
-)
 
 
 @dataclass
@@ -262,7 +259,7 @@ class _TrialMonitor:
             self._suspended = _suspend_descendants()
             self._paused_at = now
             if not self._was_paused and not self._outcome:
-                self._journal.write(Warned("paused", _PAUSED))
+                self._journal.write(Warned("paused", PAUSED))
             self._was_paused = True
         elif not is_paused and self._paused_at:
             for process in reversed(self._suspended):

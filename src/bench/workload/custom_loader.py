@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sized
+from collections.abc import Generator, Iterable, Iterator, Sized
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -10,8 +10,11 @@ from typing import Any
 from bench.core.code import load_function
 from bench.core.errors import WorkloadError
 from bench.data.index import Split
+from bench.measure.clock import Stopwatch
+from bench.measure.stalls import SHORTEST_EARLY_WAIT, LoaderLog
 from bench.workload.batches import Batch, Pair, arrays_in
 from bench.workload.job import Job
+from bench.workload.lazy import is_lazy, read_into_memory
 
 _NOTABLE_SHARE = 0.03
 
@@ -30,7 +33,8 @@ def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Iterator[Bat
             "context.root also holds the images that dataset.val_fraction or dataset.damaged=skip "
             "leaves out, so loader.factory does not see the samples that other loaders do.",
         )
-    loader = load_function(settings.factory)(job.context(split, settings.options))
+    with Stopwatch() as building:
+        loader = load_function(settings.factory)(job.context(split, settings.options))
     if loader is None and split is not job.timed_split:
         raise NoSuchSplitError(split.name)
     if not hasattr(loader, "__iter__") and not hasattr(loader, "__getitem__"):
@@ -38,10 +42,20 @@ def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Iterator[Bat
             f"loader.factory returned {type(loader).__name__}. It must return an iterable of "
             "(inputs, labels) batches."
         )
-    if split is job.timed_split and (size := _last_batch_size(loader)) is not None:
-        job.last_batch_sizes.add(size)
-    with closing(_passes(job, loader, epochs)) as passes:
+    log = LoaderLog(building.seconds, _length(loader))
+    if split is job.timed_split:
+        job.loader_logs.append(log)
+        if (size := _last_batch_size(loader)) is not None:
+            job.last_batch_sizes.add(size)
+    with closing(_passes(job, loader, epochs, log)) as passes:
         yield passes
+
+
+def _length(collection: Any) -> int | None:
+    if isinstance(collection, Sized):
+        with suppress(TypeError, NotImplementedError, OverflowError):  # some refuse to say
+            return len(collection)
+    return None
 
 
 def _last_batch_size(loader: Any) -> int | None:
@@ -52,38 +66,42 @@ def _last_batch_size(loader: Any) -> int | None:
     if getattr(loader, "drop_last", False):
         return 0
     for samples in (loader.sampler, getattr(loader, "dataset", None)):
-        if isinstance(samples, Sized):
-            with suppress(TypeError, NotImplementedError):  # some refuse to say
-                return len(samples) % size
+        if (count := _length(samples)) is not None:
+            return count % size
     return None
 
 
 def _passes(
-    job: Job, loader: Iterable[Any], epochs: int | None
+    job: Job, loader: Iterable[Any], epochs: int | None, log: LoaderLog
 ) -> Generator[Batch | Pair, None, None]:
     # Seconds spent on the first batch of every pass but the first, and on all later batches.
     restarts, restarting, others, fetching = 0, 0.0, 0, 0.0
     began = asked = time.perf_counter()
-    checked: Callable[[Any], Any] = (
-        partial(_counted, loader) if job.config.forward.factory else _checked
-    )
-    # The types of the last batch that was checked in full, and of its inputs and labels.
+    count = 0
+    checked = partial(_checked, job, loader)
+    # The types of the last pair that was checked in full, and of its inputs and labels.
     usual: Any = None
     usual_inputs: Any = None
     usual_labels: Any = None
     try:
         for epoch in itertools.count() if epochs is None else range(epochs):
-            first = True
             _tell_epoch(loader, job.epoch + epoch)
-            for batch in loader:
+            start = count
+            if epoch:
+                given = iter(loader)
+            else:
+                given, must_read = _start(job, loader, log)
+            for batch in map(read_into_memory, given) if must_read else given:
                 waited = time.perf_counter() - asked
-                if not first:
+                if count > start:
                     others, fetching = others + 1, fetching + waited
                 elif epoch:
                     restarts, restarting = restarts + 1, restarting + waited
-                else:
-                    job.source.check_user_code()
-                first = False
+                    if epoch == 1:
+                        log.restart_sec = waited
+                if waited > SHORTEST_EARLY_WAIT and count:
+                    log.long_waits[count] = waited
+                count += 1
                 if not (
                     type(batch) is usual
                     and len(batch) == 2
@@ -92,12 +110,13 @@ def _passes(
                     and len(batch[0]) == len(batch[1])
                 ):
                     kind, batch = type(batch), checked(batch)
-                    if checked is _checked:
+                    if not isinstance(batch, Batch):
                         usual, usual_inputs, usual_labels = kind, type(batch[0]), type(batch[1])
                 yield batch
                 asked = time.perf_counter()
-            if first:
+            if count == start:
                 raise WorkloadError(_why_empty(epoch))
+            log.epoch_ends.append(count)
     finally:
         lost = restarting - restarts * fetching / others if others else 0.0
         share = lost / (time.perf_counter() - began)
@@ -110,12 +129,56 @@ def _passes(
             )
 
 
+def _start(job: Job, loader: Iterable[Any], log: LoaderLog) -> tuple[Iterator[Any], bool]:
+    """The first pass, and whether its batches must be read here, since no model will do that."""
+    with Stopwatch() as starting:
+        given = iter(loader)
+        first = list(itertools.islice(given, 1))
+    log.long_waits[0] = starting.seconds
+    if first:
+        job.source.check_user_code()
+        _check_axis(job, loader, first[0])
+    must_read = not job.config.builds_model and is_lazy(first)
+    # Popped, so that its memory is freed once it has been used.
+    return itertools.chain((first.pop() for _ in range(len(first))), given), must_read
+
+
+def _check_axis(job: Job, loader: Any, batch: Any) -> None:
+    """It may as well be a loader with a batch size of its own, so the axis is not guessed."""
+    size, inputs = job.config.batch_size, next(arrays_in(batch), None)
+    if inputs is None or hasattr(loader, "samples_in"):
+        return
+    shape = tuple(inputs.shape)
+    # In an image, the second axis holds the channels or the rows.
+    if len(shape) in (2, 3) and shape[0] != size and shape[1] == size:
+        job.report.warn(
+            "batch_axis",
+            f"A batch of shape {shape} was counted as {shape[0]} samples, along its first axis, "
+            f"though batch_size is {size}. If time comes first, give the loader a method "
+            "`samples_in(batch)` that returns the second axis.",
+        )
+
+
 def _tell_epoch(loader: Any, epoch: int) -> None:
     """A DistributedSampler would else shuffle alike in every epoch."""
     for part in (loader, getattr(loader, "sampler", None)):
         if callable(tell := getattr(part, "set_epoch", None)):
             tell(epoch)
             return
+
+
+def _checked(job: Job, loader: Any, batch: Any) -> Batch | Pair:
+    if job.config.forward.factory:
+        return _counted(loader, batch)
+    if hasattr(loader, "samples_in"):
+        return Batch(_as_pair(batch), int(loader.samples_in(batch)), is_pair=True)
+    inputs, labels = _as_pair(batch)
+    if not hasattr(labels, "__len__") or len(labels) != len(inputs):
+        raise WorkloadError(
+            f"The loader gave {len(inputs)} inputs without as many labels. Give whole batches, "
+            "with one label a sample, or give the loader a method `samples_in(batch)`."
+        )
+    return inputs, labels
 
 
 def _counted(loader: Any, batch: Any) -> Batch:
@@ -141,7 +204,7 @@ def _why_empty(epoch: int) -> str:
     )
 
 
-def _checked(batch: Any) -> Pair:
+def _as_pair(batch: Any) -> Pair:
     if not isinstance(batch, (tuple, list)) or len(batch) != 2:
         raise WorkloadError(
             f"The loader gave a {type(batch).__name__} that is not an (inputs, labels) pair. "
@@ -153,10 +216,5 @@ def _checked(batch: Any) -> Pair:
         raise WorkloadError(
             f"The loader's inputs are a {type(inputs).__name__}, so their samples cannot be "
             "counted. Give an array or a tensor with the batch first, or add forward.factory."
-        )
-    if not hasattr(labels, "__len__") or len(labels) != len(inputs):
-        raise WorkloadError(
-            f"The loader gave {len(inputs)} inputs without as many labels. "
-            "Give whole batches, with one label a sample."
         )
     return inputs, labels

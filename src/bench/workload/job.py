@@ -15,6 +15,7 @@ from bench.core.events import Reporting
 from bench.data.index import DatasetIndex, Split
 from bench.data.reading import Reader
 from bench.data.sources.source import Source
+from bench.measure.stalls import LoaderLog
 from bench.workload.batches import Batch, Batches, Pair, all_counted
 
 T = TypeVar("T")
@@ -101,6 +102,8 @@ class Job:
     epoch: int = 0
     # The user's loader adds the size of an epoch's last batch, if it can tell that beforehand.
     last_batch_sizes: set[int] = field(default_factory=set)
+    # The user's loader adds one each time that it is built for the timed split.
+    loader_logs: list[LoaderLog] = field(default_factory=list)
     # Whether the dataset is the probe images of a check.
     probing: bool = False
 

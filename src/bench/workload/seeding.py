@@ -23,8 +23,8 @@ def process_environment(config: TrialConfig) -> dict[str, str]:
     return variables
 
 
-def choose_seed(config: TrialConfig) -> int:
-    return config.seed if config.determinism.seeded else secrets.randbits(31)
+def choose_seed(config: TrialConfig, round_: int) -> int:
+    return config.seed_of_round(round_) if config.determinism.seeded else secrets.randbits(31)
 
 
 def seed_generators(seed: int) -> None:

@@ -49,6 +49,8 @@ def of_confirmation(result: SweepResult) -> Findings:
             f"Use {cell.name}. In {found.rounds} fresh rounds it ran at "
             f"{ratio_and_interval(found)} the speed of the starting point."
         )
+    elif found.withheld:
+        sentence = f"{cell.name} led the search, but there is no verdict. {found.withheld.message}"
     elif is_unfair(cell):
         sentence = f"{cell.name} led the search, but does other work than the starting point."
     elif found.verdict in ("slower", "equivalent"):

@@ -1,12 +1,13 @@
 """Where a run stands: its records, and the callbacks around each step."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, SupportsFloat
 
 from bench.core.events import Record
 from bench.measure.meter import Meter, Totals
 from bench.measure.reporter import Reporter
+from bench.measure.stalls import LoaderLog
 from bench.scenarios.training.evaluation import Evaluator
 from bench.workload.batches import Batch
 from bench.workload.custom_parts import output_of
@@ -43,14 +44,16 @@ class Records:
         self.note(means, all_of="train")
 
     def send(self, train_sec: float, ends_epoch: bool) -> None:
+        self.send_at(self._run.step, train_sec, self._run.epoch if ends_epoch else None)
+
+    def send_at(self, step: int, train_sec: float, epoch: int | None) -> None:
         self.note(take_logged(self._run))
         noted, self._pending = self._pending, {}
         if not noted:
             return
         values = {name: value for name, value in noted.items() if not math.isnan(value)}
         lost = sorted(noted.keys() - values.keys()) or None
-        epoch = self._run.epoch if ends_epoch else None
-        record = Record(self._run.step, train_sec, values, epoch, lost)
+        record = Record(step, train_sec, values, epoch, lost)
         self.sent.append(record)
         self._reporter.send(record)
         if self._output:
@@ -84,6 +87,8 @@ class Progress:
     train_sec: float = 0.0
     first_digest: str | None = None
     is_between_epochs: bool = False
+    # Of the user's loader, each time that it was built, up to the first that was timed.
+    loader_logs: list[LoaderLog] = field(default_factory=list)
 
     @property
     def totals(self) -> Totals:

@@ -4,9 +4,11 @@ import math
 from typing import NamedTuple
 
 from bench.core.events import Trace, WindowEvidence
+from bench.measure.evidence import window_evidence
 from bench.measure.meter import Totals, throughput_metrics
 from bench.measure.recorder import Histogram, joined
 from bench.measure.reporter import Reporter
+from bench.measure.stalls import LoaderLog
 from bench.scenarios.lockstep import across_ranks
 from bench.scenarios.training.evaluation import Pass
 from bench.scenarios.training.progress import Progress
@@ -14,7 +16,8 @@ from bench.workload.hooks import stop_reason
 from bench.workload.job import Job, makes_labels_up
 
 # Of the window.
-_NOTABLE_SHARE = 0.03
+_NOTABLE_SHARE, _LARGE_SHARE = 0.03, 0.1
+_LEAST_SETUP_SEC = 0.3
 
 
 class Pace(NamedTuple):
@@ -55,7 +58,9 @@ def report_results(
         values |= {"infer_sec": final[-1].seconds, **final[-1].latencies}
     if progress.evaluator and config.trains and config.eval.is_periodic:
         values |= progress.evaluator.so_far.best | progress.evaluator.so_far.target
-    _report_evidence(job, totals, reporter)
+    _report_evidence(job, progress, reporter)
+    if progress.loader_logs:
+        values["epochs_started"] = _epochs_started(progress.loader_logs[-1], totals)
     reporter.metrics(**values | _window_metrics(job, totals))
     if progress.first_digest:
         points = joined(job.peers.gather(progress.meter.recorder.trace))
@@ -104,12 +109,43 @@ def _window_metrics(job: Job, totals: Totals) -> dict[str, float]:
     return values
 
 
-def _report_evidence(job: Job, totals: Totals, reporter: Reporter) -> None:
+def _epochs_started(log: LoaderLog, totals: Totals) -> int:
+    in_window = range(totals.spent + 1, totals.spent + totals.steps + 1)
+    return totals.epochs or sum(end in in_window for end in log.epoch_ends)
+
+
+def _report_setup(job: Job, progress: Progress, evidence: WindowEvidence) -> None:
+    """A factory that keeps what it has made does its work only when it is first called."""
+    logs, totals = progress.loader_logs, progress.totals
+    timed = logs[-1]
+    evidence.epoch_batches = timed.epoch_ends[0] if timed.epoch_ends else timed.declared_batches
+    before = max(log.setup_sec + log.long_waits.get(0, 0.0) for log in logs)
+    if job.config.measure.epochs:
+        evidence.hidden_sec = before - timed.setup_sec - timed.long_waits.get(0, 0.0)
+        if timed.setup_sec > _LARGE_SHARE * totals.seconds and timed.setup_sec > _LEAST_SETUP_SEC:
+            job.report.warn(
+                "loader_setup",
+                f"loader.factory took {timed.setup_sec:.2g} s of the {totals.seconds:.2g} s "
+                "window, and a job pays that once. For a longer job's throughput, raise "
+                "measure.epochs.",
+            )
+    elif timed.epoch_ends:
+        # Whatever of the first batch's wait comes again with each epoch is not hidden.
+        evidence.hidden_sec = max(0.0, before - timed.restart_sec)
+    else:
+        evidence.hidden_sec = max(log.setup_sec for log in logs)
+
+
+def _report_evidence(job: Job, progress: Progress, reporter: Reporter) -> None:
     """What limits the figures."""
-    repeated = None
+    totals, evidence = progress.totals, window_evidence(progress.meter, job.config.measure)
     if job.source.cached and job.dataset.layout.is_read_as_it_goes and job.timed_split.count:
-        repeated = max(0.0, 1 - _unread(job, totals) / totals.samples)
-    reporter.send(WindowEvidence(totals.longest_wait, totals.closing_wait, repeated))
+        evidence.repeated_fraction = max(0.0, 1 - _unread(job, totals) / totals.samples)
+    if progress.loader_logs:
+        _report_setup(job, progress, evidence)
+    elif job.timed_split.count and not job.config.loader.is_opaque:
+        evidence.epoch_batches = math.ceil(job.timed_split.count / job.config.batch_size)
+    reporter.send(evidence)
     if (share := totals.sums.get("step_hook_sec", 0) / totals.seconds) > _NOTABLE_SHARE:
         reporter.warn(
             "slow_hooks",

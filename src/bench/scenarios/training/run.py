@@ -6,6 +6,7 @@ is prefetched while it evaluates or saves, and so that an epoch's data depends o
 
 import dataclasses
 import itertools
+import statistics
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,6 +17,7 @@ from bench.core.errors import WorkloadError
 from bench.data.index import Split
 from bench.measure.meter import Meter
 from bench.measure.reporter import Reporter
+from bench.measure.stalls import Stalls
 from bench.scenarios.lockstep import Lockstep
 from bench.scenarios.loop import Start, take_steps
 from bench.scenarios.shapes import ShapeWatcher, tunes_for_each_shape
@@ -25,7 +27,7 @@ from bench.scenarios.training.evaluation import Evaluator, Pass
 from bench.scenarios.training.pretrained import load_pretrained
 from bench.scenarios.training.progress import Progress, Records, WithCallbacks
 from bench.scenarios.training.results import Pace, report_results
-from bench.scenarios.warmup import lead_in, warm_up_apart
+from bench.scenarios.warmup import first_epochs, lead_in, warm_up_apart
 from bench.workload.batches import Batches
 from bench.workload.hooks import Hooks, Run, stop_reason
 from bench.workload.job import Job, OpenLoader, evaluates_at_end, makes_labels_up
@@ -91,6 +93,8 @@ class TrainingRun:
         if not progress.totals.steps:
             raise WorkloadError(f"The run was stopped before a step: {stop_reason(self._run)}.")
         self._note_training()
+        if self._model and config.plots and config.trains and not config.has_callbacks:
+            self._record_from_series(self._model)
         final = self._final_passes()
         self._reporter.phase("finish")
         progress.hooks.fire("after_run")
@@ -111,6 +115,7 @@ class TrainingRun:
         with lead_in(job, self._loader, self._stepper, self._reporter, self._begin) as start:
             self._progress.totals.spent = start.spent
             self._time(start, job.config.measure)
+            self._note_loader()
         every = job.config.eval.every_steps
         if every and job.config.trains and self._run.step % every == 0:
             self._validate()
@@ -131,18 +136,30 @@ class TrainingRun:
                 return
             of_epoch = dataclasses.replace(job, epoch=run.epoch)
             seed_unsaved_generators(of_epoch.data_seed)
+            is_first = not progress.totals.steps
             with ExitStack() as loader:
                 with self._paused():
-                    batches = loader.enter_context(self._loader(of_epoch, job.timed_split, 1))
+                    if is_first:
+                        batches = first_epochs(of_epoch, self._loader, 1, loader)
+                    else:
+                        batches = loader.enter_context(self._loader(of_epoch, job.timed_split, 1))
                     job.peers.wait()
                 progress.is_between_epochs = self._time(Start(batches), _TO_THE_END)
                 with self._paused():
                     loader.close()
+                if is_first:
+                    self._note_loader()
             if progress.is_between_epochs:
                 with self._paused():
                     self._end_epoch()
                 if self._saver:
                     self._saver.save_if_due(is_last=self._is_stopping())
+
+    def _note_loader(self) -> None:
+        """Before an evaluation or a later epoch builds the user's loader again."""
+        if logs := list(self._job.loader_logs):
+            self._progress.loader_logs = logs
+            self._progress.totals.count(loader_setup_sec=logs[-1].setup_sec)
 
     def _begin(self) -> None:
         self._given_checkpoint = None
@@ -161,7 +178,9 @@ class TrainingRun:
         while True:
             if every:
                 length = MeasureConfig(steps=min(every - run.step % every, remaining or every))
-            progress.meter.open(length, start.stall, start.workers)
+            log = job.loader_logs[-1] if job.loader_logs else None
+            stalls = Stalls(job.workers, log, start.spent)
+            progress.meter.open(length, start.stall, start.workers, stalls)
             in_hand = take_steps(start, self._timed, progress.meter)
             steps, seconds = progress.meter.close()
             progress.train_sec += seconds
@@ -214,6 +233,21 @@ class TrainingRun:
         if self._model and meters and self._job.peers.add_up(meters.samples) != [0]:
             self._progress.records.note_training(meters)
             self._progress.records.note({"lr": self._model.learning_rate()})
+
+    def _record_from_series(self, model: ModelStepper) -> None:
+        """The records that plots need, made afterwards so that the training is as without them."""
+        job, progress = self._job, self._progress
+        epochs, steps = job.config.measure.epochs or 0, progress.totals.steps
+        ends = [steps * (number + 1) // epochs for number in range(epochs)] or [steps]
+        if epochs and progress.loader_logs and job.peers.size == 1:
+            ends = progress.loader_logs[-1].epoch_ends
+        spans = progress.meter.recorder.mean_losses(ends)
+        for number, (step, (seconds, loss)) in enumerate(zip(ends, spans, strict=True), 1):
+            values = {"lr": model.learning_rate()}
+            if not makes_labels_up(job.config, job.dataset):
+                values["train_loss"] = statistics.fmean(job.peers.gather(loss))
+            progress.records.note(values)
+            progress.records.send_at(step, seconds, number if epochs else None)
 
     def _find_splits(self) -> None:
         if evaluator := self._evaluator:

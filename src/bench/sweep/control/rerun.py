@@ -190,6 +190,8 @@ def _replay(found: Found, typed: Sequence[str], risks: Risks) -> Replay:
     cells = []
     for trials in (list(map(sweep.trial, members)) for members in by_cell.values()):
         spec = trials[0].read_spec()
+        if found.trial is not None:
+            spec.config.seed = spec.config.seed_of_round(spec.round)
         if runs.received:
             spec.config.env.paths = []
         source = stored_source(trials) if spec.config.factories() else {"files": {}}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from bench.core.config import MeasureConfig, TrialConfig
+from bench.core.config import TrialConfig
 from bench.core.errors import InputError
 from bench.core.formats import format_named
 from bench.core.groups import ScheduleConfig
@@ -38,7 +38,7 @@ def steady(config: TrialConfig, seconds: float) -> TrialConfig:
     """The same steps in a window of seconds, without what belongs to a whole training run."""
     return replace(
         config,
-        measure=MeasureConfig(seconds, warmup_steps=config.measure.warmup_steps),
+        measure=replace(config.measure, seconds=seconds, steps=None, epochs=None),
         schedule=ScheduleConfig.of("constant"),
         eval=EvalConfig(),
         checkpoint=CheckpointConfig(),

@@ -1,0 +1,50 @@
+"""What a finished window's own series says about how far its figures can be trusted."""
+
+import numpy as np
+
+from bench.core.config import MeasureConfig
+from bench.core.events import WindowEvidence
+from bench.measure.meter import LONGEST_BURST, Meter
+
+_MOST_MARKS = 32
+# The series has a point for each of the first so many steps.
+_EXACT_STEPS = 1000
+# The correlation from which steps count as repeating.
+_ALIKE = 0.7
+
+
+def window_evidence(meter: Meter, length: MeasureConfig) -> WindowEvidence:
+    """Call it once the meter's series has been sent."""
+    totals, stalls = meter.totals, meter.stalls
+    found = WindowEvidence(totals.longest_wait, totals.closing_wait, marks=[])
+    # Whole epochs are a whole job and no sample of one, and a broken window has no one series.
+    if length.epochs or totals.breaks:
+        return found
+    if rare := stalls.too_rare(totals.steps, totals.seconds):
+        found.rare_stall_sec, found.rare_stall_step = rare.seconds, rare.step
+    if cycles := stalls.whole_cycles(totals.steps, totals.seconds):
+        found.cycle_steps = cycles[0]
+    known_steps, known_seconds = zip(*meter.recorder.elapsed_by_step(), strict=True)
+    elapsed = np.interp(np.arange(totals.steps + 1), known_steps, known_seconds)
+    cycle = found.cycle_steps or _burst_steps(elapsed) or stalls.workers
+    found.marks = _marks(elapsed, stalls.spent, cycle)
+    return found
+
+
+def _burst_steps(elapsed: np.ndarray) -> int | None:
+    """The least number of steps after which their times repeat, as with a pool of workers."""
+    turns = np.diff(elapsed[: _EXACT_STEPS + 1])
+    turns -= turns.mean()
+    for lag in range(1, min(LONGEST_BURST + 1, len(turns) // 3)):
+        if (turns[lag:] * turns[:-lag]).mean() > _ALIKE * turns.var():
+            return lag
+    return None
+
+
+def _marks(elapsed: np.ndarray, spent: int, cycle: int) -> list[tuple[int, float]]:
+    """At multiples of whole cycles, so that no burst is cut, and rounds have marks in common."""
+    stride, steps = cycle, len(elapsed) - 1
+    while steps > stride * _MOST_MARKS:
+        stride *= 2
+    at_steps = range(-spent % stride, steps + 1, stride)
+    return [(spent + step, round(float(elapsed[step]), 6)) for step in at_steps]

@@ -1,0 +1,82 @@
+"""Loaders of the kinds that people write, whose true speed is set by their sleeps."""
+
+import itertools
+import random
+import time
+
+import numpy as np
+
+
+def zeros(size=32):
+    return np.zeros((size, 2), np.float32), np.zeros(size, np.int64)
+
+
+class Timed:
+    """`ms` a batch, times `growth` for each batch so far, and `stall_ms` more every `every`.
+
+    The factory takes `setup_ms`.
+    """
+
+    def __init__(self, context):
+        self.context, self.options = context, context.options
+        time.sleep(self.options.get("setup_ms", 0) / 1000)
+
+    def __iter__(self):
+        get = self.options.get
+        for number in itertools.islice(itertools.count(), get("batches")):
+            ms = get("ms", 20) * get("growth", 1) ** number
+            if number % get("every", 1) == get("at", 0):
+                ms += get("stall_ms", 0)
+            time.sleep(ms / 1000)
+            yield zeros(get("size", self.context.batch_size))
+
+
+class Shuffled:
+    """Cheap and costly batches in equal numbers, 30 ms on average. `salt` changes the order."""
+
+    def __init__(self, context):
+        self.costs = [0.005, 0.055] * 2000
+        seed = context.options.get("own_seed", context.seed)
+        random.Random(f"{seed} {context.options['salt']}").shuffle(self.costs)
+
+    def __iter__(self):
+        for cost in self.costs:
+            time.sleep(cost)
+            yield zeros()
+
+
+def prepared(context):
+    """40 batches of 50 ms, of which the factory makes `early`."""
+    early = context.options["early"]
+    time.sleep(0.05 * early)
+    return Sized(itertools.chain([0] * early, [0.05] * (40 - early)))
+
+
+class Sized:
+    def __init__(self, costs):
+        self.costs = list(costs)
+
+    def __len__(self):
+        return len(self.costs)
+
+    def __iter__(self):
+        for cost in self.costs:
+            time.sleep(cost)
+            yield zeros()
+
+
+class TimeFirst:
+    """Tokens as (time, batch): 10 ms, and 1 ms for each sequence."""
+
+    def __init__(self, context):
+        self.size = context.batch_size
+
+    def __iter__(self):
+        while True:
+            time.sleep(0.01 + 0.001 * self.size)
+            yield (np.zeros((50, self.size), np.int64),) * 2
+
+
+class TimeFirstCounted(TimeFirst):
+    def samples_in(self, batch):
+        return batch[0].shape[1]
