@@ -59,6 +59,7 @@ bench: install tools
 	$(BIN)/python benchmarks/accuracy.py
 	$(SIMULATED) $(BIN)/python benchmarks/gpu_accuracy.py
 	$(BIN)/python benchmarks/false_verdicts.py
+	$(BIN)/python benchmarks/coverage_of_intervals.py
 	$(BIN)/python benchmarks/gate.py
 	$(BIN)/python benchmarks/runner_cost.py
 	$(BIN)/python benchmarks/checking.py

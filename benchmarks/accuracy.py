@@ -4,6 +4,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 from command import bench
 
 PACED = Path(__file__).with_name("paced.py")
@@ -80,6 +82,22 @@ CASES = [
         50,
         [*loader("Serial", ms=30, batches=30), *step(20), "measure.epochs=2"],
     ),
+    (
+        "An epoch made in the factory",
+        50,
+        [*loader("prepared", ms=30, batches=60), *step(20), "measure.epochs=1"],
+    ),
+    (
+        "A stall of 0.6 s in each 60 batches",
+        40,
+        loader("Stalling", ms=10, stall_ms=600, every=60, at=25) + step(20),
+    ),
+    (
+        "A block of 300 batches read in 1.5 s",
+        25,
+        [*loader("Stalling", ms=20, stall_ms=1500, every=300, at=0), "task=load"],
+    ),
+    ("Time first, with samples_in", 25, [*loader("TimeFirst", ms=25), "task=load"]),
 ]
 
 
@@ -91,6 +109,14 @@ def measure(overrides, folder):
     return [trial["metrics"]["samples_per_sec"] for trial in sweep(overrides, folder)["trials"]]
 
 
+def slices_beside_copies(folder):
+    """How fast memory is cannot be known beforehand, but both must read every byte."""
+    path = Path(folder, "images.npy")
+    np.save(path, np.ones((20 * BATCH, 3, 224, 224), np.uint8))
+    found = sweep([*loader("mapped", path=f"'{path}'", copies="true,false"), "task=load"], folder)
+    return found["cells"][1]["comparison"]
+
+
 def main():
     worst = 0.0
     print("| Case | True samples/s | Worst error of 3 trials |\n|---|---|---|")
@@ -100,8 +126,11 @@ def main():
             error = max((rate / truth - 1 for rate in measure(overrides, folder)), key=abs)
             worst = max(worst, abs(error))
             print(f"| {name} | {truth:.0f} | {error:+.1%} |", flush=True)
+        found = slices_beside_copies(folder)
+    interval = f"[{found['low']:.2f}, {found['high']:.2f}]"
+    print(f"\nSlices of a memory map beside copies: {found['ratio']:.2f}× {interval}; truly 1.")
     print(f"\nWorst: {worst:.1%}; target {TARGET:.0%}.")
-    return int(worst > TARGET)
+    return int(worst > TARGET or not found["low"] <= 1 <= found["high"])
 
 
 if __name__ == "__main__":

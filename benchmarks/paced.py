@@ -187,3 +187,47 @@ class Hook:
         pass
 
     after_step = before_step
+
+
+class Stalling:
+    """`ms` a batch, and `stall_ms` more at number `at` of each `every`."""
+
+    def __init__(self, context):
+        self.context = context
+
+    def __iter__(self):
+        options = self.context.options
+        for number, batch in enumerate(Serial(self.context)):
+            if number % options["every"] == options["at"]:
+                _sleep(self.context, "stall_ms")
+            yield batch
+
+
+def prepared(context):
+    """It makes all its batches in the factory."""
+    return list(Serial(context))
+
+
+def mapped(context):
+    """Batches of 4.8 MB from a memory map: as slices that are yet to be read, or as copies."""
+    images = np.load(context.options["path"], mmap_mode="r")
+    size, labels = context.batch_size, _batch(context)[1]
+
+    class Slices:
+        def __iter__(self):
+            for start in range(0, len(images), size):
+                part = images[start : start + size]
+                yield (np.array(part) if context.options["copies"] else part), labels
+
+    return Slices()
+
+
+class TimeFirst(Serial):
+    """Tokens as (time, batch)."""
+
+    def __iter__(self):
+        for _ in super().__iter__():
+            yield (np.zeros((50, self.context.batch_size), np.int64),) * 2
+
+    def samples_in(self, batch):
+        return batch[0].shape[1]

@@ -1,7 +1,9 @@
 """Loaders of the kinds that people write, whose true speed is set by their sleeps."""
 
 import itertools
+import os
 import random
+import signal
 import time
 
 import numpy as np
@@ -80,3 +82,36 @@ class TimeFirst:
 class TimeFirstCounted(TimeFirst):
     def samples_in(self, batch):
         return batch[0].shape[1]
+
+
+class Continued(Timed):
+    """Its process is sent SIGCONT inside the window, as after a stop."""
+
+    def __iter__(self):
+        for number, batch in enumerate(super().__iter__()):
+            if number == 200:
+                os.kill(os.getpid(), signal.SIGCONT)
+            yield batch
+
+
+class Unread:
+    """Like a slice of an HDF5 file, whose 30 ms are spent when it is read."""
+
+    __module__, shape, dtype = "h5py", (32, 2), np.float32
+
+    def __len__(self):
+        return 32
+
+    def __array__(self, dtype=None, copy=None):
+        time.sleep(0.03)
+        return zeros()[0]
+
+
+def unread(context):
+    return [(Unread(), zeros()[1])] * 1000
+
+
+def importing(context):
+    """Its first call imports a module that takes 3 s."""
+    __import__(context.options["module"])
+    return Timed(context)

@@ -10,6 +10,7 @@ from scipy import stats
 from bench.analysis.between import contrast
 from made_up import result_of
 from support import QUICK
+from trainer import POINTS
 
 
 def noisy(rng, mean, rounds=6):
@@ -119,3 +120,23 @@ def test_the_commands_gate_and_add_rounds(project):
         (["compare", first, first], "share their trials"),
     ):
         assert said in project.run(*words, code=2).stderr
+
+
+def test_one_seed_is_one_observation_of_the_loss(project):
+    def gate(*overrides, code):
+        training = [*POINTS, "measure.steps=5", "sweep.rounds=2", *overrides]
+        first, second = (project.json(*training, f"seed={seed}") for seed in (1, 2))
+        words = ["compare", first["sweep_id"], second["sweep_id"], "--metric", "loss"]
+        words += ["--fail-if-worse", "0.1%"]
+        return second, project.json(*words, code=code), project.run(*words, code=code).stdout
+
+    sweep, found, said = gate(code=3)
+    (cell,) = found["cells"]
+    assert sweep["cells"][0]["repeatability"]["identical"] and cell["ratio"] != 1
+    assert (cell["verdict"], cell["low"], cell["withheld"]["code"]) == (None, None, "one_seed")
+    assert "vary_seed=true" in said and "More rounds would not" in said and "resume" not in said
+
+    sweep, found, said = gate("vary_seed=true", code=3)
+    (cell,) = found["cells"]
+    assert sweep["cells"][0]["repeatability"] is None and len(set(cell["points"])) == 2
+    assert cell["low"] < 1 < cell["high"] and cell["withheld"] is None

@@ -165,6 +165,19 @@ def test_schedules_set_the_rate_of_each_step(tmp_path, settings, factors, length
     assert rates == pytest.approx([0.01 * factor for factor in factors for _ in range(steps)])
 
 
+@pytest.mark.parametrize("length", ["measure.epochs=3", "measure.steps=12"])
+def test_a_plot_changes_neither_the_training_nor_its_timing(tmp_path, length):
+    settings = [*POINTS, "+loader.options.shuffle=true", length]
+    plain = ran(tmp_path / "a", *settings)
+    plotted = ran(tmp_path / "b", *settings, "+plots.a={y:train_loss}")
+    assert plotted.digest == plain.digest
+    assert [phase.name for phase in plotted.phases] == [phase.name for phase in plain.phases]
+    (*_, before, last), losses = [0, *plotted.series("train_loss")], plotted.series("step_loss")
+    assert (before, last) == ((10, 15) if "epochs" in length else (0, 12))
+    expected = sum(losses[step] for step in range(before + 1, last + 1)) / (last - before)
+    assert plotted.series("train_loss")[last] == pytest.approx(expected)
+
+
 def test_a_plot_names_the_series_that_it_lacks(tmp_path):
     plot = "+plots.a={x:epoch,y:[train_loss,train_los],title:'$1 and $\\\\nothing'}"
     done = ran(tmp_path, *POINTS, "measure.epochs=2", plot)

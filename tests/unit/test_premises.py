@@ -2,7 +2,9 @@
 
 import statistics
 
+import numpy as np
 import pytest
+import torch
 
 import known_costs
 import without_sleeping
@@ -10,6 +12,7 @@ from bench.analysis.between import contrast
 from bench.analysis.cost import project_costs
 from bench.analysis.warnings import trial_warnings
 from bench.report import answer, notes
+from bench.workload.lazy import is_lazy, read_into_memory
 
 EMULATED = ["device=emulated", "device.step_ms=20"]
 
@@ -150,3 +153,31 @@ def test_loaders_that_tie_behind_the_step_are_not_sent_for_more_rounds():
     assert (found.verdict, found.rounds_needed) == ("inconclusive", None)
     said = " ".join([*answer.sentences(result), *answer.limits(result), *notes.how_to_read(result)])
     assert "tie, because the step is the limit" in said and "would settle" not in said
+
+
+def test_a_process_that_was_stopped_inside_its_window_is_warned_of():
+    assert "paused" in warnings_of(swept("Continued", "sweep.rounds=1"))
+
+
+def test_importing_a_library_is_no_hidden_work(tmp_path, monkeypatch):
+    (tmp_path / "slow_to_import.py").write_text("import time; time.sleep(3)")
+    monkeypatch.syspath_prepend(tmp_path)
+    result = swept("importing", *options(module="json,slow_to_import"), "sweep.rounds=1")
+    assert not warnings_of(result) and mean(result.cells[1], "loader_setup_sec") < 0.01
+
+
+def test_a_batch_counts_once_it_has_been_read():
+    (cell,) = swept("unread", "sweep.rounds=1").cells
+    assert mean(cell) == pytest.approx(32 / 0.03, rel=0.01)
+
+
+@pytest.mark.parametrize("wrap", [lambda view: view, np.asarray, torch.from_numpy])
+def test_slices_of_a_memory_map_are_read_and_arrays_in_ram_are_not_copied(tmp_path, wrap):
+    in_ram = np.arange(4096.0).reshape(-1, 4)
+    np.save(tmp_path / "x.npy", in_ram)
+    mapped = np.load(tmp_path / "x.npy", mmap_mode="c")
+    batch = {"mapped": wrap(mapped[8:16]), "in ram": wrap(in_ram[8:16])}
+    assert is_lazy(batch) and not is_lazy([batch["in ram"]])
+    read = read_into_memory(batch)
+    assert not is_lazy(read) and (np.asarray(read["mapped"]) == in_ram[8:16]).all()
+    assert np.shares_memory(np.asarray(read["in ram"]), in_ram) or wrap is torch.from_numpy

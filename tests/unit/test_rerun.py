@@ -49,11 +49,17 @@ def test_with_no_overrides_it_is_the_same_plan(stored):
     second, asked = again(sweep)
     assert (second.cells, second.design, asked) == (first.cells, first.design, [])
     assert (len(second.order), second.settings.tracking.experiment) == (len(first.order), "theirs")
-    one, _ = again(sweep, trial=1)
+    one, _ = again(sweep, trial=0)
     assert ([cell.config for cell in one.cells], len(one.order)) == (
-        [first.cells[first.order[1][0]].config],
+        [first.cells[first.order[0][0]].config],
         1,
     )
+
+
+def test_one_trial_is_run_again_with_the_seed_of_its_round(stored):
+    first, sweep = stored(*SMALL_DATA)
+    (cell,) = again(sweep, trial=2)[0].cells
+    assert cell.config.seed_of_round(0) == first.cells[0].config.seed_of_round(2) != 1
 
 
 def test_overrides_act_as_if_they_had_been_typed_then(stored):

@@ -136,7 +136,8 @@ def _warning(trials: Trials, code: str) -> Caveat | None:
 
 
 def _hidden_work(baseline: Trials, cell: Trials) -> Iterator[Doubt]:
-    hidden = [statistics.fmean(map(_hidden_seconds, trials)) for trials in (baseline, cell)]
+    # The median leaves out what only the first trial did, such as filling a cache on disk.
+    hidden = [statistics.median_low(map(_hidden_seconds, trials)) for trials in (baseline, cell)]
     if abs(hidden[1] - hidden[0]) < _LEAST_HIDDEN_SECONDS:
         return
     more = (baseline, cell)[hidden[1] > hidden[0]]
