@@ -114,9 +114,9 @@ def test_the_command_fails_on_a_difference_and_a_sweep_marks_it(project):
     assert tags == {"true", "false", None}
     assert "BGR" in project.run("report", "--format=md").stdout
 
-    words += ["measure.steps=1", "sweep.rounds=1"]
+    words += ["measure.steps=1", "sweep.rounds=1", "sweep.check=true"]
     first = project.run(*words)
-    assert first.stderr.count("Checking the work") == 3
+    assert "Checking the work" not in first.stderr
     rows = [line for line in first.stdout.splitlines() if "(emulated)" in line][:3]
     assert [row.rpartition("  ")[2] for row in rows] == ["same", "different", "not checked"]
 

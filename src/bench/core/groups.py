@@ -127,6 +127,12 @@ class LoaderConfig(Group):
         return bool(self.factory) or self.option.opaque
 
     @property
+    def is_users(self) -> bool:
+        """Whether its code is not bench's own: a factory, an `impl.entry` or a plugin."""
+        built_in = [option.entry for option in LOADERS.builtin.values()]
+        return self.is_opaque or self.option.entry not in built_in
+
+    @property
     def gpu_keys(self) -> list[str]:
         """Those of its own keys that are on, and put it on the GPU."""
         declared = fields(self.option.keys) if self.option.keys else ()

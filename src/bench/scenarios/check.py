@@ -6,6 +6,7 @@ from time import perf_counter
 from bench.data.sources.source import Source
 from bench.scenarios.trial import Trial
 from bench.vision.probes.check import check_loader
+from bench.vision.probes.writes import reporting_writes
 
 
 def check(trial: Trial) -> None:
@@ -16,7 +17,8 @@ def check(trial: Trial) -> None:
         trial.reporter.phase("check")
         began = perf_counter()
         try:
-            trial.reporter.send(check_loader(job, loader))
+            with reporting_writes(job):
+                trial.reporter.send(check_loader(job, loader))
         finally:  # with the modules that the factory imported when it was called
             trial.report_source_code()
         trial.reporter.metrics(check_sec=perf_counter() - began)

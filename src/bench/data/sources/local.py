@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from bench.core.errors import CannotRunError, WorkloadError
 from bench.core.events import Reporting
@@ -14,6 +15,7 @@ from bench.data.sharding import with_shards
 from bench.data.sources.source import Request, Source
 from bench.data.storage import fetch, open_storage
 from bench.host.disks import mount_of
+from bench.host.memory import MB
 
 _ON_ONE_MACHINE = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "vfat", "exfat", "ntfs3"}
 _ON_ONE_MACHINE |= {"overlay", "tmpfs", "ramfs"}
@@ -74,22 +76,35 @@ def file_system_channel(request: Request) -> Iterator[Source]:
 
 
 MOST_BYTES, _MOST_FILES = 500_000_000, 20_000
+# Of a split that cannot be cut. It may also take no more than half of the free memory.
+MOST_BYTES_UNCUT, _MOST_FILES_UNCUT = 4_000_000_000, 200_000
+_ALL_IN_RAM = 0.995
 _CONNECTIONS = 16
 
 
-def in_ram(request: Request, readers: int, is_mount: bool) -> tuple[DatasetIndex, Source]:
-    """The index is cut to what fits. A mount's files are copied, as it may not cache them."""
+def in_ram(
+    request: Request, readers: int, is_mount: bool, may_cut: bool = True
+) -> tuple[DatasetIndex, Source]:
+    """The index is cut to what fits. A mount's files are copied, as it may not cache them.
+
+    A user's loader is never given a part, which it might keep in a cache of its own as the whole.
+    """
     dataset = request.dataset
     split = request.splits[0]
     if not dataset.layout.is_read_as_it_goes:
         return dataset, Source(dataset.root)
     if is_mount and request.config.option.channel.kind == "Pipe":
         raise CannotRunError("A job's pipe cannot be read into RAM first. Use data_source=file.")
-    part = _part_of(split, dataset.layout.sharded, readers)
-    root = dataset.root
+    root, part = dataset.root, split
     storage = open_storage(root, request.config.endpoint)
-    # A user's loader lists the folder itself, so that must hold no more than the part.
-    if is_mount or not storage.is_folder or part is not split:
+    is_local = storage.is_folder and not is_mount
+    if may_cut:
+        part = _part_of(split, dataset.layout.sharded, readers)
+    elif is_local and (Source(root).set_cache(split, None, request.report) or 0) >= _ALL_IN_RAM:
+        return dataset, Source(root)
+    else:
+        _check_fits_whole(split)
+    if not is_local or part is not split:
         folder = request.scratch / "ram"
         fetch(storage, files_of([part]), folder, _CONNECTIONS, lambda _: request.report.tick())
         root = str(folder)
@@ -97,6 +112,16 @@ def in_ram(request: Request, readers: int, is_mount: bool) -> tuple[DatasetIndex
     source.set_cache(part, "warm", request.report)
     splits = dataset.splits | {split.name: part}
     return dataclasses.replace(dataset, root=root, splits=splits), source
+
+
+def _check_fits_whole(split: Split) -> None:
+    most = min(MOST_BYTES_UNCUT, psutil.virtual_memory().available // 2)
+    if split.bytes > most or len(split.files) > _MOST_FILES_UNCUT:
+        raise CannotRunError(
+            f"The split's {len(split.files)} files of {split.bytes / MB:.0f} MB are too many to "
+            "bring into RAM, and your own loader is not given a part, which it might cache as "
+            "the whole. To time it from RAM, name a smaller dataset."
+        )
 
 
 def _part_of(split: Split, sharded: bool, readers: int) -> Split:

@@ -5,7 +5,7 @@ from typing import Any
 
 from bench.analysis.checks import Work, work_of
 from bench.analysis.sweep import CellResult, SweepResult
-from bench.report.document import Items, Table, Verdict
+from bench.report.document import Command, Items, Table, Verdict
 from bench.report.numbers import counted, some
 from bench.report.studies import Findings
 
@@ -26,6 +26,10 @@ def findings(result: SweepResult) -> Findings:
         table.add(cell.name, Verdict(work.word), str(work.samples or ""), error)
     found = Findings([_sentence(works)], [_UNSEEN], {"Work": table}, _lists(works))
     found.content["loaders"] = _as_json(works)
+    # Those of finished trials are shown anyway. A check that came to nothing may have written too.
+    unfinished = (trial for trial in result.trials if not trial.finished)
+    warnings = (w for t in unfinished for w in t.reported if w.code == "wrote_while_probing")
+    found.limits += dict.fromkeys(f"Warning: {warning.message}" for warning in warnings)
     found.has_fault = any(work.same_work is False for _, work in works)
     return found
 
@@ -35,6 +39,9 @@ def add_prior_check(found: Findings, result: SweepResult) -> None:
     if works := _works(result):
         found.lists += _lists(works)
         found.content["loaders"] = _as_json(works)
+    commands = dict.fromkeys(filter(None, (_check_command(cell) for cell, _ in works)))
+    purpose = "Check your loader on probe images, unless it would cache them"
+    found.commands += [Command(line, purpose) for line in commands]
     for verdict, limit in (
         (False, "does other work than the recipe, so its ratios are not like for like"),
         (None, "was not checked, so its work may differ"),
@@ -45,6 +52,11 @@ def add_prior_check(found: Findings, result: SweepResult) -> None:
 
 def _works(result: SweepResult) -> Works:
     return [(cell, work) for cell in result.cells if (work := work_of(cell))]
+
+
+def _check_command(cell: CellResult) -> str | None:
+    """Only for a user's loader that was not checked because nobody asked."""
+    return (cell.spec.check or {}).get("command")
 
 
 def _name(cell: CellResult) -> str:
@@ -85,6 +97,8 @@ def _lists(works: Works) -> list[Items]:
 
 def _as_json(works: Works) -> list[dict[str, Any]]:
     return [
-        {"loader": cell.spec.config.loader.name, "cell": cell.name} | asdict(work)
+        {"loader": cell.spec.config.loader.name, "cell": cell.name}
+        | asdict(work)
+        | {"check_command": _check_command(cell)}
         for cell, work in works
     ]

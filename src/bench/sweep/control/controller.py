@@ -13,7 +13,7 @@ from bench.host.system import what_is_lost
 from bench.report.console import say
 from bench.report.plots import draw_plots
 from bench.report.progress import Progress
-from bench.sweep.control.precheck import with_checks
+from bench.sweep.control.precheck import remember_checks, with_checks
 from bench.sweep.control.uploader import Uploader
 from bench.sweep.plan.planner import DryRun, Plan
 from bench.sweep.store.create import check_outputs, create_sweep
@@ -59,7 +59,10 @@ def run_plan(
         with sweep.locked():
             if plan.settings.tracking.clean:
                 _clean_experiment(sweep)
-            return run_sweep(sweep, executor, next_trial)
+            ran = run_sweep(sweep, executor, next_trial)
+        if executor.is_local and not plan.design.kind.is_timed:
+            remember_checks(sweep, datasets, executor.fork_servers)
+        return ran
 
 
 def run_sweep(sweep: SweepFolder, executor: Executor, next_trial: NextTrial | None = None) -> Ran:

@@ -13,7 +13,7 @@ from bench.core.errors import InputError
 from bench.executors.local.fork_servers import ForkServers
 from bench.report.console import say
 from bench.sweep.control.controller import Ran, run_plan
-from bench.sweep.control.precheck import Checker
+from bench.sweep.control.precheck import NOT_ASKED, Checker, check_command, was_asked
 from bench.sweep.control.start import Setup
 from bench.sweep.plan.planner import Cell, DryRun, Plan
 from bench.sweep.plan.search import Point, Search
@@ -82,11 +82,14 @@ def _why_loader_stays(plan: Plan, datasets: Datasets) -> list[str]:
     if config.loader.option.tunable or "loader" in plan.cells[0].axes or config.dataset.is_absent:
         return []
     with closing(ForkServers()) as fork_servers:
-        work = Checker(datasets, fork_servers).work_of(config)
+        checker = Checker(datasets, fork_servers, was_asked(plan))
+        work = checker.work_of(config)
     if work.same_work:
         return []
     why = f"was not checked, since {work.reason}" if work.reason else "does other work than they do"
-    return [f"Other loaders were not tried: loader={config.loader.name} {why}. See `bench check`."]
+    remedy = f"First run: {check_command(plan)}" if work == NOT_ASKED else "See `bench check`."
+    note = f"Other loaders were not tried: loader={config.loader.name} {why}. {remedy}"
+    return [note, *checker.notes]
 
 
 class _Tuner:
