@@ -9,7 +9,7 @@ import pytest
 import paced
 from bench.analysis.diagnosis import diagnoses
 from bench.analysis.sweep import reduce_sweep
-from bench.analysis.trial import TrialResult
+from bench.analysis.trial import Caveat, TrialResult
 from bench.core.errors import CannotRunError, InputError
 from bench.core.events import WindowEvidence
 from bench.data.sources import local
@@ -155,6 +155,14 @@ def test_a_loader_with_fewer_readers_than_assumed_is_still_bound_by_storage():
 def test_a_loader_that_has_its_data_in_memory_is_not_bound_by_slow_storage():
     found, _ = diagnosed(rates(storage=100, loader=1000))
     assert (found.bottleneck, "storage" in found.capacities) == ("preprocessing", False)
+
+
+def test_storage_that_the_loader_bypasses_is_not_its_bottleneck():
+    given = rates(storage=200, preprocess=1000, loader=800)
+    found, result = diagnosed(given, loader={"trial_cores": 2})
+    assert found.bottleneck == "storage"
+    found.cells["loader"].finished[0].reported.append(Caveat("storage_bypassed", ""))
+    assert diagnoses(result)[0].bottleneck == "preprocessing"
 
 
 def test_a_loader_without_a_queue_adds_its_time_to_the_steps():

@@ -27,7 +27,10 @@ def trial_warnings(trial: TrialResult) -> list[Caveat]:
     checks = [_busy_machine, _short_window, _few_threads]
     if trial.spec.design.kind.warns_of_settings:
         checks += [_too_many_workers, _read_from_ram, _same_part_again, _starved_gpu]
-    return [*trial.reported, *(caveat for check in checks for caveat in check(trial))]
+    reported = trial.reported
+    if not is_about_storage(trial):
+        reported = [caveat for caveat in reported if caveat.code != "storage_bypassed"]
+    return [*reported, *(caveat for check in checks for caveat in check(trial))]
 
 
 def sweep_warnings(trials: Sequence[TrialResult], has_verdicts: bool) -> list[Caveat]:
@@ -204,6 +207,8 @@ def is_about_storage(trial: TrialResult) -> bool:
 
 
 def _read_from_ram(trial: TrialResult) -> Iterator[Caveat]:
+    if any(caveat.code == "storage_bypassed" for caveat in trial.reported):
+        return
     cache = trial.spec.config.data_source.cache
     # Only a source behind the page cache gives either figure.
     resident, repeated = trial.metrics.get("resident_fraction"), trial.repeated_fraction

@@ -35,7 +35,7 @@ def _unescaped(field: bytes) -> bytes:
 def bytes_read(leaving_out: Collection[int] = ()) -> int | None:
     """A running total, less what the processes passed to each other. None where it is not kept."""
     read = written = stored = 0
-    for pid in _family(os.getpid(), leaving_out):
+    for pid in process_tree(os.getpid(), leaving_out):
         with contextlib.suppress(OSError):
             words = Path(f"/proc/{pid}/io").read_text().split()
             counts = dict(zip(words[::2], map(int, words[1::2]), strict=True))
@@ -46,7 +46,7 @@ def bytes_read(leaving_out: Collection[int] = ()) -> int | None:
     return read - max(0, written - stored) if read else None
 
 
-def _family(pid: int, leaving_out: Collection[int]) -> Iterator[int]:
+def process_tree(pid: int, leaving_out: Collection[int] = ()) -> Iterator[int]:
     # psutil would read every process on the machine, with the window about to open.
     yield pid
     children: list[int] = []
@@ -56,4 +56,4 @@ def _family(pid: int, leaving_out: Collection[int]) -> Iterator[int]:
                 children += map(int, (thread / "children").read_text().split())
     for child in children:
         if child not in leaving_out:
-            yield from _family(child, leaving_out)
+            yield from process_tree(child, leaving_out)

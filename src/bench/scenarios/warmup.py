@@ -124,8 +124,8 @@ def _first_batch(batches: Batches, began: float, reporter: Reporter) -> Batch:
 def _set_cache(job: Job, reporter: Reporter, is_last: bool) -> None:
     if job.dataset.layout.is_read_as_it_goes:
         resident = job.source.set_cache(job.timed_split, job.config.data_source.cache, reporter)
-        if is_last and resident is not None:
-            reporter.metrics(resident_fraction=resident)
+        if is_last:  # it is reported once the loader is known to have read these files
+            job.source.resident_fraction = resident
 
 
 def _warm_up(job: Job, stepper: Stepper, batch: Batch, reporter: Reporter) -> float:

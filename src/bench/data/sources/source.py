@@ -54,6 +54,12 @@ class Source(Storage):
     cached = True
     # Processes that serve the files, whose own reads are not the trial's.
     helpers: tuple[int, ...] = ()
+    # The share of the timed split that was in RAM as its loader started, if that is known.
+    resident_fraction: float | None = None
+
+    def bytes_served(self) -> float | None:
+        """A running total, if it keeps one."""
+        return None
 
     def for_user_code(self) -> None:
         """Get ready for a loader that will open the folder's files in its own way."""

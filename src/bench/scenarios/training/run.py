@@ -21,6 +21,7 @@ from bench.measure.stalls import Stalls
 from bench.scenarios.lockstep import Lockstep
 from bench.scenarios.loop import Start, take_steps
 from bench.scenarios.shapes import ShapeWatcher, tunes_for_each_shape
+from bench.scenarios.storage_check import StorageCheck
 from bench.scenarios.tracing import Tracing
 from bench.scenarios.training.checkpoints import Saver
 from bench.scenarios.training.evaluation import Evaluator, Pass
@@ -81,6 +82,7 @@ class TrainingRun:
             )
         self._saver = Saver(job, model, progress, saves) if model and config.trains else None
         self._lockstep = Lockstep(job, lambda: bool(stop_reason(run)))
+        self._storage = StorageCheck(job)
         self._alone_before = self._seconds_here = 0.0
 
     def run(self) -> None:
@@ -106,6 +108,7 @@ class TrainingRun:
         alone = self._stepper.seconds_alone()
         worked = None if alone is None else alone - self._alone_before
         pace = Pace(self._seconds_here, self._lockstep.waited, worked)
+        self._storage.report(progress.totals)
         report_results(self._job, progress, final, pace, self._reporter)
         if self._shapes:
             self._shapes.warn_of_slow_ones(self._reporter, self._seconds_here)
@@ -162,6 +165,7 @@ class TrainingRun:
             self._progress.totals.count(loader_setup_sec=logs[-1].setup_sec)
 
     def _begin(self) -> None:
+        self._storage.begin()
         self._given_checkpoint = None
         self._alone_before = self._stepper.seconds_alone() or 0.0
         self._progress.hooks.fire("before_run")
@@ -178,11 +182,13 @@ class TrainingRun:
         while True:
             if every:
                 length = MeasureConfig(steps=min(every - run.step % every, remaining or every))
+            self._storage.window_opens()
             log = job.loader_logs[-1] if job.loader_logs else None
             stalls = Stalls(job.workers, log, start.spent)
             progress.meter.open(length, start.stall, start.workers, stalls)
             in_hand = take_steps(start, self._timed, progress.meter)
             steps, seconds = progress.meter.close()
+            self._storage.window_closed()
             progress.train_sec += seconds
             self._seconds_here += seconds
             if not job.config.has_callbacks:  # which count them as they go

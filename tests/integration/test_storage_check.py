@@ -1,0 +1,138 @@
+"""A trial claims a storage only if the user's loader read through it."""
+
+import io
+import os
+import tarfile
+
+import numpy as np
+import pytest
+
+import readers
+from bench.core.errors import CannotRunError
+from bench.data.sources import local
+from bench.data.sources.throttled import Throttled
+from bench.host import page_cache
+from bench.host.file_watch import FileWatch
+from support import QUICK, codes, folder, make_job, prepared
+from trainer import ran
+
+THROTTLED = ["data_source=throttled", "data_source.latency_ms=0", "data_source.mb_per_sec=100"]
+COLD = ["data_source.cache=cold"]
+
+
+def trial(path, name, *settings):
+    words = ["loader=custom", f"loader.factory='{readers.__file__}:{name}'", "loader.workers=0"]
+    return ran(path, *words, "task=load", "batch_size=4", *settings)
+
+
+@pytest.mark.parametrize("length", ["measure.steps=30", "measure.epochs=2"])
+@pytest.mark.parametrize(
+    ("name", "passes_link", "reads_files"),
+    [
+        ("in_python", True, True),
+        ("in_workers", True, True),
+        ("in_c", False, True),
+        ("partly_in_c", False, True),
+        ("caching", False, False),
+    ],
+)
+def test_each_way_of_reading(name, passes_link, reads_files, length, tmp_path):
+    throttled = trial(tmp_path, name, *THROTTLED, length)
+    assert ("storage_bypassed" not in throttled.warnings) == passes_link
+    cold = trial(tmp_path, name, *COLD, length)
+    assert ("storage_bypassed" not in cold.warnings) == reads_files
+    assert ("resident_fraction" in cold.metrics) == reads_files
+
+
+def test_maps_made_beforehand_pass_no_link_but_read_the_disk(tmp_path):
+    assert "storage_bypassed" in trial(tmp_path, "mapped", *THROTTLED, "measure.steps=30").warnings
+    assert "resident_fraction" in trial(tmp_path, "mapped", *COLD, "measure.steps=30").metrics
+
+
+@pytest.mark.parametrize("source", [THROTTLED, COLD])
+def test_a_mapped_copy_bypasses_and_patches_do_not(source, tmp_path):
+    words = [*source, "dataset.count=300", "batch_size=10"]
+    assert "storage_bypassed" in trial(tmp_path, "mapped_copy", *words, "measure.steps=90").warnings
+    patches = trial(tmp_path, "in_patches", *words, "measure.steps=30")
+    assert "storage_bypassed" not in patches.warnings
+
+
+@pytest.mark.parametrize("source", [THROTTLED, COLD])
+def test_what_was_read_before_the_window_does_not_count(source, tmp_path):
+    found = trial(tmp_path, "preloaded", *source, "measure.steps=30")
+    assert "storage_bypassed" in found.warnings and "resident_fraction" not in found.metrics
+
+
+@pytest.mark.parametrize("source", [THROTTLED, COLD])
+def test_a_window_inside_one_shard_reads_it(source, tmp_path):
+    found = trial(
+        tmp_path,
+        "from_tars",
+        *source,
+        "dataset.format=webdataset",
+        "batch_size=2",
+        "measure.steps=8",
+    )
+    assert "storage_bypassed" not in found.warnings
+
+
+def test_links_to_files_elsewhere_raise_no_false_alarm(tmp_path):
+    dataset = prepared()
+    for name in dataset.splits["train"].files:
+        (tmp_path / "links" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "links" / name).symlink_to(f"{dataset.root}/{name}")
+    found = trial(tmp_path, "in_python", *folder(tmp_path / "links"), *COLD, "measure.steps=30")
+    assert "storage_bypassed" not in found.warnings and "resident_fraction" in found.metrics
+
+
+def test_a_watch_says_when_it_has_lost_events(tmp_path):
+    for name in "ab":
+        (tmp_path / name).touch()
+    watch = FileWatch(str(tmp_path), [""])
+    (tmp_path / "a").read_bytes()
+    assert watch.files_in(watch.take()) == ({"a"}, True)
+    with open("/proc/sys/fs/inotify/max_queued_events") as limit:  # noqa: PTH123
+        for number in range(int(limit.read()) + 1):
+            os.close(os.open(tmp_path / "ab"[number % 2], os.O_RDONLY))
+    assert watch.files_in(watch.take())[1] is False
+    watch.close()
+
+
+def test_the_link_carries_what_is_read_of_a_large_file(tmp_path):
+    (root := tmp_path / "data").mkdir()
+    np.save(root / "large.npy", np.arange(500_000))
+    size, real_open = (root / "large.npy").stat().st_size, io.open
+    source = Throttled(str(root), tmp_path / "link", latency=0, rate=1e9)
+    source.for_user_code()
+    try:
+        with (root / "large.npy").open("rb") as file:
+            file.seek(1_000_000)
+            assert len(file.read(100_000)) == 100_000
+        first = source.bytes_served()
+        assert first == pytest.approx(100_000, rel=0.1)
+        # NumPy reads through the descriptor.
+        assert np.load(root / "large.npy")[-1] == 499_999
+        assert source.bytes_served() - first == pytest.approx(size, rel=0.01)
+    finally:
+        source.close()
+    assert open is io.open is tarfile.bltn_open is real_open
+
+
+def test_a_users_loader_is_never_given_a_part_of_the_dataset(tmp_path, monkeypatch):
+    third = make_job().timed_split.bytes // 3
+    monkeypatch.setattr(local, "MOST_BYTES", third)
+    trial(tmp_path, "caching", "stage=preprocess", "measure.steps=2")
+    assert len(np.load(tmp_path / "cache-train.npy")) == 24
+    monkeypatch.setattr(local, "MOST_BYTES_UNCUT", third)
+    monkeypatch.setattr(page_cache, "resident_fraction", lambda paths: 1.0)
+    assert trial(tmp_path, "caching", "stage=preprocess", "measure.steps=2").metrics["steps"] == 2
+    monkeypatch.setattr(page_cache, "resident_fraction", lambda paths: 0.5)
+    with pytest.raises(CannotRunError, match="not given a part"):
+        trial(tmp_path, "caching", "stage=preprocess", "measure.steps=2")
+
+
+def test_the_warning_is_shown_only_where_storage_is_asked_about(project):
+    (plain,) = project.json(*QUICK, "sweep.rounds=1")["trials"]
+    assert "storage_bypassed" not in codes(plain) and "resident_fraction" not in plain["metrics"]
+    (cold,) = project.json(*QUICK, *COLD, "sweep.rounds=1")["trials"]
+    assert "storage_bypassed" in codes(cold) and "read_from_ram" not in codes(cold)
