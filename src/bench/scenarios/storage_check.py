@@ -19,6 +19,8 @@ _MOST_PATCHES, _FEWEST_STORED_SAMPLES = 256, 4
 _LEAST_SHARE_OF_READS = 0.5
 # Each takes one of the user's inotify watches.
 _MOST_FOLDERS = 25_000
+# Of events. A long run has shown by then that it reads the files.
+_MOST_KEPT_BYTES = 4 * MB
 
 
 class StorageCheck:
@@ -129,6 +131,7 @@ class _FileReads:
         folders.add(f"{split.folder}/".lstrip("/"))
         self._watch = FileWatch(source.root, folders)
         self._events: list[tuple[bytes, bool]] = []
+        self._kept_bytes = 0
         self._mapped: set[str] = set()
         # A link to a file elsewhere raises no event, and nor do some file systems.
         tried = {split.files[step * (len(split.files) - 1) // 4] for step in range(5)}
@@ -142,12 +145,18 @@ class _FileReads:
             raise
 
     def take(self, in_window: bool) -> None:
-        self._events.append((self._watch.take(), in_window))
+        if self._kept_bytes > _MOST_KEPT_BYTES:
+            return
+        events = self._watch.take()
+        self._events.append((events, in_window))
+        self._kept_bytes += len(events)
         if in_window and len(self._events) == 2:  # one look will do for all windows
             self._mapped = self._watch.mapped_files()
 
     def why_bypassed(self, job: Job, totals: Totals) -> str | None:
         self._watch.close()
+        if self._kept_bytes > _MOST_KEPT_BYTES:
+            return None
         split, names = job.timed_split, set(self._mapped)
         for events, in_window in self._events:
             if in_window or _may_have_been_queued(job, totals):
