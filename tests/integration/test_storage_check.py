@@ -131,8 +131,18 @@ def test_a_users_loader_is_never_given_a_part_of_the_dataset(tmp_path, monkeypat
         trial(tmp_path, "caching", "stage=preprocess", "measure.steps=2")
 
 
-def test_the_warning_is_shown_only_where_storage_is_asked_about(project):
-    (plain,) = project.json(*QUICK, "sweep.rounds=1")["trials"]
-    assert "storage_bypassed" not in codes(plain) and "resident_fraction" not in plain["metrics"]
-    (cold,) = project.json(*QUICK, *COLD, "sweep.rounds=1")["trials"]
-    assert "storage_bypassed" in codes(cold) and "read_from_ram" not in codes(cold)
+def test_a_trial_that_is_not_about_storage_has_no_watch(tmp_path, monkeypatch):
+    monkeypatch.delattr(FileWatch, "__init__")
+    for name, reads in (("in_python", True), ("preloaded", False)):
+        found = trial(tmp_path, name, "measure.steps=30", "dataset.count=300")
+        assert "storage_bypassed" not in found.warnings
+        assert ("resident_fraction" in found.metrics) == reads
+
+
+def test_a_comparison_of_storage_that_was_bypassed_has_no_verdict(project):
+    found = project.json(*QUICK, "data_source.cache=warm,cold", "sweep.rounds=2")
+    for each in found["trials"]:
+        assert "storage_bypassed" in codes(each) and "read_from_ram" not in codes(each)
+        assert "resident_fraction" not in each["metrics"]
+    comparison = found["cells"][1]["comparison"]
+    assert comparison["verdict"] is None and "storage_bypassed" in str(comparison)

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from bench.analysis.steadiness import drift_of, luck_of_order
 from bench.analysis.trial import Caveat, TrialResult
-from bench.analysis.warnings import drift_warning, is_storage_key
+from bench.analysis.warnings import drift_warning
+from bench.core.spec import is_storage_key
 
 # What training has learnt, which depends on the seed.
 _LEARNT = re.compile(r"(^|_)(loss|accuracy|to_target)(_sec)?$|^(val|test|best|hook)[_/]|_top\d$")

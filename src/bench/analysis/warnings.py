@@ -20,17 +20,13 @@ BUSY_GPU_PERCENT = 20
 LARGEST_UNEXPLAINED_IDLE = 0.5
 # Of the samples in the window.
 LARGEST_SHARE_FROM_RAM = 0.2
-_STORAGE_KEYS = [f"dataset.{name}" for name in ("format", "shard_size", "gzip", "copies", "path")]
 
 
 def trial_warnings(trial: TrialResult) -> list[Caveat]:
     checks = [_busy_machine, _short_window, _few_threads]
     if trial.spec.design.kind.warns_of_settings:
         checks += [_too_many_workers, _read_from_ram, _same_part_again, _starved_gpu]
-    reported = trial.reported
-    if not is_about_storage(trial):
-        reported = [caveat for caveat in reported if caveat.code != "storage_bypassed"]
-    return [*reported, *(caveat for check in checks for caveat in check(trial))]
+    return [*trial.reported, *(caveat for check in checks for caveat in check(trial))]
 
 
 def sweep_warnings(trials: Sequence[TrialResult], has_verdicts: bool) -> list[Caveat]:
@@ -196,14 +192,8 @@ def _changed_between_rounds(trials: Sequence[TrialResult]) -> Iterator[Caveat]:
                 break
 
 
-def is_storage_key(key: str) -> bool:
-    return key.partition(".")[0] == "data_source" or key in _STORAGE_KEYS
-
-
 def is_about_storage(trial: TrialResult) -> bool:
-    source = trial.spec.config.data_source
-    is_swept = any(map(is_storage_key, trial.spec.axes))
-    return is_swept or source.name != "local" or source.cache is not None
+    return trial.spec.is_about_storage
 
 
 def _read_from_ram(trial: TrialResult) -> Iterator[Caveat]:

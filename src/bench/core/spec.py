@@ -15,6 +15,11 @@ from bench.core.upgrade import upgrade_spec
 SPEC_FORMAT = 2
 # Printing this much takes time, and MLflow gets no more of a log.
 LONG_LOG_BYTES = 10**7
+_STORAGE_KEYS = [f"dataset.{name}" for name in ("format", "shard_size", "gzip", "copies", "path")]
+
+
+def is_storage_key(key: str) -> bool:
+    return key.partition(".")[0] == "data_source" or key in _STORAGE_KEYS
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,12 @@ class TrialSpec:
 
     def public(self) -> "TrialSpec":
         return from_dict(TrialSpec, self.as_dict()) if self.secrets else self
+
+    @property
+    def is_about_storage(self) -> bool:
+        source = self.config.data_source
+        is_swept = any(map(is_storage_key, self.axes))
+        return is_swept or source.name != "local" or source.cache is not None
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,8 @@ class StorageCheck:
     def begin(self) -> None:
         """Call it once the page cache has been set, since that opens every file."""
         job, config = self._job, self._job.config
-        if not config.loader.is_users or not config.scenario.reads_storage:
+        # A watch adds some microseconds to each read, so other trials go without.
+        if not (job.tests_storage and config.loader.is_users and config.scenario.reads_storage):
             return
         if not job.dataset.layout.is_read_as_it_goes:
             return
@@ -56,8 +57,20 @@ class StorageCheck:
         job = self._job
         if self._reads and (message := self._reads.why_bypassed(job, totals)):
             job.report.warn("storage_bypassed", message)
-        elif job.source.resident_fraction is not None:
+        elif job.source.resident_fraction is not None and (self._reads or _did_read(job, totals)):
             job.report.metrics(resident_fraction=job.source.resident_fraction)
+
+
+def _did_read(job: Job, totals: Totals) -> bool:
+    """Without a watch, there is only the kernel's count of the bytes read from any file."""
+    if not job.config.loader.is_users or totals.bytes_read is None:
+        return True
+    return _is_enough(totals.bytes_read, _distinct_bytes(job, totals), job, totals)
+
+
+def _distinct_bytes(job: Job, totals: Totals) -> float:
+    """What the window's samples take in the dataset, if those that came again count once."""
+    return min(totals.samples * _sample_bytes(job.timed_split), job.timed_split.bytes)
 
 
 def _sample_bytes(split: Split) -> float:
@@ -106,7 +119,7 @@ class _LinkReads:
             served = self._latest - self._at_begin
         stored = totals.samples * _sample_bytes(job.timed_split)
         # A loader may keep the first epoch in RAM, if the window has paid for that.
-        needed = min(stored, job.timed_split.bytes) if job.config.measure.epochs else stored
+        needed = _distinct_bytes(job, totals) if job.config.measure.epochs else stored
         # The kernel also counts what a C library reads.
         read = min(stored, totals.bytes_read or 0)
         if _is_enough(served, needed, job, totals) and served >= _LEAST_SHARE_OF_READS * read:
@@ -169,7 +182,7 @@ class _FileReads:
         if not job.source.cached:  # then any file of the mount is as cold as the dataset's own
             paths = (Path(job.source.path(name)) for name in names.difference(split.files))
             read += sum(path.stat().st_size for path in paths if path.is_file())
-        if _is_enough(read, min(totals.samples * _sample_bytes(split), split.bytes), job, totals):
+        if _is_enough(read, _distinct_bytes(job, totals), job, totals):
             return None
         return (
             f"The loader gave {totals.samples} samples in the window, but read only {len(used)} "

@@ -127,6 +127,7 @@ class Trial:
                 report=self.reporter,
                 artifacts=self.folder.artifacts,
                 peers=peers,
+                tests_storage=self._spec.is_about_storage or "stage" in self._spec.axes,
             )
 
     def build(self, job: Job) -> tuple[OpenLoader, Stepper]:

@@ -106,6 +106,8 @@ class Job:
     loader_logs: list[LoaderLog] = field(default_factory=list)
     # Whether the dataset is the probe images of a check.
     probing: bool = False
+    # Whether the result will be taken as the speed of the storage, or set against that.
+    tests_storage: bool = False
 
     @property
     def data_seed(self) -> int:
