@@ -74,4 +74,5 @@ def _written_by(event: str, arguments: tuple[Any, ...]) -> str | None:
 def _is_left_behind(path: Path, job: Job) -> bool:
     if "__pycache__" in path.parts or not path.is_file():
         return False
-    return not any(map(path.is_relative_to, (job.scratch, job.artifacts.absolute(), "/proc")))
+    folders = job.scratch, job.artifacts.absolute(), Path("/proc")
+    return not any(map(path.is_relative_to, folders))
