@@ -20,7 +20,6 @@ BUSY_GPU_PERCENT = 20
 LARGEST_UNEXPLAINED_IDLE = 0.5
 # Of the samples in the window.
 LARGEST_SHARE_FROM_RAM = 0.2
-_STORAGE_KEYS = [f"dataset.{name}" for name in ("format", "shard_size", "gzip", "copies", "path")]
 
 
 def trial_warnings(trial: TrialResult) -> list[Caveat]:
@@ -193,17 +192,13 @@ def _changed_between_rounds(trials: Sequence[TrialResult]) -> Iterator[Caveat]:
                 break
 
 
-def is_storage_key(key: str) -> bool:
-    return key.partition(".")[0] == "data_source" or key in _STORAGE_KEYS
-
-
 def is_about_storage(trial: TrialResult) -> bool:
-    source = trial.spec.config.data_source
-    is_swept = any(map(is_storage_key, trial.spec.axes))
-    return is_swept or source.name != "local" or source.cache is not None
+    return trial.spec.is_about_storage
 
 
 def _read_from_ram(trial: TrialResult) -> Iterator[Caveat]:
+    if any(caveat.code == "storage_bypassed" for caveat in trial.reported):
+        return
     cache = trial.spec.config.data_source.cache
     # Only a source behind the page cache gives either figure.
     resident, repeated = trial.metrics.get("resident_fraction"), trial.repeated_fraction
