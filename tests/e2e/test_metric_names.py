@@ -57,6 +57,7 @@ def test_without_a_gpu(project, aws, s3):
     assert (trial["metrics"]["samples"], trial["metrics"]["tokens"]) == (6, 42)
 
     training = [*POINTS, ONCE, "measure.epochs=2", "checkpoint.enabled=true"]
+    training.append("+loader.options.test=32")  # latencies need several full batches
     project.run(*training, *hooks("Spy"), "eval.target=0.01", "device.count=2")
     (weights,) = project.path.glob("outputs/sweeps/*/trials/0000/checkpoints/final.pt")
     project.run(*training, f"weights.path={weights}")

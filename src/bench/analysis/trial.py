@@ -58,9 +58,15 @@ class TrialResult:
         return str(self.params.get("device.gpu")).startswith(_SIMULATED_GPU)
 
     @property
+    def bypassed_storage(self) -> bool:
+        return any(caveat.code == "storage_bypassed" for caveat in self.reported)
+
+    @property
     def emulations(self) -> list[str]:
         """What was not real, in words."""
         found = self.spec.config.emulations
+        if self.spec.config.emulates_storage and self.bypassed_storage:
+            found[-1] = "The loader's reads bypassed the throttle"
         if self.on_simulated_gpu:
             found.append("The GPU was simulated: its kernels took a set time and computed nothing")
         return found

@@ -146,7 +146,7 @@ def _of_emulation(result: SweepResult) -> Iterator[str]:
         yield "The device was emulated: each step was a sleep, and no model ran."
     if any(trial.on_simulated_gpu for trial in result.trials):
         yield "The GPU was simulated, so no figure here is that of a real card."
-    if any(config.emulates_storage for config in configs):
+    if any(t.spec.config.emulates_storage and not t.bypassed_storage for t in result.finished):
         yield "The storage was emulated, by a set delay and rate."
 
 
