@@ -20,7 +20,7 @@ seen = {
     "draws": [random.random(), np.random.random()],
     "marked": hasattr(np, "marked"),
     "server": psutil.Process(os.getppid()).ppid(),
-    "forked": "fork_server" in sys.argv[0],
+    "forked": "bench.worker.fork_server" in sys.orig_argv,
 }
 np.marked = True
 with open("seen.jsonl", "a") as file:

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 
-from bench.analysis import comparison
+from bench.analysis import comparison, provenance
 from bench.analysis.comparison import ALIASES, THROUGHPUT, Gate, Judgement, Question
 from bench.analysis.environments import Difference, comparable, of_config, of_environment
 from bench.analysis.sweep import CellResult, SweepResult
@@ -75,6 +75,12 @@ def contrast(
         for caveat in trial_warnings(trial)
         if caveat.code in _DISTURBANCES
     }
+    for first, second in pairs:
+        for name, cell in (("A", first), ("B", second)):
+            if changed := provenance.changed_between_rounds(cell.trials):
+                doubts[changed.code] = f"In {name}: {changed.message}"
+        if same := provenance.same_source(first.finished, second.finished):
+            doubts[same.code] = same.message
     return Contrast(question, matches, only_first, only_second, doubts)
 
 

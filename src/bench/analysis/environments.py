@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
+from bench.analysis.provenance import module_hashes, records_imports
 from bench.analysis.sweep import CellResult
 from bench.analysis.trial import TrialResult
 
@@ -22,18 +23,23 @@ class Difference:
 
 
 def differences(cell: CellResult) -> list[Difference]:
-    """In software, from its baseline."""
+    """In software, from its baseline: in all that is installed, if the sweep varied that."""
     if not (cell.finished and cell.baseline and cell.baseline.finished):
         return []
-    return _of_software(cell.baseline.finished[0].environment, cell.finished[0].environment)
+    trials = cell.baseline.finished[0], cell.finished[0]
+    if any(key.startswith("env.") for key in cell.spec.axes):
+        return _of_software(*trials) + of_unused_packages(*trials)
+    return _of_software(*trials)
 
 
 def of_environment(baseline: TrialResult, own: TrialResult) -> list[Difference]:
     """Between trials of two sweeps: in the dataset, the user's code, software and machine."""
     first, second = _surroundings(baseline), _surroundings(own)
+    if records_imports(baseline) and records_imports(own):
+        first, second = first | _helper_modules(baseline), second | _helper_modules(own)
     found = _between(first, second)
     of_work = [change for change in found if change.name.startswith(("dataset", "code"))]
-    software = _of_software(baseline.environment, own.environment)
+    software = _of_software(baseline, own)
     return [*of_work, *software, *(change for change in found if change not in of_work)]
 
 
@@ -63,8 +69,18 @@ def _between(first: dict[str, Any], second: dict[str, Any]) -> list[Difference]:
     return [change for change in found if change.baseline != change.own]
 
 
-def _of_software(*environments: dict[str, Any]) -> list[Difference]:
+def of_unused_packages(baseline: TrialResult, own: TrialResult) -> list[Difference]:
+    """In those that are installed, and that neither trial imported."""
+    if not (records_imports(baseline) and records_imports(own)):
+        return []
+    used = {change.name for change in _of_software(baseline, own)}
+    changes = _between(baseline.environment["installed"], own.environment["installed"])
+    return [change for change in changes if change.name not in used]
+
+
+def _of_software(baseline: TrialResult, own: TrialResult) -> list[Difference]:
     """Python and the main libraries first, and within each kind other versions before absences."""
+    environments = baseline.environment, own.environment
     main = {"python", *(name for found in environments for name in found.get("packages", ()))}
     are_listed = all("installed" in found for found in environments)
     theirs, ours = (
@@ -73,10 +89,32 @@ def _of_software(*environments: dict[str, Any]) -> list[Difference]:
         | found.get("packages", {})
         for found in environments
     )
+    changes = _between(theirs, ours)
+    if records_imports(baseline) and records_imports(own):
+        first, second = ({p["name"]: p for p in found["imported"]} for found in environments)
+        changes = [change for change in changes if change.name in {*main, *first, *second}]
+        listed = {change.name for change in changes}
+        for name in sorted((first.keys() & second.keys()) - listed):
+            changes += _between({name: _build(first[name])}, {name: _build(second[name])})
     return sorted(
-        _between(theirs, ours),
+        changes,
         key=lambda c: (c.name not in main, None in (c.baseline, c.own), c.name != "python", c.name),
     )
+
+
+def _build(package: dict[str, str]) -> str:
+    """A package can be installed again with other files and the same version."""
+    return f"{package['version']} (files {package.get('hash', 'not listed')})"
+
+
+def _helper_modules(trial: TrialResult) -> dict[str, str]:
+    """The user's modules other than the factories' own."""
+    factories = {hash_[:_HASH_DIGITS] for hash_ in trial.environment.get("code", {}).values()}
+    return {
+        f"code of {path}": ", ".join(sorted(hashes))
+        for path, hashes in module_hashes([trial]).items()
+        if hashes - factories
+    }
 
 
 def _surroundings(trial: TrialResult) -> dict[str, Any]:

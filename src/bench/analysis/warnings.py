@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
+from bench.analysis import provenance
 from bench.analysis.trial import Caveat, TrialResult
 
 FEWEST_STEPS = 10
@@ -136,8 +137,11 @@ def _shared_machine(trials: Sequence[TrialResult]) -> Iterator[Caveat]:
 
 
 def _changed_between_rounds(trials: Sequence[TrialResult]) -> Iterator[Caveat]:
-    subjects = {"packages": "library versions", "python": "Python", "code": "your factory's file"}
-    subjects["cpu"] = "the processor"
+    subjects = {"packages": "library versions", "python": "Python", "cpu": "the processor"}
+    for caveat in provenance.of_sweep(trials):
+        yield caveat
+        if caveat.code == "environment_changed":
+            del subjects["packages"]
     for key, subject in subjects.items():
         first: dict[int, TrialResult] = {}
         for trial in (trial for trial in trials if trial.finished):

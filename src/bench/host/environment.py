@@ -9,6 +9,7 @@ import re
 import socket
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ import bench
 from bench.host.cores import allowed_cores, usable_cores
 from bench.host.gpus import list_gpus
 from bench.host.memory import MB
+from bench.host.packages import Packages
 
 _LIBRARIES = re.compile(
     r"torch|torchvision|tensorflow(_cpu)?|keras|mxnet(_cu\d+)?|numpy|pillow|triton|nvidia_(dali|cudnn)_\w+"
@@ -25,7 +27,8 @@ _LIBRARIES = re.compile(
 )
 
 
-def describe_machine(workdir: Path) -> dict[str, Any]:
+def describe_machine(workdir: Path, paths: Sequence[str] = ()) -> dict[str, Any]:
+    """`paths` are searched for libraries before `sys.path`."""
     return {
         "host": socket.gethostname(),
         "platform": platform.platform(),
@@ -37,7 +40,8 @@ def describe_machine(workdir: Path) -> dict[str, Any]:
         "memory_mb": round(psutil.virtual_memory().total / MB),
         "gpus": [dataclasses.asdict(gpu) for gpu in list_gpus()],
         "python": platform.python_version(),
-        "packages": _library_versions(),
+        "python_build": sys.version,
+        "packages": _library_versions([*paths, *sys.path]),
         "git": git_state(workdir),
     }
 
@@ -50,30 +54,22 @@ def _cpu_model() -> str:
     return platform.processor() or platform.machine()
 
 
-def _library_versions() -> dict[str, str]:
+def _library_versions(folders: list[str]) -> dict[str, str]:
     # Folder names are enough to pick the few wanted; reading every package's metadata is slow.
     names = {
         info.name.partition("-")[0].lower()
-        for entry in sys.path
+        for entry in folders
         for info in Path(entry).glob("*.dist-info")
     }
     versions = {"bench": bench.__version__}
     for name in sorted(filter(_LIBRARIES.fullmatch, names)):
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[name.replace("_", "-")] = importlib.metadata.version(name)
+        if found := next(iter(importlib.metadata.distributions(name=name, path=folders)), None):
+            versions[name.replace("_", "-")] = found.version
     return versions
 
 
 def installed_versions() -> dict[str, str]:
-    """Of every package, from the names of their folders."""
-    found = (
-        info.stem.partition("-")
-        for entry in reversed(sys.path)
-        for info in Path(entry).glob("*.dist-info")
-    )
-    return dict(
-        sorted({name.lower().replace("_", "-"): version for name, _, version in found}.items())
-    )
+    return Packages().versions()
 
 
 def git_state(workdir: Path) -> dict[str, Any] | None:

@@ -5,6 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from bench.analysis.between import Contrast, Match
+from bench.analysis.environments import of_unused_packages
+from bench.analysis.provenance import records_imports
 from bench.analysis.statistics import MOST_ROUNDS
 from bench.report.document import Block, Heading, Items, Table, Text, Verdict
 from bench.report.json_output import JSON_FORMAT
@@ -12,6 +14,7 @@ from bench.report.numbers import bounded_ratio, counted, labelled, mean_and_spre
 from bench.sweep.store.lookup import Found
 from bench.sweep.store.runs import SHORT_ID
 
+_MOST_MODULES = 12
 _OF_JUDGEMENT = ("problem", "ratio", "low", "high", "verdict", "gate")
 
 
@@ -77,18 +80,40 @@ def _differences(found: Contrast) -> Table:
             cells.setdefault((change.name, *values), []).append(match.baseline.name)
     compared = sum(bool(match.points and match.baseline_points) for match in found.matches)
     table = Table(["differs", "A", "B", "in"])
+    left_out = [row for row in cells if row[0].startswith("code of ")][_MOST_MODULES:]
     for row, names in cells.items():
-        table.add(*row, "all cells" if len(names) >= compared else some(names))
+        if row not in left_out:
+            table.add(*row, "all cells" if len(names) >= compared else some(names))
+    if left_out:
+        table.add(f"code of {len(left_out)} more, in --json", "", "", "")
     return table if any(len(names) < compared for names in cells.values()) else table.without("in")
 
 
 def _notes(found: Contrast) -> Iterator[str]:
     measured = [match for match in found.matches if match.points and match.baseline_points]
-    if measured and not any(m.config_differences or m.environment_differences for m in measured):
-        yield "The config, code, software, machine and dataset are the same in both."
+    if measured:
+        yield from _what_was_compared(measured, "environment_changed" in found.doubts)
     for side, names in (("A", found.only_in_baseline), ("B", found.only_in_other)):
         if names:
             yield f"Only in {side}, and so not compared: {some(names)}."
+
+
+def _what_was_compared(matches: list[Match], has_changed: bool) -> Iterator[str]:
+    pairs = [(match.baseline.finished[0], match.other.finished[0]) for match in matches]
+    is_recorded = all(records_imports(trial) for pair in pairs for trial in pair)
+    if not has_changed and not any(
+        m.config_differences + m.environment_differences for m in matches
+    ):
+        parts = ["config", "factories' files", "main libraries", "machine"]
+        if is_recorded:
+            parts = ["config", "imported code", "imported packages", "machine"]
+        if not any(first.spec.config.dataset.is_absent for first, _ in pairs):
+            parts.append("dataset's file names and sizes")
+        yield f"The {', '.join(parts[:-1])} and {parts[-1]} are the same in both."
+    if not is_recorded:
+        yield "Your other modules and other packages were not recorded in both, so may differ."
+    if unused := {change.name for pair in pairs for change in of_unused_packages(*pair)}:
+        yield f"Not shown: {counted(len(unused), 'changed package')} that no trial imported."
 
 
 def _warnings(found: Contrast) -> Iterator[tuple[str, str]]:
@@ -116,6 +141,13 @@ def _rounds_needed(found: Contrast) -> int | None:
 def _conclusion(found: Contrast, a: str, b: str) -> str:
     limit = f"{100 * (found.question.threshold or 0):g}%"
     if found.gate == "passed":
+        passed = sum(match.judgement.gate == "passed" for match in found.matches)
+        cells = len(found.matches) + len(found.only_in_baseline) + len(found.only_in_other)
+        if passed < cells:
+            return (
+                f"Passed for only {passed} of {cells} cells: {cells - passed} could not be "
+                f"compared, and no other is more than {limit} worse."
+            )
         return f"Passed: no cell is more than {limit} worse."
     if found.gate == "failed":
         failed = [match for match in found.matches if match.judgement.gate == "failed"]

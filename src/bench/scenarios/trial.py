@@ -40,7 +40,7 @@ from bench.workload.job import (
 from bench.workload.preloading import importing
 from bench.workload.seeding import choose_seed, seed_generators
 from bench.workload.stepper import Stepper
-from bench.workload.user_code import code_hashes, user_sources
+from bench.workload.user_code import code_hashes, imported_files, unused_namesakes, user_sources
 
 # What a job that ran only this window would have paid for.
 _PARTS_OF_TOTAL = (
@@ -62,7 +62,11 @@ def run_trial(
     """Run the trial, reporting as it goes, and return the digest of its final weights."""
     spec = folder.read_spec()
     scenario = load_function(spec.config.scenario.entry)
-    digest: str | None = scenario(Trial(folder, spec, reporter, local_rank, import_sec))
+    trial = Trial(folder, spec, reporter, local_rank, import_sec)
+    try:
+        digest: str | None = scenario(trial)
+    finally:  # with the modules that were imported on the way
+        trial.report_source_code()
     return digest
 
 
@@ -88,6 +92,7 @@ class Trial:
         self._began = perf_counter() - import_sec
         self.folder, self.reporter, self._local_rank = folder, reporter, local_rank
         self._spec = spec
+        self._reported_files: list[Path] | None = None
         config = self.config = spec.config
         self._dataset = DatasetIndex.read(folder.path / spec.dataset_index)
         os.chdir(spec.workdir)
@@ -150,8 +155,15 @@ class Trial:
         return loader, model_stepper(job)
 
     def report_source_code(self) -> None:
-        if self.config.factories():
-            self.reporter.send(user_sources(self.config))
+        """Again only if more has been imported."""
+        if not self.config.factories():
+            return
+        if (imported := imported_files(self._spec)) == self._reported_files:
+            return
+        self._reported_files = imported
+        self.reporter.send(user_sources(self.config, Path(self._spec.workdir), imported))
+        for message in unused_namesakes(self.config, imported):
+            self.reporter.warn("file_not_imported", message)
 
     def end_setup(self) -> None:
         self.reporter.metrics(setup_sec=perf_counter() - self._began)

@@ -101,6 +101,9 @@ def _point_at_user_code(trial: TrialFolder, user: Path) -> None:
     """The user's files lie below `user` as they lay below the root of the user's machine."""
     spec = trial.read_spec()
     spec.config.relocate_factories(lambda _, name: f"{user}{name}" if name[0] == "/" else name)
+    for number, folder in enumerate(spec.config.env.paths):
+        if Path(f"{user}{folder}").is_dir():  # or else it may be a folder of the image
+            spec.config.env.paths[number] = f"{user}{folder}"
     if path := spec.config.weights.path:
         spec.config.weights.path = f"{user}{path}"
     workdir = Path(f"{user}{spec.workdir}")

@@ -21,9 +21,9 @@ from bench.host.folders import socket_folder
 from bench.host.memory import lacks_shared_memory, own_peak_mb, volunteer_for_oom_kill
 from bench.host.processes import die_with_parent
 from bench.measure.reporter import Reporter
-from bench.scenarios.trial import run_trial
 from bench.worker.rank_launcher import RankLauncher, connect_rank
 from bench.workload.batches import lost_worker
+from bench.workload.user_code import prepare_process
 
 
 def main(folder: TrialFolder, events: str, import_sec: float = 0.0) -> NoReturn:
@@ -40,12 +40,24 @@ def main(folder: TrialFolder, events: str, import_sec: float = 0.0) -> NoReturn:
         rank = int(os.environ["LOCAL_RANK"])
         reporter = Reporter(connect_rank(Path(events), rank))
         reporter.send(RankStarted(os.getpid()))
-        _finish(reporter, lambda: run_trial(folder, reporter, rank))
+        _finish(reporter, lambda: _run(folder, reporter, rank))
     faulthandler.register(signal.SIGUSR1)
     reporter = Reporter(int(events))
     if spec.config.world_size > 1:
         _finish(reporter, RankLauncher(folder, spec, reporter).run)
-    _finish(reporter, lambda: run_trial(folder, reporter, import_sec=import_sec))
+    _finish(reporter, lambda: _run(folder, reporter, import_sec=import_sec))
+
+
+def _run(
+    folder: TrialFolder, reporter: Reporter, local_rank: int = 0, import_sec: float = 0.0
+) -> str | None:
+    log = prepare_process(folder.read_spec())
+    # It imports NumPy, which may have to come from env.paths.
+    from bench.scenarios.trial import run_trial
+
+    digest = run_trial(folder, reporter, local_rank, import_sec)
+    log.finish()
+    return digest
 
 
 def _finish(reporter: Reporter, work: Callable[[], str | None]) -> NoReturn:

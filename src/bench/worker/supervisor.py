@@ -35,12 +35,14 @@ from bench.core.journal import JournalWriter
 from bench.core.secrets import Hider
 from bench.core.sections import cost_metrics
 from bench.core.spec import LONG_LOG_BYTES, TrialFolder, TrialSpec
-from bench.host.environment import describe_machine, installed_versions
+from bench.host.environment import describe_machine
 from bench.host.folders import Neighbours, check_writable, clear_trial
 from bench.host.memory import MB, oom_kills
+from bench.host.packages import Packages
 from bench.host.processes import adopt_orphans, describe_exit, kill_descendants
 from bench.measure.sampler import SAMPLE_SECONDS, Sampler
 from bench.workload.availability import skip_reason
+from bench.workload.import_log import ImportLog
 from bench.workload.seeding import process_environment
 
 # For the trial's own exit handlers, once it has reported its outcome.
@@ -91,20 +93,22 @@ def supervise(folder: TrialFolder, options: Options) -> None:
     spec = folder.read_spec()
     began = time.monotonic()
     adopt_orphans()
-    sys.path.append(spec.workdir)
+    sys.path += [*spec.config.env.paths, spec.workdir]
     with JournalWriter(folder.journal, spec) as journal:
         if reason := skip_reason(spec.config):
             kill_descendants()
             journal.write(End("skipped", reason))
             return
-        machine = describe_machine(Path(spec.workdir))
-        journal.write(Environment(machine | {"forked": bool(options.forked)}))
-        if any(key.startswith("env.") for key in spec.axes):
-            journal.write(Environment({"installed": installed_versions()}))
+        machine = describe_machine(Path(spec.workdir), spec.config.env.paths)
+        packages, import_log = Packages(spec.config.env.paths), ImportLog.of(spec)
+        machine |= {"forked": bool(options.forked), "installed": packages.versions()}
+        journal.write(Environment(machine))
+        import_log.clear()
         neighbours = Neighbours(spec.sweep_key)
         try:
             monitor = _TrialMonitor(folder, spec, journal, options)
             end = monitor.run()
+            imports = import_log.read()
         finally:
             kill_descendants()
             clear_trial(spec)
@@ -122,6 +126,8 @@ def supervise(folder: TrialFolder, options: Options) -> None:
                 paid_sec += options.forked.import_sec
             price *= spec.config.parallel.hosts / options.among
             journal.write(Metrics(cost_metrics(price, paid_sec, monitor.metrics)))
+        if imports:
+            journal.write(Environment(import_log.facts(imports, packages)))
         log_tail = folder.log_tail() if end.status == "failed" else None
         journal.write(End(end.status, end.reason, end.digest, log_tail))
 

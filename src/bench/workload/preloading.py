@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Iterator
 
-from bench.core.code import source_file, split_reference
+from bench.core.code import import_root, source_file, split_reference
 from bench.core.config import TrialConfig
 from bench.core.groups import Group
 from bench.core.options import FRAMEWORKS
@@ -49,11 +49,13 @@ def imported_first(config: TrialConfig) -> list[str]:
 
 
 def _source(reference: str) -> bytes:
-    """Finding a package's module would run the package, so it is taken to set variables."""
+    """With the packages above it, which run first. One that is not read may set variables."""
     source, _ = split_reference(reference)
     with contextlib.suppress(OSError):
         if (source.endswith(".py") or "." not in source) and (path := source_file(reference)):
-            return path.read_bytes()
+            root = import_root(reference, path)
+            files = [each / "__init__.py" for each in path.parents if root in each.parents]
+            return b"\n".join(f.read_bytes() for f in (*reversed(files), path) if f.is_file())
     return b"environ"
 
 

@@ -1,8 +1,10 @@
-"""The source of the user's parts, as it was when the trial ran."""
+"""The user's code in a trial: how its process is set up for it, and its source as it ran."""
 
-import hashlib
+import contextlib
+import multiprocessing
 import os
 import sys
+from collections.abc import Iterator
 from importlib.util import decode_source
 from pathlib import Path
 
@@ -15,53 +17,102 @@ from bench.core.code import (
 )
 from bench.core.config import TrialConfig
 from bench.core.events import SourceCode
+from bench.core.importer import UserFinder
+from bench.core.spec import TrialSpec
+from bench.workload.import_log import SOURCES, ImportLog, hash_of_source
 
 _MOST_BYTES = 2_000_000
 
 
+def prepare_process(spec: TrialSpec) -> ImportLog:
+    """Call it before any library is imported, since `env.paths` may hold another version."""
+    config, log = spec.config, ImportLog.of(spec)
+    finder = UserFinder(config.env.paths)
+    finder.install()
+    log.start()
+    # A spawned process unpickles its parent's config before anything of the user's.
+    vars(multiprocessing.current_process())["_config"]["bench"] = finder, log
+    # As for a script that was given no arguments.
+    sources = [split_reference(reference)[0] for reference in config.factories().values()]
+    sys.argv[:] = sources[:1] or sys.argv[:1]
+    return log
+
+
 def code_hashes(config: TrialConfig) -> dict[str, str]:
-    """They are the same whichever way the lines end."""
     return {
-        key: hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+        key: hash_of_source(path.read_bytes())
         for key, reference in config.factories().items()
-        if (path := source_file(reference))
+        if (path := source_file(reference, config.env.paths))
     }
 
 
-def user_sources(config: TrialConfig) -> SourceCode:
-    """Each factory's file and the user's loaded modules, and the folders that they came from.
+def unused_namesakes(config: TrialConfig, imported: list[Path]) -> Iterator[str]:
+    """Messages about files that the user may think were run, while another of their name was."""
+    named = [
+        Path(source)
+        for source, _ in map(split_reference, config.factories().values())
+        if source.endswith(".py")
+    ]
+    roots = [import_root(f"{path}:", path) for path in named]
+    for path, root in zip(named, roots, strict=True):
+        for other in (Path(folder, path.relative_to(root)) for folder in config.env.paths):
+            if other not in imported and _differ(path, other):
+                module = ".".join(path.relative_to(root).with_suffix("").parts)
+                yield (
+                    f"The factory is named by file, so {path} ran and not {other}, which differs. "
+                    f"To run the one in env.paths, name it by module, as in {module}:FUNCTION."
+                )
+    for path in (path for path in imported if path.parent in roots and path not in named):
+        for other in (root / path.name for root in roots):
+            if other not in imported and _differ(path, other):
+                yield (
+                    f"Every factory that imports {path.stem} gets {path}, and none gets {other}, "
+                    "which differs. Rename one, or import them through their packages."
+                )
+
+
+def _differ(path: Path, other: Path) -> bool:
+    try:
+        return path.read_bytes() != other.read_bytes()
+    except OSError:
+        return False
+
+
+def imported_files(spec: TrialSpec) -> list[Path]:
+    """Of the user's modules, in any of the trial's processes."""
+    files = (line["file"] for line in ImportLog.of(spec).read() if "hash" in line)
+    return list(map(Path, dict.fromkeys(files)))
+
+
+def user_sources(config: TrialConfig, workdir: Path, imported: list[Path]) -> SourceCode:
+    """Each factory's file and the user's imported modules, and the folders that they came from.
 
     `files` and `paths` count from `root`. An installed package's file goes by its module's name.
     """
     named: dict[Path, str] = {}
-    folders = [Path.cwd(), *map(Path, config.env.paths)]
+    # In the order in which they are searched.
+    folders = list(map(Path, config.env.paths))
     for reference in config.factories().values():
-        if path := source_file(reference):
+        if path := source_file(reference, config.env.paths):
             named[path.absolute()] = split_reference(reference)[0]
             folders.append(import_root(reference, path.absolute()))
-    own = [path for path in (*named, *_loaded_from(folders)) if not is_installed_file(path)]
+    folders.append(workdir)
+    inside = [path for path in imported if any(folder in path.parents for folder in folders)]
+    own = [path for path in (*named, *inside) if not is_installed_file(path)]
     used = {_imported_from(path, folders) for path in own}
     root = Path(os.path.commonpath(used) if used else "/")
     names = {path: f"{INSTALLED}/{Path(source).name}.py" for path, source in named.items()}
     names |= {path: str(path.relative_to(root)) for path in own}
     texts, room = {}, _MOST_BYTES
-    for path, name in names.items():
-        if path.suffix == ".py" and path.is_file() and path.stat().st_size <= room:
-            room -= path.stat().st_size
-            texts[name] = decode_source(path.read_bytes())
+    for path, name in (pair for pair in names.items() if pair[0].suffix == ".py"):
+        with contextlib.suppress(OSError, SyntaxError, ValueError):
+            content = SOURCES[str(path)] if str(path) in SOURCES else path.read_bytes()
+            if len(content) <= room:
+                room -= len(content)
+                texts[name] = decode_source(content)
     paths = [str(f.relative_to(root)) for f in dict.fromkeys(folders) if f.is_relative_to(root)]
     return SourceCode(texts, str(root), paths)
 
 
 def _imported_from(path: Path, folders: list[Path]) -> Path:
     return max((folder for folder in folders if folder in path.parents), default=path.parent)
-
-
-def _loaded_from(folders: list[Path]) -> list[Path]:
-    return [
-        Path(file)
-        for name, module in list(sys.modules.items())
-        if name.partition(".")[0] not in ("bench", "__main__")
-        and isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
-        and file.startswith(tuple(f"{folder}{os.sep}" for folder in folders))
-    ]

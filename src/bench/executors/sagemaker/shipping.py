@@ -4,7 +4,6 @@ import ast
 import io
 import json
 import os
-import sys
 import tarfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from bench.core.code import import_root, is_installed_file, source_file, split_r
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError
 from bench.core.files import split_s3
+from bench.core.importer import import_path_of
 from bench.core.job_order import (
     DATASET,
     ORDER,
@@ -117,16 +117,20 @@ class UserCode:
 
 def user_code(config: TrialConfig, workdir: Path) -> UserCode:
     """Each factory's file, the user's modules that those import, and `sagemaker.files`."""
-    sys.path += [p for p in (*config.env.paths, str(workdir)) if p not in sys.path]  # as in a trial
     on_path = [*config.env.paths, *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     roots = [workdir, *(Path(path).absolute() for path in on_path if path)]
     files: dict[Path, None] = {}
     for key, reference in config.factories().items():
-        source, path = split_reference(reference)[0], source_file(reference)
+        source = split_reference(reference)[0]
+        path = source_file(reference, config.env.paths) or source_file(reference, [str(workdir)])
         if path is None:
             raise InputError(f"{key}: {source} is gone. Restore it.")
         if source.endswith(".py"):
-            _follow(path, [path.parent, *roots], files)
+            root, parts = import_path_of(path)
+            searched = [root, path.parent, *roots]
+            packages = _module_files(".".join(parts[:-1]), searched) if parts[1:] else ()
+            for found in (path, *packages):
+                _follow(found, searched, files)
         elif not is_installed_file(path):
             roots.append(import_root(reference, path))
             for found in _module_files(source, roots):
@@ -160,10 +164,17 @@ def _follow(path: Path, roots: list[Path], found: dict[Path, None]) -> None:
             names = [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             names = [f"{node.module or ''}.{alias.name}".lstrip(".") for alias in node.names]
-            bases = list(path.parents)[node.level - 1 : node.level] if node.level else roots
+            if node.level:
+                bases = _namesakes(list(path.parents)[node.level - 1 : node.level], roots)
         for name in names:
             for file in _module_files(name, bases) if name.split(".")[0] != "bench" else ():
                 _follow(file, roots, found)
+
+
+def _namesakes(packages: list[Path], roots: list[Path]) -> list[Path]:
+    """The packages, and those of their names in other roots, which env.paths may put first."""
+    names = [p.relative_to(root) for p in packages for root in roots if root in p.parents]
+    return list(dict.fromkeys([*packages, *(root / name for name in names for root in roots)]))
 
 
 def _module_files(name: str, roots: list[Path]) -> Iterator[Path]:

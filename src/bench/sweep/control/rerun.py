@@ -55,7 +55,8 @@ Consent = Callable[[Risks], None]
 def stored_source(trials: Sequence[TrialFolder]) -> dict[str, Any]:
     for trial in trials:
         try:
-            for event in JournalReader(trial.journal).events():
+            # The last has the modules that were imported only when called.
+            for event in reversed(list(JournalReader(trial.journal).events())):
                 if isinstance(event, SourceCode):
                     return event.content()
         except DamagedJournalError:
@@ -94,9 +95,13 @@ def restore_code(
         return name
 
     config.relocate_factories(moved)
-    found_anyway = {Path.cwd(), *(Path(name).parent for name in config.factories().values())}
-    wanted = (home / path for path in paths)
-    config.env.paths = [str(path) for path in wanted if path not in found_anyway and path.is_dir()]
+    folders = [home / path for path in paths if (home / path).is_dir()]
+    wanted = [str(f) for f in folders if f != Path.cwd() or str(f) in config.env.paths]
+    # The folder of a factory's file is searched anyway, though only after env.paths.
+    found_anyway = {str(Path(name).parent) for name in config.factories().values()}
+    while wanted and wanted[-1] in found_anyway.difference(config.env.paths):
+        wanted.pop()
+    config.env.paths = wanted
 
 
 def other_risks(config: TrialConfig, typed: Sequence[str], is_received: bool) -> Iterator[str]:

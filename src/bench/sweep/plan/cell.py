@@ -7,14 +7,14 @@ import json
 import re
 import shutil
 import symtable
-import sys
 import typing
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from omegaconf import DictConfig, OmegaConf
 
-from bench.core.code import load_function, source_file, split_reference
+from bench.core.code import load_function, search_last, source_file, split_reference
 from bench.core.config import EnvConfig, TrialConfig
 from bench.core.errors import InputError, choices_hint, nearest_hint
 from bench.core.files import S3
@@ -160,13 +160,15 @@ def _anchor_paths(config: TrialConfig) -> None:
             remote = (group, key) == ("dataset", "path") and path.startswith(S3)
             values[key] = path.rstrip("/") if remote else str(Path(path).expanduser().resolve())
     config.env.paths = [str(Path(path).expanduser().resolve()) for path in config.env.paths]
-    sys.path += [path for path in config.env.paths if path not in sys.path]
-    # Another Python may have modules that this one has not.
-    config.relocate_factories(
-        lambda key, name: (
-            locate_factory(key, name) if ".py:" in name or not config.has_own_python else name
-        )
-    )
+    search_last(config.env.paths)
+
+    def located(key: str, reference: str) -> str:
+        # Another Python may have modules that this one has not.
+        if config.has_own_python and ".py:" not in reference:
+            return reference
+        return locate_factory(key, reference, config.env.paths)
+
+    config.relocate_factories(located)
     if not config.on_sagemaker:
         _anchor_environment(config.env)
 
@@ -231,7 +233,7 @@ def _has_type(value: Any, hint: Any) -> bool:
     return isinstance(value, tuple(typing.get_origin(kind) or kind for kind in kinds))
 
 
-def locate_factory(key: str, reference: str) -> str:
+def locate_factory(key: str, reference: str, paths: Sequence[str] = ()) -> str:
     """Return the reference with its file's path made absolute."""
     source, function = split_reference(reference)
     if not source or not function.isidentifier():
@@ -241,10 +243,10 @@ def locate_factory(key: str, reference: str) -> str:
         )
     if source.endswith(".py"):
         source = str(Path(source).expanduser().resolve())
-    elif str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))  # as the trial will
+    else:
+        search_last([str(Path.cwd())])  # as the trial will
     reference = f"{source}:{function}"
-    path = source_file(reference)
+    path = source_file(reference, paths)
     if path is None:
         what = "no file" if source.endswith(".py") else "no importable module"
         raise InputError(f"{key}: there is {what} {source}. Check the name and the current folder.")
