@@ -205,9 +205,11 @@ def _has_same_content(baseline: Trials, cell: Trials) -> bool:
     pythons = {trial.environment.get("python_build") for trial in (*baseline, *cell)}
     if hashes[0] != hashes[1] or _differing(*modules) or len(pythons) > 1:
         return False
-    return all(
-        _package_facts(baseline, key) == _package_facts(cell, key) for key in ("version", "hash")
-    )
+    installed = [trials[0].environment["installed"] for trials in (baseline, cell)]
+    used = {package["name"] for package in _listed([*baseline, *cell], "imported")}
+    if any(installed[0].get(name) != installed[1].get(name) for name in used):
+        return False
+    return not _differing(_package_facts(baseline, "hash"), _package_facts(cell, "hash"))
 
 
 def _ran_same_files(baseline: Trials, cell: Trials) -> bool:

@@ -101,9 +101,8 @@ def _notes(found: Contrast) -> Iterator[str]:
 def _what_was_compared(matches: list[Match], has_changed: bool) -> Iterator[str]:
     pairs = [(match.baseline.finished[0], match.other.finished[0]) for match in matches]
     is_recorded = all(records_imports(trial) for pair in pairs for trial in pair)
-    if not has_changed and not any(
-        m.config_differences + m.environment_differences for m in matches
-    ):
+    differs = any(match.config_differences or match.environment_differences for match in matches)
+    if not differs and not has_changed:
         parts = ["config", "factories' files", "main libraries", "machine"]
         if is_recorded:
             parts = ["config", "imported code", "imported packages", "machine"]
