@@ -88,10 +88,6 @@ def _attempt(work: Callable[[], str | None]) -> Outcome:
         return Outcome("failed", describe(error)[:2000])
 
 
-if __name__ == "__main__":
-    main(TrialFolder(Path(sys.argv[1])), sys.argv[2])
-
-
 # PyTorch's words, and TensorFlow's.
 _NOT_DETERMINISTIC = re.compile(
     r"^(.+?) does not have a deterministic implementation"
@@ -131,3 +127,7 @@ def describe(error: BaseException) -> str:
     if isinstance(error, (WorkloadError, InputError)):
         return message
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+if __name__ == "__main__":
+    main(TrialFolder(Path(sys.argv[1])), sys.argv[2])
