@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from bench.analysis import provenance
 from bench.analysis.steadiness import drift_of, luck_of_order
 from bench.analysis.trial import Caveat, TrialResult
 from bench.analysis.warnings import drift_warning
@@ -37,7 +38,7 @@ class Doubt:
 
 def failed_premise(baseline: Trials, cell: Trials, metric: str) -> Caveat | None:
     """Why their ratio would not mean what it seems to. Both are finished trials."""
-    found = list(_storage_bypassed(baseline, cell))
+    found = [*_other_code(baseline, cell), *_storage_bypassed(baseline, cell)]
     if _LEARNT.search(metric):
         found += _one_seed(baseline, cell, metric)
     if _OF_SPEED.search(metric):
@@ -63,6 +64,14 @@ def least_reach(baseline: Trials, cell: Trials, metric: str) -> float:
         return 0.0
     error = luck_of_order(baseline, cell).of_a_round / math.sqrt(min(len(baseline), len(cell)))
     return math.hypot(_ACCURACY, _TO_BOUND * error)
+
+
+def _other_code(baseline: Trials, cell: Trials) -> Iterator[Caveat]:
+    yield from filter(None, map(provenance.changed_between_rounds, (baseline, cell)))
+    if changed := provenance.changed_between_cells(baseline, cell):
+        yield changed
+    if (same := provenance.same_source(baseline, cell)) and same.code != "identical_source":
+        yield same
 
 
 def _one_seed(baseline: Trials, cell: Trials, metric: str) -> Iterator[Caveat]:

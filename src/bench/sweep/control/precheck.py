@@ -238,7 +238,7 @@ def _inputs(config: TrialConfig, dataset: DatasetIndex) -> list[Any]:
 def _loader_code(config: TrialConfig) -> str | None:
     if config.loader.factory or not config.loader.is_users:
         return code_hashes(config).get("loader.factory")
-    path = source_file(config.loader.option.entry or "")
+    path = source_file(config.loader.option.entry or "", config.env.paths)
     # If its file is not found, an edit would go unnoticed, so no earlier result may match.
     return _hash(str(path)) if path else uuid.uuid4().hex
 
