@@ -56,6 +56,27 @@ def test_cells_that_were_meant_to_differ(first, second, code):
     assert [caveat.code for caveat in reduce_sweep([old, new]).warnings] == ([code] if code else [])
 
 
+@pytest.mark.parametrize(
+    ("folders", "hashes", "withheld"),
+    [
+        (("old", "new"), "12", None),
+        (("here", "here"), "11", "same_source"),
+        (("old", "new"), "1e", "environment_changed"),
+    ],
+)
+def test_no_verdict_is_given_on_code_that_did_not_run(folders, hashes, withheld):
+    """The file with the hash `e` is edited after each round."""
+    trials = [
+        trial({f"/{folders[n]}/a.py": hashes[n].replace("e", str(round_))}, [path], None, n, round_)
+        for n, path in enumerate(("/old", "/new"))
+        for round_ in range(3)
+    ]
+    result = reduce_sweep(trials)
+    (found,) = result.comparisons
+    assert (code_of(found.withheld), found.verdict is None) == (withheld, bool(withheld))
+    assert [caveat.code for caveat in result.warnings] == ([withheld] if withheld else [])
+
+
 def test_copies_are_the_same_source_if_the_file_that_differs_was_passed_over():
     old, new = trial({"/old/lib.py": "1"}, ["/old"]), trial({"/new/lib.py": "1"}, ["/new"])
     new.reported.append(Caveat("file_not_imported", ""))
