@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -153,6 +154,47 @@ def test_a_bundle_moves_a_sweep_with_its_ids_and_without_credentials(project, ne
     assert other.json("import", project.path / "b.zip")["change"] == "updated"
     assert other.json("import", project.path / "a.zip")["change"] == "unchanged"
     assert (len(other.json("show")["trials"]), len(other.runs())) == (6, 7)
+
+
+def test_cells_that_differ_in_short_credentials_stay_apart_and_show_none(project, new_project):
+    swept = "loader.options.credentials={user:QJa,pin:[QJ1]},{user:QJb,pin:[QJ2]}"
+    given = [
+        "loader.options.accessToken='QJ!(x'",
+        "loader.options.api_keys=[QJk,QJl]",
+        "loader.options.url='host=db password=QJ;d dbname=postgres'",
+        "loader.options.hook=QJh",
+    ]
+    plain = ["+loader.options.tokenizer=gpt2", "hide=[loader.options.hook]"]
+    words = [*OWN, "sweep.rounds=1", *plain, *(f"+{word}" for word in (swept, *given))]
+    done = with_own_code(project).run(*words)
+    made = project.json("show")
+    name = "loader.options.credentials={user:***,pin:[***]}"
+    assert [cell["cell"] for cell in made["cells"]] == [f"{name}#1", f"{name}#2"]
+    assert made["cells"][1]["comparison"]["baseline"] == f"{name}#1"
+    params = [run.data.params for run in project.runs() if "bench.trial" in run.data.tags]
+    assert {each["loader.options.credentials.user"] for each in params} == {"***#1", "***#2"}
+    assert params[0]["loader.options.url"] == "host=db password=*** dbname=postgres"
+    assert params[0]["loader.options.tokenizer"] == "gpt2"
+
+    project.run("export", "-o", "a.zip")
+    project.run("report", "-o", "report.md")
+    seen = {"terminal": (done.stdout + done.stderr).encode(), "json": json.dumps(made).encode()}
+    for path, content in files_of(project.path).items():
+        is_original = path.name in ("spec.json", "note.txt") and "sweeps" in path.parts
+        if path.suffix == ".zip":
+            archive = zipfile.ZipFile(path)
+            seen[path] = b"".join(map(archive.read, archive.namelist()))
+        elif not is_original:
+            seen[path] = content
+    secret = re.compile(rb"\bQJ([abklh12]\b|!|;)")
+    assert [place for place, content in seen.items() if secret.search(content)] == []
+
+    other = new_project()
+    other.run("import", project.path / "a.zip")
+    other.run("resume", "-y", "sweep.rounds=2", *given, swept)
+    specs = [json.loads(path.read_text()) for path in other.path.rglob("spec.json")]
+    users = {(s["cell"], s["config"]["loader"]["options"]["credentials"]["user"]) for s in specs}
+    assert users == {(f"{name}#1", "QJa"), (f"{name}#2", "QJb")}
 
 
 def changed(change, signed=True):

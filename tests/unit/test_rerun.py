@@ -1,10 +1,15 @@
 """What a stored config becomes when it is run again."""
 
 import dataclasses
+import hashlib
+import json
+from pathlib import Path
 
 import pytest
 
 from bench.core.errors import InputError
+from bench.core.events import Resolved, SourceCode
+from bench.core.journal import JournalWriter
 from bench.sweep.control.rerun import rerun
 from bench.sweep.store.create import specs_of, write_trials
 from bench.sweep.store.lookup import Found
@@ -96,3 +101,91 @@ def test_someone_elses_jobs_need_consent_and_can_be_run_here_instead(stored):
     assert plan.launcher["poll_sec"] == 0.3 and asked[0].startswith("hydra/launcher=sagemaker")
     here, _ = again(sweep, "hydra/launcher=local", "data_source=local")
     assert here.cells[0].config == planned(*SMALL_DATA).cells[0].config
+
+
+CODE = "import os\nKIND = 'postgres'\nmake = os.getcwd\n"
+WITH_PASSWORD = f"{CODE}login = dict(password='postgres')\n"
+
+
+@pytest.fixture
+def with_code(stored, tmp_path):
+    """A stored sweep whose factory is in main.py, and which also imported helper.py."""
+
+    def store(main, helper):
+        files = {"main.py": main, "helper.py": helper}
+        for name, text in files.items():
+            (tmp_path / name).write_text(text)
+        factory = f"loader.factory={tmp_path}/main.py:make"
+        _, sweep = stored(*SMALL_DATA, "loader=custom", factory, "+loader.options.pwd=postgres")
+        Runs(None, "mine").write(sweep)
+        trial = sweep.trial(0)
+        with JournalWriter(trial.journal, trial.read_spec()) as journal:
+            journal.write(SourceCode({"main.py": main}, str(tmp_path), ["."]))
+            journal.write(SourceCode(files, str(tmp_path), ["."]))
+        return sweep
+
+    return store
+
+
+def code_that_would_run(sweep):
+    folder = Path(again(sweep)[0].cells[0].config.loader.factory).parent
+    return [(folder / name).read_text() for name in ("main.py", "helper.py")]
+
+
+def test_stored_code_keeps_a_word_that_is_also_a_password(with_code, tmp_path):
+    sweep = with_code(CODE, CODE)
+    (tmp_path / "main.py").unlink()
+    assert code_that_would_run(sweep) == [CODE, CODE]
+
+
+def test_a_file_that_hiding_altered_runs_from_its_original_or_not_at_all(with_code, tmp_path):
+    sweep = with_code(CODE, WITH_PASSWORD)
+    assert "password='postgres'" not in sweep.trial(0).journal.read_text()
+    (tmp_path / "main.py").write_text("edited = True")
+    assert code_that_would_run(sweep) == [CODE, WITH_PASSWORD]
+    (tmp_path / "helper.py").write_text(f"{WITH_PASSWORD}edited = True")
+    with pytest.raises(InputError, match=r"helper\.py, so that copy cannot be run.*has changed"):
+        again(sweep)
+    (tmp_path / "helper.py").unlink()
+    with pytest.raises(InputError, match=r"is not here.*loader\.factory=\.\.\."):
+        again(sweep)
+    assert again(sweep, f"loader.factory={PARTS}:Loader")[0].cells
+
+
+def test_code_that_an_earlier_release_altered_is_not_run_either(with_code, tmp_path):
+    sweep = with_code(CODE, "")
+    files = {"main.py": CODE.replace("postgres", "***"), "helper.py": ""}
+    events = [
+        {"event": "header", "time": 0, "format": 1},
+        Resolved({}, code={"loader.factory": hashlib.sha256(CODE.encode()).hexdigest()}).as_dict(),
+        SourceCode(files, str(tmp_path), ["."]).as_dict(),
+    ]
+    sweep.trial(0).journal.write_text("".join(f"{json.dumps(event)}\n" for event in events))
+    assert code_that_would_run(sweep) == [CODE, ""]
+    (tmp_path / "main.py").unlink()
+    with pytest.raises(InputError, match="cannot be run"):
+        again(sweep)
+
+
+def test_cells_that_differ_only_in_a_credential_stay_apart(stored):
+    first, sweep = stored(*SMALL_DATA, "+model.options.credentials=a,b", "seed=1,2")
+    names = [f"model.options.credentials=***#{n} seed={seed}" for n in (1, 2) for seed in (1, 2)]
+    assert [cell.label for cell in first.cells] == names
+    second, _ = again(sweep)
+    assert (second.cells, second.design.compare) == (first.cells, "model.options.credentials")
+
+
+def test_cells_that_an_earlier_release_named_alike_are_told_apart(stored):
+    first, sweep = stored(*SMALL_DATA, "+model.options.credentials=a,b")
+    specs = [sweep.trial(index).read_spec() for index in sweep.indices]
+    axes = {"model.options.credentials": "***"}
+    write_trials(sweep, [dataclasses.replace(spec, axes=axes) for spec in specs])
+    assert again(sweep)[0].cells == first.cells
+
+
+def test_a_received_sweep_asks_for_each_swept_credential(stored):
+    first, sweep = stored(*SMALL_DATA, "+model.options.pwd=a,b")
+    write_trials(sweep, [sweep.trial(index).read_spec().public() for index in sweep.indices])
+    with pytest.raises(InputError, match=r"model\.options\.pwd=VALUE,VALUE"):
+        again(sweep)
+    assert again(sweep, "model.options.pwd=a,b")[0].cells == first.cells

@@ -98,16 +98,22 @@ def check_metric(name: str, baseline: SweepResult, is_gated: bool) -> str:
 def _pairs(baseline: SweepResult, other: SweepResult) -> list[tuple[CellResult, CellResult]]:
     """Cells match if they agree on every key that either sweep varied."""
     first, second = _swept(baseline), _swept(other)
+    # The ***#1 of one sweep need not be that of another.
+    numbered = {key for cell in (*baseline.cells, *other.cells) for key in cell.spec.numbered}
 
     def identity(cell: CellResult) -> str:
         params = comparable(cell.spec.config.params())
         # A value with no param of its own, such as a mapping, is compared as it was typed.
         typed = {k: cell.spec.axes.get(k) for k in first & second if k not in params}
+        typed |= {k: cell.spec.fingerprints.get(k) for k in numbered}
         return json.dumps({k: params.get(k) for k in first | second} | typed, sort_keys=True)
+
+    def label(cell: CellResult) -> str:
+        return json.dumps([cell.name, *map(cell.spec.fingerprints.get, cell.spec.numbered)])
 
     pairs: list[tuple[CellResult, CellResult]] = []
     left, right = list(baseline.cells), list(other.cells)
-    for key in (identity, lambda cell: cell.name):
+    for key in (identity, label):
         left_keys, right_keys = list(map(key, left)), list(map(key, right))
         for name, cell in zip(right_keys, right, strict=True):
             if left_keys.count(name) == right_keys.count(name) == 1:

@@ -44,6 +44,9 @@ def of_config(baseline: TrialResult, own: TrialResult) -> list[Difference]:
         comparable(trial.params if both_ran else trial.spec.config.params())
         for trial in (baseline, own)
     )
+    for key in own.spec.changed_secrets(baseline.spec):
+        if key in second and first.get(key) == second[key]:
+            second[key] = f"{second[key]} (another value)"
     return _between(first, second)
 
 

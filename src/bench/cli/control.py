@@ -82,7 +82,8 @@ def _open_keys(sweep: SweepFolder) -> set[str]:
     """The keys that may be given for a sweep from another machine: paths and credentials."""
     if not Runs.read(sweep).received:
         return set()
-    params = (sweep.trial(index).read_spec().config.params() for index in sweep.indices)
+    specs = (sweep.trial(index).read_spec() for index in sweep.indices)
+    params = (spec.config.params() | spec.axes for spec in specs)
     hidden = {key for each in params for key, value in each.items() if HIDDEN in str(value)}
     return {*_PLACES, *_PLACES_OF_CODE, *hidden}
 

@@ -96,6 +96,8 @@ class TrialConfig:
     cost: CostConfig = field(default_factory=CostConfig)
     # Free text with no effect. Sweeping it compares a cell with itself.
     label: str | None = None
+    # The keys of options that hold a credential, although their names do not say so.
+    hide: list[str] = setting([])
 
     @property
     def on_sagemaker(self) -> bool:
@@ -245,7 +247,11 @@ class TrialConfig:
                     entries[number] = move(f"{key}[{number}]", entry)
 
     def secrets(self) -> list[str]:
-        return secrets_in(dataclasses.asdict(self))
+        return secrets_in(dataclasses.asdict(self), self.hide)
+
+    def hider(self, *others: str) -> Hider:
+        shown = " ".join(map(str, self.params().values()))
+        return Hider([*self.secrets(), *others], self.hide, shown)
 
     def params(self) -> dict[str, Any]:
         """The settings under the keys that users type. What is unset is absent."""
@@ -263,7 +269,8 @@ class TrialConfig:
         }
         content = {key: value for key, value in content.items() if in_use.get(key, True)}
         del content["cost"]["prices"]  # the one that applies is in usd_per_hour
-        return dict(Hider().content(dict(_flatten(content, "", set(self.groups())))))
+        public = Hider(secrets_in(content, self.hide), self.hide).content(content)
+        return dict(_flatten(public, "", set(self.groups())))
 
 
 def _flatten(node: dict[str, Any], prefix: str, groups: set[str]) -> Iterator[tuple[str, Any]]:

@@ -139,6 +139,8 @@ class SourceCode(Event):
     files: dict[str, str]
     root: str | None = None
     paths: list[str] | None = None
+    # The files in which a credential was hidden. The journal's writer fills it in.
+    hidden: list[str] | None = None
 
 
 @dataclass

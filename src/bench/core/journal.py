@@ -14,7 +14,7 @@ from types import TracebackType
 from typing import Any
 
 from bench.core.channel import encode
-from bench.core.events import End, Event, Header, holds_text, parse_event
+from bench.core.events import End, Event, Header, Resolved, SourceCode, holds_text, parse_event
 from bench.core.files import check_format
 from bench.core.secrets import Hider
 from bench.core.spec import TrialSpec
@@ -22,6 +22,8 @@ from bench.core.spec import TrialSpec
 JOURNAL_FORMAT = 1
 LONGEST_LINE = 10**8
 _ENDINGS = ("finished", "failed", "skipped", "interrupted")
+_MESSAGES = ("reason", "log_tail", "message", "failure_reason")
+_STARS = re.compile(r"(?<!\*)\*{3}(?!\*)")
 _SEAL = re.compile(rb',"crc":(\d{1,10})\}\r?\n')
 
 
@@ -34,7 +36,32 @@ def damaged_event(kind: str) -> DamagedJournalError:
 
 
 def without_secrets(line: dict[str, Any], hider: Hider) -> dict[str, Any]:
-    return dict(hider.content(line)) if holds_text(line["event"]) else line
+    """What results are computed from, such as a status or a version, is never taken for one."""
+    kind = line["event"]
+    if not holds_text(kind):
+        return line
+    if kind == SourceCode.kind:
+        files = {name: hider.source(text) for name, text in line["files"].items()}
+        changed = {name for name, text in files.items() if text != line["files"][name]}
+        return line | {"files": files, "hidden": sorted(changed.union(altered_files(line)))}
+    if kind == Header.kind:
+        spec = line.get("spec") or {}
+        if "config" not in spec:
+            return line
+        return line | {"spec": spec | {"config": hider.content(spec["config"])}}
+    hidden: dict[str, Any] = hider.facts(line)
+    if kind == Resolved.kind:
+        hidden["params"] = hider.content(line["params"])
+    hide = hider.log if line.get("status") == "failed" else hider.text
+    return hidden | {key: hide(line[key]) for key in _MESSAGES if isinstance(line.get(key), str)}
+
+
+def altered_files(source: dict[str, Any]) -> list[str]:
+    """Those of a `source` event in which a credential was hidden, and which must not be run."""
+    if "hidden" in source:
+        return list(source["hidden"])
+    # Earlier releases kept no list.
+    return [name for name, text in source["files"].items() if _STARS.search(text)]
 
 
 class Seals:
@@ -56,7 +83,7 @@ class JournalWriter:
         before = JournalReader(path)
         with contextlib.suppress(DamagedJournalError):
             before.read_through()
-        self._file, self._hider = path.open("ab"), Hider(spec.secrets)
+        self._file, self._hider = path.open("ab"), spec.hider()
         # A writer that died mid-line must not spoil the line that follows.
         self._file.truncate(before.offset)
         self._line = Seals(before.crc).line if before.is_sealed else encode
@@ -64,7 +91,10 @@ class JournalWriter:
             self.write(Header(JOURNAL_FORMAT, spec.as_dict()))
 
     def write(self, event: Event) -> None:
-        self._file.write(self._line(without_secrets(event.as_dict(), self._hider)))
+        line = event.as_dict()
+        if isinstance(event, SourceCode):
+            line.setdefault("hidden", [])
+        self._file.write(self._line(without_secrets(line, self._hider)))
         self._file.flush()
 
     def __enter__(self) -> "JournalWriter":

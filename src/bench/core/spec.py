@@ -7,7 +7,7 @@ from typing import Any
 
 from bench.core.config import TrialConfig
 from bench.core.files import read_as, write_json
-from bench.core.secrets import Hider, redact
+from bench.core.secrets import NUMBERED, Hider, redact
 from bench.core.settings import from_dict
 from bench.core.studies import STUDIES, Study
 from bench.core.upgrade import upgrade_spec
@@ -57,11 +57,32 @@ class TrialSpec:
     secrets: list[str] = field(default_factory=list)
     # In a sweep across loaders: what the check before it found, as in a journal's `check` event.
     check: dict[str, Any] | None = None
+    # By key, what identifies each hidden value to other sweeps: see sweep/store/fingerprints.py.
+    fingerprints: dict[str, str] = field(default_factory=dict)
 
     def as_dict(self) -> dict[str, Any]:
-        """Without credentials."""
+        """Without credentials. The planner has kept them out of the cell's name and the design."""
         content: dict[str, Any] = dataclasses.asdict(self) | {"secrets": []}
-        return dict(Hider(self.secrets).content(content)) if self.secrets else content
+        hider = Hider(self.secrets, self.config.hide)
+        return content | {"config": hider.content(content["config"])}
+
+    def hider(self, *others: str) -> Hider:
+        return self.config.hider(*self.secrets, *others)
+
+    @property
+    def numbered(self) -> dict[str, str]:
+        """The swept keys whose hidden values only a number tells apart, with it: #1, #2."""
+        found = {key: NUMBERED.fullmatch(text) for key, text in self.axes.items()}
+        return {key: match[2] for key, match in found.items() if match}
+
+    def changed_secrets(self, other: "TrialSpec") -> list[str]:
+        """The keys whose hidden values are known to differ. Only one machine's can be compared."""
+        changed = []
+        for key, own in self.fingerprints.items():
+            theirs = other.fingerprints.get(key, own)
+            if theirs != own and theirs.partition(":")[0] == own.partition(":")[0]:
+                changed.append(key)
+        return changed
 
     def public(self) -> "TrialSpec":
         return from_dict(TrialSpec, self.as_dict()) if self.secrets else self

@@ -15,8 +15,8 @@ from bench.analysis.trial import TrialResult
 from bench.core.errors import InputError
 from bench.core.events import UNFINISHED, SourceCode
 from bench.core.journal import DamagedJournalError, JournalReader
-from bench.core.secrets import Hider
 from bench.core.spec import LONG_LOG_BYTES
+from bench.sweep.store.bundle import public_artifacts
 from bench.sweep.store.runs import Runs
 from bench.sweep.store.sweep_folder import SweepFolder
 from bench.tracking import records
@@ -107,7 +107,7 @@ class Exporter:
             upload.result = self._sweep.read_trial(index)
             points.clear()
         self._log_points(upload, points)
-        self._log_params(upload.run_id, records.as_params(upload.result.params))
+        self._log_params(upload.run_id, records.trial_params(upload.result))
         if is_over:
             self._close_trial(index, upload)
             del self._uploads[index]
@@ -230,14 +230,15 @@ class Exporter:
         tags = records.trial_tags(result) | {"mlflow.runName": records.run_name(result)}
         set_tags(self._client, run_id, tags)
         if not result.has_end and folder.log.exists():  # its supervisor never got to do this
-            Hider(folder.read_spec().secrets).rewrite(folder.log)
+            folder.read_spec().hider().rewrite(folder.log)
         for file in filter(Path.exists, (folder.config, folder.journal, folder.log)):
             if file == folder.log and file.stat().st_size > LONG_LOG_BYTES:
                 self._client.log_text(run_id, _both_ends(file), file.name)
             else:
                 self._client.log_artifact(run_id, str(file))
         if any(folder.artifacts.glob("*")):
-            self._client.log_artifacts(run_id, str(folder.artifacts))
+            with public_artifacts(folder) as artifacts:
+                self._client.log_artifacts(run_id, str(artifacts))
         for name, text in upload.sources.items():
             self._client.log_text(run_id, text, f"source/{name}")
         ended = records.milliseconds(result.ended) if result.ended else None

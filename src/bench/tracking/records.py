@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from bench.analysis.trial import TrialResult
 from bench.analysis.warnings import trial_warnings
 from bench.core.events import Event, Metrics, Record, Steps, SystemSample
-from bench.core.secrets import redact
+from bench.core.secrets import HIDDEN, Hider
 from bench.core.settings import as_text
+from bench.core.spec import TrialSpec
 from bench.sweep.store.runs import SHORT_ID
 from bench.sweep.store.sweep_folder import Manifest
 
@@ -50,7 +51,7 @@ def sweep_name(manifest: Manifest) -> str:
 
 def run_name(trial: TrialResult) -> str:
     skipped = ", skipped" if trial.status == "skipped" else ""
-    return f"{redact(trial.spec.cell)[:200]} (round {trial.spec.round}{skipped})"
+    return f"{_text(trial.spec.cell)[:200]} (round {trial.spec.round}{skipped})"
 
 
 def as_params(values: dict[str, Any]) -> dict[str, str]:
@@ -64,11 +65,25 @@ def as_params(values: dict[str, Any]) -> dict[str, str]:
     return params
 
 
+def trial_params(trial: TrialResult) -> dict[str, str]:
+    return as_params(_numbered(trial.spec, trial.params))
+
+
+def _numbered(spec: TrialSpec, values: dict[str, Any]) -> dict[str, Any]:
+    """A swept credential gets the number that it has in the cell's name, to tell runs apart."""
+    values = dict(values)
+    for axis, number in spec.numbered.items():
+        for key, value in values.items():
+            if f"{key}.".startswith(f"{axis}.") and HIDDEN in as_text(value):
+                values[key] = as_text(value) + number
+    return values
+
+
 def sweep_params(trials: Sequence[TrialResult]) -> dict[str, str]:
     """Every key's values across the sweep, as they would be typed to sweep them."""
     values: dict[str, dict[str, None]] = {}
     for trial in sorted(trials, key=lambda trial: trial.spec.cell_index):
-        for key, value in trial.spec.config.params().items():
+        for key, value in _numbered(trial.spec, trial.spec.config.params()).items():
             values.setdefault(key, {})[_text(value)] = None
     design = trials[0].spec.design
     of_sweep = {"sweep.order": design.order, "sweep.margin": design.margin}
@@ -126,7 +141,7 @@ def _points(values: dict[str, float], time: float, step: int) -> Iterator[Point]
 
 
 def _text(value: Any) -> str:
-    return redact(as_text(value))[:_LONGEST_VALUE]
+    return str(Hider().facts(as_text(value)))[:_LONGEST_VALUE]
 
 
 def _as_plain_markdown(text: str) -> str:

@@ -32,7 +32,6 @@ from bench.core.events import (
     Warned,
 )
 from bench.core.journal import JournalWriter
-from bench.core.secrets import Hider
 from bench.core.sections import cost_metrics
 from bench.core.spec import LONG_LOG_BYTES, TrialFolder, TrialSpec
 from bench.host.environment import describe_machine, installed_versions
@@ -109,7 +108,7 @@ def supervise(folder: TrialFolder, options: Options) -> None:
             kill_descendants()
             clear_trial(spec)
             with contextlib.suppress(OSError):
-                Hider(spec.secrets).rewrite(folder.log)
+                spec.hider().rewrite(folder.log)
         if end.status == "failed":
             check_writable(folder.path)  # a full disk is not its fault, so it is left to be resumed
         for warning in _warnings(folder, neighbours):

@@ -66,6 +66,7 @@ def write_result(trial: TrialFolder, sent: TrialFolder, job: Description) -> Non
         shutil.copyfile(sent.log, trial.log)
     else:
         trial.log.write_text(_cloud_log(name, str(spec.config.sagemaker.region)), encoding="utf-8")
+        spec.hider().rewrite(trial.log)
     with contextlib.suppress(FileNotFoundError), zipfile.ZipFile(sent.path / ARTIFACTS) as archive:
         archive.extractall(trial.artifacts)
     end = End(result.status, result.reason, result.digest)

@@ -9,7 +9,6 @@ from typing import Any
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError
 from bench.core.files import S3, split_s3
-from bench.core.secrets import Hider
 from bench.core.spec import TrialSpec
 from bench.data.work import Say
 from bench.executors.sagemaker import aws, budget
@@ -77,7 +76,7 @@ def dry_run(plan: Plan, skip_reasons: list[str | None]) -> DryRun:
         for spec in _specs(plan, skip_reasons, key):
             path = files[spec.index] = folder / "requests" / f"{spec.index:04d}.json"
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(json.dumps(Hider(spec.secrets).content(_draft(spec)), indent=2) + "\n")
+            path.write_text(json.dumps(spec.hider().content(_draft(spec)), indent=2) + "\n")
     warnings = [f"{text} A real run is refused until then." for text in refusals]
     return DryRun(plan, skip_reasons, warnings, files)
 

@@ -1,9 +1,11 @@
 """Runs a stored sweep again with its stored code, or takes over one from another machine."""
 
+import contextlib
 import dataclasses
+import hashlib
 import io
 import tokenize
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib.util import decode_source
 from pathlib import Path, PurePosixPath
@@ -14,10 +16,10 @@ from omegaconf import DictConfig, OmegaConf
 from bench.core.code import INSTALLED, split_reference
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError
-from bench.core.events import SourceCode
-from bench.core.journal import DamagedJournalError, JournalReader
+from bench.core.events import Resolved, SourceCode
+from bench.core.journal import DamagedJournalError, JournalReader, altered_files
 from bench.core.secrets import HIDDEN, redact
-from bench.core.spec import TrialFolder
+from bench.core.spec import TrialFolder, TrialSpec
 from bench.data.cache import built_once, hash_of
 from bench.sweep.control.controller import Ran, run_plan
 from bench.sweep.control.sharing import local_copy
@@ -26,10 +28,11 @@ from bench.sweep.plan.hydra_app import composed
 from bench.sweep.plan.input.explain import explained
 from bench.sweep.plan.input.overrides import key_of
 from bench.sweep.plan.launchers import launcher_name
-from bench.sweep.plan.planner import DryRun
+from bench.sweep.plan.planner import Cell, DryRun
 from bench.sweep.plan.replay import Replay, StoredCell, own_options
 from bench.sweep.plan.schema import is_free_key, is_within
 from bench.sweep.store.create import write_trials
+from bench.sweep.store.fingerprints import fingerprints
 from bench.sweep.store.lookup import Found
 from bench.sweep.store.runs import Runs
 from bench.sweep.store.sweep_folder import SweepFolder
@@ -53,13 +56,18 @@ Consent = Callable[[Risks], None]
 
 
 def stored_source(trials: Sequence[TrialFolder]) -> dict[str, Any]:
+    """A journal's last `source` event, with the `hashes` of the factories' files."""
     for trial in trials:
-        try:
+        source: dict[str, Any] = {}
+        hashes: list[str] = []
+        with contextlib.suppress(DamagedJournalError):
             for event in JournalReader(trial.journal).events():
-                if isinstance(event, SourceCode):
-                    return event.content()
-        except DamagedJournalError:
-            continue
+                if isinstance(event, Resolved):
+                    hashes += (event.code or {}).values()
+                elif isinstance(event, SourceCode):
+                    source = event.content()
+        if source:
+            return source | {"hashes": hashes}
     return {"files": {}}
 
 
@@ -82,9 +90,12 @@ def restore_code(
         PurePosixPath(n).is_absolute() or ".." in PurePosixPath(n).parts for n in (*files, *paths)
     ):
         raise InputError("The stored source names files outside its own folder, and is refused.")
-    home = root
-    if any(_text_of(root / name) != text for name, text in files.items()):
-        home = built_once(f"code-{hash_of(sorted(files.items()))}", lambda to: _write(files, to))
+    home, originals = root, {}
+    for name in files.keys() & altered_files(source):
+        originals[name] = _original(root / name, files[name], source["hashes"], config, stored)
+    true = files | originals
+    if any(_text_of(root / name) != text for name, text in true.items()):
+        home = built_once(f"code-{hash_of(sorted(true.items()))}", lambda to: _write(true, to))
     risks.sources |= {home / name: text for name, text in files.items()}
 
     def moved(key: str, name: str) -> str:
@@ -110,14 +121,32 @@ def other_risks(config: TrialConfig, typed: Sequence[str], is_received: bool) ->
             yield f"{key}={group.name}, which is {group.impl}"
 
 
+def _original(
+    path: Path, stored: str, hashes: list[str], config: TrialConfig, keys: Iterable[str]
+) -> str:
+    """The text of a file in whose stored copy a credential was hidden."""
+    text = _text_of(path)
+    if text is not None:
+        digest = hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+        if digest in hashes or stored in (text, config.hider().source(text)):
+            return text
+    words = " ".join(dict.fromkeys(f"{key.partition('[')[0]}=..." for key in keys))
+    raise InputError(
+        f"A credential was hidden in the stored copy of {path}, so that copy cannot be run, and "
+        f"the file itself {'is not here' if text is None else 'has changed'}. Put the original "
+        f"back, or name today's code with `bench rerun ID {words}`."
+    )
+
+
 def _text_of(path: Path) -> str | None:
     try:
-        return redact(decode_source(path.read_bytes())) if path.is_file() else None
+        return decode_source(path.read_bytes()) if path.is_file() else None
     except (OSError, SyntaxError, ValueError):
         return None
 
 
 def _write(files: dict[str, str], folder: Path) -> None:
+    folder.chmod(0o700)  # a file may hold a credential
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         declared, _ = tokenize.detect_encoding(io.BytesIO(text.encode("ascii", "replace")).readline)
@@ -137,22 +166,41 @@ def take_over(sweep: SweepFolder, overrides: Sequence[str], consent: Consent) ->
     with explained():
         replay, setup = _set_up(Found(sweep, None), overrides, (), consent)
         plan = setup.plan(replay)
-    if len(plan.cells) != len(replay.cells):
-        raise InputError("Those overrides would change the sweep's cells. Use `bench rerun`.")
-    for cell, stored in zip(plan.cells, replay.cells, strict=True):
+    specs = [sweep.trial(index).read_spec() for index in sweep.indices]
+    cells = _in_stored_order(plan.cells, specs, list(map(key_of, overrides)))
+    for cell, stored in zip(cells, replay.cells, strict=True):
         cell.config.cost = stored.config.cost
     sweep = local_copy(sweep)
     with sweep.locked():
         specs = []
         for index in sweep.indices:
             spec = sweep.trial(index).read_spec()
-            config = plan.cells[spec.cell_index].config
+            config = cells[spec.cell_index].config
             here = dataclasses.replace(spec, config=config, workdir=str(Path.cwd()))
             specs.append(dataclasses.replace(here, secrets=config.secrets()))
         write_trials(sweep, specs)
         dataclasses.replace(sweep.manifest, launcher=plan.launcher).write(sweep.path)
         dataclasses.replace(Runs.read(sweep), received=False).write(sweep)
     return SweepFolder(sweep.path)
+
+
+def _in_stored_order(cells: list[Cell], specs: list[TrialSpec], typed: list[str]) -> list[Cell]:
+    """Values that were given again for a swept credential must reach the cells that had them."""
+    by_index = {spec.cell_index: spec for spec in specs}
+    left, ordered = list(cells), []
+    for _, spec in sorted(by_index.items()):
+        kept = {k: text for k, text in spec.axes.items() if k not in typed and HIDDEN not in text}
+        fitting = [c for c in left if all(c.axes.get(k, text) == text for k, text in kept.items())]
+        if not fitting or len(cells) != len(by_index):
+            raise InputError(
+                "Those overrides would change the sweep's cells. Give a swept key as many values "
+                "as it had, or use `bench rerun`."
+            )
+        same_values = [c for c in fitting if fingerprints(c.config, c.axes) == spec.fingerprints]
+        choices = same_values or fitting
+        ordered.append(next((cell for cell in choices if cell.axes == spec.axes), choices[0]))
+        left.remove(ordered[-1])
+    return ordered
 
 
 def _set_up(
@@ -199,7 +247,8 @@ def _replay(found: Found, typed: Sequence[str], risks: Risks) -> Replay:
         cells.append(StoredCell(spec.axes, spec.config))
     rounds = len(specs) // len(cells)
     at_once = sweep.manifest.parallelism
-    return Replay(found.id, cells, specs[0].design, rounds, at_once, runs.uri, runs.experiment)
+    store = runs.uri, runs.experiment
+    return Replay(found.id, cells, specs[0].design, rounds, at_once, *store, runs.received)
 
 
 def _restore_launcher(master: DictConfig, stored: dict[str, Any], typed: Sequence[str]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from bench.core.config import TrialConfig
-from bench.core.secrets import HIDDEN, Hider
+from bench.core.secrets import HIDDEN
 from bench.sweep.plan.cell import as_composed
 from bench.sweep.plan.hydra_app import composed
 from bench.sweep.plan.input.spelling import guessed
@@ -22,7 +22,7 @@ def experiment_text(config: TrialConfig, config_dirs: Sequence[str], comment: st
     options = {key: group.name for key, group in config.groups().items()}
     words = [f"{key}={name}" for key, name in options.items()]
     usual, chosen = as_composed(composed(words, config_dirs)[0]), dict[str, Any](options)
-    hider, comments = Hider(config.secrets()), [comment]
+    hider, comments = config.hider(), [comment]
     for item, default in zip(settings(config), settings(usual), strict=True):
         is_plain = item.key == "dataset.recipe" and item.value == "imagenet"
         is_plain = is_plain and not config.dataset.shape

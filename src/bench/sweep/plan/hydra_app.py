@@ -26,7 +26,9 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from bench.core.config import TrialConfig
 from bench.core.groups import is_small
 from bench.core.options import Loader, Option
+from bench.core.secrets import Hider, secrets_in
 from bench.sweep.plan.folders import builtin_folder, user_folders
+from bench.sweep.plan.hiding import hidden_override
 from bench.sweep.plan.input.explain import explained
 from bench.sweep.plan.input.overrides import tidied
 from bench.sweep.plan.input.user_files import UserFolder
@@ -103,6 +105,12 @@ def config_text(part: str, overrides: Sequence[str], config_dirs: Sequence[str])
         config, _ = composed(overrides, config_dirs)
         content: Any = OmegaConf.to_container(config)
         content["image_size"] = config.image_size
+    hider = Hider(secrets_in(content, content["hide"]), content["hide"])
+    typed = content["hydra"].pop("overrides")
+    content = hider.content(content)
+    content["hydra"]["overrides"] = {
+        kind: [hidden_override(word, hider) for word in words] for kind, words in typed.items()
+    }
     if part == "job":
         del content["hydra"]
         for key in GROUPS:

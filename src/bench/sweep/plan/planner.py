@@ -13,12 +13,18 @@ from omegaconf import DictConfig, OmegaConf
 
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError, choices_hint
-from bench.core.secrets import Hider
 from bench.core.settings import as_text
 from bench.core.spec import Design
 from bench.sweep.plan.cell import sweep_settings, trial_config
 from bench.sweep.plan.folders import shadowed_notes
 from bench.sweep.plan.grid import Grid, expand, schedule
+from bench.sweep.plan.hiding import (
+    check_hiding,
+    hidden_axes,
+    hidden_override,
+    hide_interpolated,
+    hider_of,
+)
 from bench.sweep.plan.hydra_app import USER_PROVIDER, Composer, typed_overrides
 from bench.sweep.plan.notes import Composed, idle_keys, repeated_keys, shadowed_plugins, unread_keys
 from bench.sweep.plan.replay import Replay
@@ -89,10 +95,12 @@ def make_plan(
         grid, configs = replay.crossed(grid, compose)
     else:
         configs = (compose([choice.override for choice in p.values()]) for p in grid.points)
-    composed = [
-        (point, *trial_config(config, on_sagemaker))
-        for point, config in zip(grid.points, configs, strict=True)
-    ]
+    composed: Composed = []
+    for point, written in zip(grid.points, configs, strict=True):
+        config, unread = trial_config(written, on_sagemaker)
+        hide_interpolated(config, written)
+        composed.append((point, config, unread))
+    check_hiding([config for _, config, _ in composed])
     chose_launcher = any(o.startswith("hydra/launcher=") for o in master.hydra.overrides.hydra)
     notes = [*wide.sweep.notes, *unread_keys(grid, composed, chose_launcher)]
     cells = _distinct_cells(grid, composed)
@@ -150,8 +158,8 @@ def _design(
 
 
 def without_credentials(arguments: Sequence[str], cells: Sequence[Cell]) -> list[str]:
-    hider = Hider({secret for cell in cells for secret in cell.config.secrets()})
-    return list(map(hider.override, arguments))
+    hider = hider_of([cell.config for cell in cells])
+    return [hidden_override(word, hider) for word in arguments]
 
 
 def _distinct_cells(grid: Grid, composed: Composed) -> list[Cell]:
@@ -165,10 +173,8 @@ def _distinct_cells(grid: Grid, composed: Composed) -> list[Cell]:
             if not is_within(key, unread)
         }
         distinct.setdefault(json.dumps(asdict(config), sort_keys=True), (axes, config))
-    return [
-        Cell.along(Hider(config.secrets()).content(typed), config)
-        for typed, config in distinct.values()
-    ]
+    cells = list(distinct.values())
+    return list(map(Cell.along, hidden_axes(cells), (config for _, config in cells)))
 
 
 def _naming_groups(config: TrialConfig) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ from bench.core.spec import Design
 from bench.sweep.plan.cell import as_composed
 from bench.sweep.plan.folders import builtin_options
 from bench.sweep.plan.grid import Choice, Grid, Point, check_size
+from bench.sweep.plan.hiding import lacks_number
 from bench.sweep.plan.schema import SweepWide, is_within, settings
 
 Compose = Callable[[list[str]], DictConfig]
@@ -42,6 +43,8 @@ class Replay:
     parallelism: int
     tracking_uri: str | None
     experiment: str
+    # Whether it came without its credentials.
+    is_received: bool = False
 
     def sweep_settings(self, wide: SweepWide, grid: Grid) -> SweepWide:
         """The stored ones, where none was typed."""
@@ -78,9 +81,35 @@ class Replay:
             for point in grid.points:
                 points.append({key: Choice(text, "") for key, text in cell.axes.items()} | point)
                 composed.append(_recomposed(cell.config, defaults[options], point, compose))
+                if self.is_received:
+                    self._check_given_again(as_composed(composed[-1]))
         keys = dict.fromkeys([*grid.swept, *(key for point in points for key in point)])
         swept = [key for key in keys if len({point.get(key) for point in points}) > 1]
+        if len(self.cells) > 1:
+            alike = (key for key, text in self.cells[0].axes.items() if lacks_number(text))
+            swept += [key for key in alike if key not in (*swept, *grid.typed_keys)]
         return Grid(points, swept, grid.typed_keys), composed
+
+    def _check_given_again(self, config: TrialConfig) -> None:
+        missing = (key for item in settings(config) for key in _hidden_keys(item.key, item.value))
+        words = {}
+        for key in missing:
+            axis = next((name for name in self.cells[0].axes if is_within(key, [name])), key)
+            count = len({cell.axes.get(axis) for cell in self.cells})
+            words[axis] = f"{axis}={','.join(['VALUE'] * count)}"
+        if words:
+            raise InputError(
+                f"{' and '.join(words)} held a credential, which was not stored. Give it again, "
+                f"with any swept values in their first order: {' '.join(words.values())}"
+            )
+
+
+def _hidden_keys(key: str, value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _hidden_keys(f"{key}.{name}", inner)
+    elif HIDDEN in repr(value):
+        yield key
 
 
 def own_options(config: TrialConfig) -> list[str]:
@@ -111,13 +140,6 @@ def _recomposed(
             value = OmegaConf.to_container(OmegaConf.merge(value, OmegaConf.select(composed, key)))
         elif key in typed:
             continue
-        if HIDDEN in repr(value):
-            how = f"{key}=VALUE"
-            if isinstance(value, dict):
-                how += ", with the name of the entry after the key"
-            raise InputError(
-                f"{key} held a credential, which was not stored. Give it again: {how}."
-            )
         OmegaConf.update(composed, key, value, merge=False, force_add=True)
     for key in kept:
         group = stored.groups()[key]

@@ -6,6 +6,7 @@ import errno
 import hashlib
 import json
 import re
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -15,8 +16,9 @@ from typing import Any
 from bench.core.errors import InputError
 from bench.core.files import check_format
 from bench.core.journal import DamagedJournalError, JournalReader, Seals, without_secrets
-from bench.core.secrets import Hider
+from bench.core.secrets import Hider, cleaned, is_changed, secrets_in
 from bench.core.spec import SPEC_FORMAT, TrialFolder
+from bench.sweep.plan.hiding import hidden_override
 from bench.sweep.store.create import write_trials
 from bench.sweep.store.runs import RUNS, RUNS_FORMAT, Runs
 from bench.sweep.store.sweep_folder import MANIFEST, SWEEP_FORMAT, SweepFolder
@@ -53,22 +55,25 @@ def pack(sweep: SweepFolder, path: Path, with_results: bool = True) -> None:
 
 def _members(sweep: SweepFolder, with_results: bool) -> Iterator[Member]:
     trials = [sweep.trial(index) for index in sweep.indices]
-    secrets: set[str] = set()
+    secrets = set(secrets_in(sweep.manifest.launcher))
     for trial in trials:
         spec = trial.read_spec()
-        secrets.update(spec.secrets)
-        yield trial.spec, _as_json(Hider().content(spec.as_dict()), SPEC_FORMAT)
+        secrets.update(spec.secrets, spec.config.secrets())  # an earlier release knew fewer
+        yield trial.spec, _as_json(spec.as_dict(), SPEC_FORMAT)
     hider = Hider(secrets)
     runs = dataclasses.replace(Runs.read(sweep), uri=None)
-    manifest = hider.content(dataclasses.asdict(sweep.manifest))
+    manifest = dataclasses.asdict(sweep.manifest) | {
+        "arguments": [hidden_override(word, hider) for word in sweep.manifest.arguments],
+        "launcher": hider.content(sweep.manifest.launcher),
+    }
     yield sweep.path / MANIFEST, _as_json(manifest, SWEEP_FORMAT)
     yield sweep.path / RUNS, _as_json(dataclasses.asdict(runs), RUNS_FORMAT)
     # The lists of a dataset's files stay behind: they are long, and may be private.
     for file in (*sweep.path.glob("datasets/[0-9]*.json"), *sweep.path.glob("trials/*/jobs.json")):
-        yield file, hider.lines(file)
+        yield file, cleaned(file, hider.facts)
     if with_results:
         for trial in trials:
-            yield from _results(trial, hider)
+            yield from _results(trial, trial.read_spec().hider(*secrets))
 
 
 def _results(trial: TrialFolder, hider: Hider) -> Iterator[Member]:
@@ -76,17 +81,33 @@ def _results(trial: TrialFolder, hider: Hider) -> Iterator[Member]:
         if attempt.journal.exists():
             yield attempt.journal, _journal_lines(attempt.journal, hider)
         if attempt.log.exists():
-            yield attempt.log, hider.lines(attempt.log)
+            yield attempt.log, cleaned(attempt.log, hider.log)
     for file in sorted(trial.artifacts.rglob("*")):
         if file.is_file() and not file.is_symlink():
-            yield file, hider.lines(file)
+            yield file, cleaned(file, hider.data)
+
+
+@contextlib.contextmanager
+def public_artifacts(trial: TrialFolder) -> Iterator[Path]:
+    """A folder of the trial's artifacts without credentials. The originals stay as they are."""
+    hider = trial.read_spec().hider()
+    with tempfile.TemporaryDirectory() as folder:
+        for file in filter(Path.is_file, trial.artifacts.rglob("*")):
+            target = Path(folder, file.relative_to(trial.artifacts))
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if is_changed(file, hider.data):
+                with target.open("wb") as written:
+                    written.writelines(cleaned(file, hider.data))
+            else:
+                target.symlink_to(file.absolute())
+        yield Path(folder)
 
 
 def _journal_lines(path: Path, hider: Hider) -> Iterator[bytes]:
     try:
         JournalReader(path).read_through()
     except DamagedJournalError:
-        yield from hider.lines(path)  # it stays damaged
+        yield from cleaned(path, hider.text)  # it stays damaged
         return
     seals = Seals()
     for line in JournalReader(path).lines():

@@ -13,15 +13,16 @@ import yaml
 
 from bench.analysis.sweep import looks_at
 from bench.core.errors import InputError
-from bench.core.secrets import Hider
 from bench.core.spec import TrialSpec
 from bench.data.work import Say
 from bench.host.folders import check_writable
 from bench.host.temporary import held_folder
 from bench.sweep.plan.grid import check_size, schedule
+from bench.sweep.plan.hiding import hidden_override, hider_of
 from bench.sweep.plan.planner import Cell, Plan
 from bench.sweep.plan.schema import SweepConfig
 from bench.sweep.store.datasets import Datasets
+from bench.sweep.store.fingerprints import fingerprints
 from bench.sweep.store.lookup import outputs_folder, sweeps_folder
 from bench.sweep.store.runs import Runs, chosen_uri
 from bench.sweep.store.sweep_folder import Manifest, SweepFolder, folder_name
@@ -71,8 +72,8 @@ def create_sweep(
     specs = list(specs_of(plan, key, of_cell))
     runs = Runs(None, plan.settings.tracking.experiment)
     runs.use_store(chosen_uri(plan.settings.tracking.uri), outputs_folder())
-    hider = Hider({secret for spec in specs for secret in spec.secrets})
-    arguments = list(map(hider.override, plan.arguments))
+    hider = hider_of([cell.config for cell in plan.cells])
+    arguments = [hidden_override(word, hider) for word in plan.arguments]
     notes = list(map(hider.text, [*plan.notes, *datasets.notes]))
     origin = plan.settings.sweep.parallelism, plan.rerun_of, plan.verb, plan.search
     manifest = Manifest(key, created, arguments, len(specs), plan.launcher, notes, *origin)
@@ -105,6 +106,7 @@ def _cell_fields(cell: Cell, dataset: int) -> dict[str, Any]:
         "dataset_index": f"../../datasets/{dataset}.json",
         "secrets": cell.config.secrets(),
         "check": cell.check,
+        "fingerprints": fingerprints(cell.config, cell.axes),
     }
 
 
