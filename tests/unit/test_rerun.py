@@ -16,7 +16,7 @@ from bench.sweep.store.lookup import Found
 from bench.sweep.store.runs import Runs
 from bench.sweep.store.sweep_folder import Manifest, SweepFolder
 from standin import ON_STANDIN
-from support import PARTS, SMALL_DATA, planned
+from support import PARTS, QUICK, SMALL_DATA, planned
 
 
 @pytest.fixture
@@ -168,24 +168,24 @@ def test_code_that_an_earlier_release_altered_is_not_run_either(with_code, tmp_p
 
 
 def test_cells_that_differ_only_in_a_credential_stay_apart(stored):
-    first, sweep = stored(*SMALL_DATA, "+model.options.credentials=a,b", "seed=1,2")
-    names = [f"model.options.credentials=***#{n} seed={seed}" for n in (1, 2) for seed in (1, 2)]
+    first, sweep = stored(*QUICK, "+loader.options.credentials=a,b", "seed=1,2")
+    names = [f"loader.options.credentials=***#{n} seed={seed}" for n in (1, 2) for seed in (1, 2)]
     assert [cell.label for cell in first.cells] == names
     second, _ = again(sweep)
-    assert (second.cells, second.design.compare) == (first.cells, "model.options.credentials")
+    assert (second.cells, second.design.compare) == (first.cells, "loader.options.credentials")
 
 
 def test_cells_that_an_earlier_release_named_alike_are_told_apart(stored):
-    first, sweep = stored(*SMALL_DATA, "+model.options.credentials=a,b")
+    first, sweep = stored(*QUICK, "+loader.options.credentials=a,b")
     specs = [sweep.trial(index).read_spec() for index in sweep.indices]
-    axes = {"model.options.credentials": "***"}
+    axes = {"loader.options.credentials": "***"}
     write_trials(sweep, [dataclasses.replace(spec, axes=axes) for spec in specs])
     assert again(sweep)[0].cells == first.cells
 
 
 def test_a_received_sweep_asks_for_each_swept_credential(stored):
-    first, sweep = stored(*SMALL_DATA, "+model.options.pwd=a,b")
+    first, sweep = stored(*QUICK, "+loader.options.pwd=a,b")
     write_trials(sweep, [sweep.trial(index).read_spec().public() for index in sweep.indices])
-    with pytest.raises(InputError, match=r"model\.options\.pwd=VALUE,VALUE"):
+    with pytest.raises(InputError, match=r"loader\.options\.pwd=VALUE,VALUE"):
         again(sweep)
-    assert again(sweep, "model.options.pwd=a,b")[0].cells == first.cells
+    assert again(sweep, "loader.options.pwd=a,b")[0].cells == first.cells

@@ -19,11 +19,11 @@ from bench.core.events import End, Environment, SourceCode
 from bench.core.journal import JournalReader, JournalWriter, altered_files
 from bench.core.secrets import Hider, secrets_in
 from bench.core.spec import Design, TrialSpec
-from bench.sweep.plan.hiding import hidden_override
+from bench.sweep.plan.hiding import hidden_override, shared_params
 from bench.sweep.plan.input.overrides import literal
 from bench.sweep.plan.schema import SETTINGS
 from bench.sweep.store.create import specs_of
-from support import SMALL_DATA, planned
+from support import QUICK, planned
 
 SECRET_NAMES = [
     *("password", "passwd", "pwd", "passphrase", "secret", "credentials", "authorization"),
@@ -199,6 +199,12 @@ def test_a_short_credential_is_hidden_as_a_whole_word(secret, in_log, in_file):
     assert config.hider().data(text(secret, secret)) == text(in_file, "***")
 
 
+@pytest.mark.parametrize("piece", ["password=[", "pwd={'a':(", "a''", "password='", "a://"])
+def test_a_log_full_of_unclosed_values_is_cleaned(piece):
+    cleaned = Hider(["pwd"]).log(f"secret=['{piece * 20_000}\nsecret=Q")
+    assert cleaned.endswith("\nsecret=***")
+
+
 def test_a_region_among_credentials_is_no_secret_elsewhere():
     config = config_with(credentials={"region": "us-east-1"}, bucket="s3://images-us-east-1")
     params = config.params()
@@ -234,27 +240,33 @@ def test_no_setting_of_benchs_own_is_taken_for_a_credential():
 def test_an_option_that_takes_a_short_credential_from_the_environment_is_hidden(monkeypatch):
     monkeypatch.setenv("PGPASSWORD", "postgres")
     given = {"x": "${oc.env:PGPASSWORD}", "driver": "postgres", "here": "${oc.env:PWD,/no}/a/b"}
-    plan = planned(*SMALL_DATA, *(f"+model.options.{key}={text}" for key, text in given.items()))
+    plan = planned(*QUICK, *(f"+loader.options.{key}={text}" for key, text in given.items()))
     params = plan.cells[0].config.params()
-    assert (params["model.options.x"], params["model.options.driver"]) == ("***", "postgres")
-    assert params["model.options.here"].endswith("/a/b")
+    assert (params["loader.options.x"], params["loader.options.driver"]) == ("***", "postgres")
+    assert params["loader.options.here"].endswith("/a/b")
 
 
 @pytest.mark.parametrize(
     ("words", "said"),
     [
-        (["hide=[model.options.hok]", "+model.options.hook=a"], "hide names model.options.hok"),
+        (["hide=[loader.options.hok]", "+loader.options.hook=a"], "hide names loader.options.hok"),
         (["hide=[batch_size]"], "hide names batch_size"),
-        (["+model.options.pwd=***"], "Give the true value"),
+        (["+loader.options.pwd=***"], "Give the true value"),
+        (["+loader.options.api_keys=[a,b"], r"override of \+loader.options.api_keys\. Write"),
     ],
 )
 def test_a_mistake_that_would_show_a_credential_or_lose_it_is_refused(words, said):
     with pytest.raises(InputError, match=said):
-        planned(*SMALL_DATA, *words)
+        planned(*QUICK, *words)
 
 
-def sweep_over(values, key="model.options.pwd"):
-    plan = planned(*SMALL_DATA, f"+{key}={values}", "sweep.rounds=1", "sweep.order=interleave")
+def test_a_dry_run_does_not_call_two_credentials_the_same():
+    shared = shared_params([config_with(pwd="a", secret="c"), config_with(pwd="b", secret="c")])
+    assert "loader.options.pwd" not in shared and shared["loader.options.secret"] == "***"
+
+
+def sweep_over(values, key="loader.options.pwd"):
+    plan = planned(*QUICK, f"+{key}={values}", "sweep.rounds=1", "sweep.order=interleave")
     specs = [spec.public() for spec in specs_of(plan, "k", [0, 0])]
     return reduce_sweep([TrialResult(spec, spec.config.params(), "failed") for spec in specs])
 
@@ -266,9 +278,9 @@ def pairs_of(first, second):
 def test_two_sweeps_are_matched_by_their_credentials_only_where_those_are_known(
     monkeypatch, tmp_path
 ):
-    here, hosts = sweep_over("a,b"), sweep_over("db://u:a@one,db://u:a@two", "model.options.url")
+    here, hosts = sweep_over("a,b"), sweep_over("db://u:a@one,db://u:a@two", "loader.options.url")
     assert pairs_of(here, sweep_over("b,a")) == [(0, 1), (1, 0)]
-    rotated = sweep_over("db://u:b@one,db://u:b@two", "model.options.url")
+    rotated = sweep_over("db://u:b@one,db://u:b@two", "loader.options.url")
     assert pairs_of(hosts, rotated) == [(0, 0), (1, 1)]
     [change] = of_config(hosts.trials[0], rotated.trials[0])
     assert change.own == "db://***@one (another value)"

@@ -10,6 +10,7 @@ import itertools
 import json
 import os
 import re
+import string
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -37,14 +38,17 @@ _USER = re.compile(
 )
 _BEARER = re.compile(r"(?<=\bBearer )[\w.~+/=-]{8,}")
 _ASSIGNMENT = re.compile(
-    rf"""(?:{STEMS})[\w.-]{{0,60}}(?P<sign>\\?["']\s?:\s?| ?=(?!=) ?|:(?=\s) ?)""", re.IGNORECASE
+    rf"""(?:{STEMS})[\w.-]{{0,60}}(?P<sign>\\?["']\s?:\s?| ?=(?!=) ?|:(?=\s) ?)"""
 )
+# Searching in lower case is several times faster than ignoring case.
+_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _NAME = re.compile(r"[\w.-]*")
-_QUOTED = r"""(?:"(?:[^"\\\n]|\\.){0,9999}"|'(?:[^'\\\n]|\\.|''){0,9999}')"""
-_GROUP = rf"[\[{{(](?:{_QUOTED}|INNER|[^\[\]{{}}()'\"]){{0,9999}}[\]}})]"
+_QUOTED = r"""(?:"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.|'')*'(?!'))"""
+_GROUP = rf"[\[{{(](?:{_QUOTED}|INNER|[^\[\]{{}}()'\"])*[\]}})]"
 _NESTED = _GROUP.replace("INNER", _GROUP.replace("INNER", _GROUP.replace("INNER|", "")))
 # A bare value may hold punctuation, and ends at a space or at the next name.
 _VALUE = re.compile(rf"{_QUOTED}(?!\w)|{_NESTED}(?!\w)|(?:(?![;&,]\w[\w -]{{0,40}}=)\S)+")
+_LONGEST_VALUE = 10_000
 _TO_SEMICOLON = re.compile(r"""[^;'"{][^;]*""")
 _TO_SPACE = re.compile(r"""[^\s'"\[{]\S*""")
 _REST_OF_LINE = re.compile(r".+")
@@ -292,7 +296,7 @@ def _in_uris(text: str, with_placeholders: bool = False) -> list[_Span]:
 
 def _assignments(text: str) -> Iterator[tuple[list[str], str, str, int]]:
     """Each name that may be a credential's, what precedes it, its sign, and its value's start."""
-    for found in _ASSIGNMENT.finditer(text):
+    for found in _ASSIGNMENT.finditer(text.translate(_LOWER)):
         backwards = text[max(0, found.start() - 200) : found.start("sign")][::-1]
         name = _NAME.findall(backwards)[0]
         before = backwards[len(name) :].lstrip(" ")[:1]
@@ -322,22 +326,30 @@ def _in_setting(text: str) -> list[_Span]:
 
 def _in_prose(text: str) -> Iterator[_Span]:
     yield from _in_uris(text)
+    done = 0
     for names, _, sign, start in _assignments(text):
-        if sign != ":" and (value := _VALUE.match(text, start)):
+        if start < done or sign == ":" or not is_secret(names, "any long text"):
+            continue
+        if value := _VALUE.match(text, start, start + _LONGEST_VALUE):
             start, end = _inside(value, "'\"`,;.:)]")
             found = text[start:end]
             if not _PLACEHOLDER.search(found) and is_secret(names, found, in_prose=True):
+                done = end
                 yield start, end
 
 
-def _after_names(text: str, keys: Collection[str]) -> list[_Span]:
+def _after_names(text: str, keys: Collection[str]) -> Iterator[_Span]:
     """Whole values, which may be lists, mappings or YAML's blocks."""
     starts = [start for names, _, _, start in _assignments(text) if is_secret(names, "text")]
     for key in keys:
         name = re.escape(key.rpartition(".")[2])
         starts += (found.end() for found in re.finditer(rf"""\b{name}["']?[:=] ?""", text))
-    values = (_VALUE.match(text, start) or _INDENTED.match(text, start) for start in starts)
-    return [value.span() for value in values if value]
+    done = 0
+    for start in sorted(starts):
+        limits = start, start + _LONGEST_VALUE
+        if start >= done and (value := _VALUE.match(text, *limits) or _INDENTED.match(text, start)):
+            done = value.end()
+            yield value.span()
 
 
 def _words_in(text: str, words: Collection[str]) -> Iterator[_Span]:

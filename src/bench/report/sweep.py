@@ -26,6 +26,7 @@ from bench.report.document import (
 from bench.report.next_steps import next_steps
 from bench.report.numbers import counted, labelled, significant
 from bench.report.studies import findings_of
+from bench.sweep.plan.hiding import shared_params
 from bench.sweep.store.runs import SHORT_ID, Runs
 from bench.sweep.store.sweep_folder import SweepFolder
 
@@ -197,8 +198,7 @@ def dry_run_document(dry_run: "DryRun") -> Iterator[Block]:
         runs = labelled("runs", cell.config.emulated)
         table.add(cell.label, f"skipped: {skip_reason}" if skip_reason else runs)
     yield table
-    first, *others = (cell.config.params() for cell in plan.cells)
-    shared = [f"{k}={v}" for k, v in first.items() if all(other.get(k) == v for other in others)]
+    shared = [f"{k}={v}" for k, v in shared_params([cell.config for cell in plan.cells]).items()]
     remarks = [f"Note: {note}" for note in plan.notes]
     remarks += [f"Warning: {refusal}" for refusal in dry_run.refusals]
     yield Items([f"In every cell: {' '.join(shared)}", *remarks])

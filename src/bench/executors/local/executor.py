@@ -179,6 +179,8 @@ class LocalHandle:
             if code == os.EX_IOERR:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             reason = f"The worker {describe_exit(code)} and left no result."
+            with contextlib.suppress(OSError):
+                trial.read_spec().hider().rewrite(trial.log)
             with JournalWriter(trial.journal, trial.read_spec()) as journal:
                 journal.write(End("failed", reason, log_tail=trial.log_tail()))
         self._on_end(trial.index)

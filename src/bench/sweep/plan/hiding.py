@@ -75,6 +75,17 @@ def true_value(config: TrialConfig, key: str) -> str | None:
     return json.dumps(node, sort_keys=True)
 
 
+def shared_params(configs: Sequence[TrialConfig]) -> dict[str, Any]:
+    """Without those that only look the same."""
+    first, *others = (config.params() for config in configs)
+    return {
+        key: value
+        for key, value in first.items()
+        if all(other.get(key) == value for other in others)
+        and (HIDDEN not in str(value) or len({true_value(c, key) for c in configs}) == 1)
+    }
+
+
 def hide_interpolated(config: TrialConfig, composed: DictConfig) -> None:
     """Add to `hide` the options that take a short credential, as in x=${oc.env:PGPASSWORD}."""
     for item in settings(config):

@@ -17,6 +17,7 @@ from omegaconf.errors import (
 from bench.core.code import is_installed
 from bench.core.errors import InputError, choices_hint, nearest_hint
 from bench.core.options import LOADERS
+from bench.core.secrets import secrets_in
 from bench.sweep.plan.launchers import LAUNCHERS
 from bench.sweep.plan.schema import SETTINGS, expected, is_free_key, known_keys
 
@@ -51,8 +52,12 @@ def unknown_key(key: str) -> str:
 def _explain(error: Exception) -> str:
     text = str(error).partition("\n\nConfig search path")[0].strip()
     if isinstance(error, OverrideParseException):
+        written, _, value = error.override.partition("=")
+        problem = f"{error.override!r}: {error.message.splitlines()[0]}"
+        if secrets_in({written: value}):  # the parser's message quotes it too
+            problem = f"of {written}"
         return (
-            f"Cannot read the override {error.override!r}: {error.message.splitlines()[0]}. "
+            f"Cannot read the override {problem}. "
             "Write KEY=VALUE or KEY=A,B, and quote a value that holds commas or "
             "brackets: \"KEY='VALUE'\"."
         )
