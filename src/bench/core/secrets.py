@@ -42,7 +42,7 @@ _ASSIGNMENT = re.compile(
 )
 # Searching in lower case is several times faster than ignoring case.
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
-_NAME = re.compile(r"[\w.-]*")
+_NOT_NAME = re.compile(r"[^\w.-]")
 _QUOTED = r"""(?:"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.|'')*'(?!'))"""
 _GROUP = rf"[\[{{(](?:{_QUOTED}|INNER|[^\[\]{{}}()'\"])*[\]}})]"
 _NESTED = _GROUP.replace("INNER", _GROUP.replace("INNER", _GROUP.replace("INNER|", "")))
@@ -298,7 +298,7 @@ def _assignments(text: str) -> Iterator[tuple[list[str], str, str, int]]:
     """Each name that may be a credential's, what precedes it, its sign, and its value's start."""
     for found in _ASSIGNMENT.finditer(text.translate(_LOWER)):
         backwards = text[max(0, found.start() - 200) : found.start("sign")][::-1]
-        name = _NAME.findall(backwards)[0]
+        name = _NOT_NAME.split(backwards, 1)[0]
         before = backwards[len(name) :].lstrip(" ")[:1]
         if before in ("?", "&") and _OF_QUERY.fullmatch(name[::-1]):
             yield ["secret"], before, "=", found.end()

@@ -13,7 +13,8 @@ from pathlib import Path
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError
 from bench.core.secrets import HIDDEN
-from bench.data.cache import built_once, cache_root
+from bench.data.cache import built_once
+from bench.host.folders import cache_root
 from bench.sweep.plan.hiding import true_value
 
 
