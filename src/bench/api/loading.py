@@ -1,14 +1,15 @@
 """`loader=fast-cpu`, for a training script of the user's own."""
 
+import ctypes
 import dataclasses
 import os
 import secrets
 import sys
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from bench.api.arguments import text, whole_number
 from bench.core.code import is_installed
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError, WorkloadError, choices_hint
@@ -43,9 +44,15 @@ class FastLoader:
     ) -> None:
         if not (is_installed("cv2") and is_installed("simplejpeg")):
             raise InputError("FastLoader needs: pip install opencv-python-headless simplejpeg")
-        _check_at_least(1, batch_size=batch_size, image_size=image_size, prefetch=prefetch)
-        _check_at_least(1, world_size=world_size)
-        _check_at_least(0, aug_load=aug_load, workers=workers or 0, seed=seed or 0, rank=rank)
+        path, split = text("path", path), text("split", split, "a split's name")
+        batch_size = whole_number("batch_size", batch_size, 1)
+        image_size = whole_number("image_size", image_size, 1)
+        prefetch = whole_number("prefetch", prefetch, 1)
+        aug_load = whole_number("aug_load", aug_load, 0)
+        rank, world_size = whole_number("rank", rank, 0), whole_number("world_size", world_size, 1)
+        threads = cores_each(world_size) if workers is None else whole_number("workers", workers, 0)
+        # Sharding does not use the seed, so the ranks' seeds may differ.
+        drawn = secrets.randbits(31) if seed is None else whole_number("seed", seed, 0)
         if rank >= world_size:
             raise InputError(f"rank={rank} is not one of world_size={world_size}. Count from 0.")
         config = TrialConfig(batch_size=batch_size, image_size=image_size, aug_load=aug_load)
@@ -62,9 +69,6 @@ class FastLoader:
         if world_size > 1:
             self._split = share_for_rank(self._split, index.layout, rank, world_size)
         self._device = None if device is None else _usable(device)
-        # Sharding does not use the seed, so the ranks' seeds may differ.
-        drawn = secrets.randbits(31) if seed is None else seed
-        threads = cores_each(world_size) if workers is None else workers
         no_report: Any = None  # this loader has nothing to report
         source = Source(index.root)
         job = Job(config, index, Device("cpu"), threads, drawn, source, Path(), no_report)
@@ -76,7 +80,7 @@ class FastLoader:
 
     def set_epoch(self, epoch: int) -> None:
         """The next pass is that epoch. Without this, passes count from 0."""
-        self._job = dataclasses.replace(self._job, epoch=epoch)
+        self._job = dataclasses.replace(self._job, epoch=whole_number("epoch", epoch))
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         job = self._job
@@ -90,17 +94,23 @@ class FastLoader:
             return
         # On the CPU, the threads normalise faster than PyTorch would.
         on_cpu = self._device == "cpu"
+        batches, owner = stream(job, self._split, 1, None if on_cpu else self._device), os.getpid()
         try:
-            with closing(stream(job, self._split, 1, None if on_cpu else self._device)) as batches:
-                yield from map(as_tensors, batches) if on_cpu else batches
+            for batch in batches:
+                yield as_tensors(batch) if on_cpu else batch
+                if os.getpid() != owner:
+                    raise InputError(
+                        "This pass over a FastLoader began before a fork, which copies none of its "
+                        "threads. Start a new pass in this process, as with `for batch in loader`."
+                    )
         except WorkloadError as error:
             raise InputError(str(error).replace(", or add dataset.damaged=skip", "")) from None
-
-
-def _check_at_least(least: int, **arguments: object) -> None:
-    for name, value in arguments.items():
-        if not isinstance(value, int) or value < least:
-            raise InputError(f"{name}={value!r} is not possible. Give {least} or more.")
+        finally:
+            if os.getpid() == owner:
+                batches.close()
+            else:
+                # It must never be closed here: that takes locks which the lost threads may hold.
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(batches))
 
 
 def _usable(device: object) -> str:
@@ -108,7 +118,7 @@ def _usable(device: object) -> str:
         from bench.frameworks.pytorch.gpu import usable_name
 
         return usable_name(device)
-    except (ImportError, RuntimeError, TypeError, AssertionError) as error:
+    except (ImportError, RuntimeError, TypeError, ValueError, AssertionError) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(
             f"device={device!r} cannot be used ({cause}). None gives NumPy arrays."

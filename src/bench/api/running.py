@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from bench.api.arguments import plain, refuse, text, texts
 from bench.api.sweep import Sweep
 from bench.core.errors import InputError
 from bench.host.processes import WITH_CALLER
@@ -33,8 +34,9 @@ def run(
     `overrides` is a line as typed, its words, or a mapping in which a list is swept. Bad ones raise
     InputError. Trials that fail do not raise: they are in the result.
     """
-    folders = [config_dirs] if isinstance(config_dirs, (str, os.PathLike)) else config_dirs
-    words = [*_words(overrides), *(f"--config-dir={os.fspath(folder)}" for folder in folders)]
+    is_one = isinstance(config_dirs, (str, bytes, os.PathLike))
+    folders = texts("config_dirs", [config_dirs] if is_one else config_dirs, "a folder's path")
+    words = [*_words(overrides), *(f"--config-dir={folder}" for folder in folders)]
     if words and "=" not in words[0] and not words[0].startswith("-"):
         raise InputError(f"{words[0]!r} is no override. Write KEY=VALUE.")
     # In a process of its own, since Hydra and a sweep's signal handlers are global.
@@ -56,7 +58,8 @@ def run(
 
 def load(id: str = "latest", *, tracking_uri: str | None = None) -> Sweep:
     """The sweep with this ID, or with a trial that has it, from here or from the tracking store."""
-    return Sweep(find_or_fetch(id, tracking_uri).sweep)
+    uri = None if tracking_uri is None else text("tracking_uri", tracking_uri, "a store's address")
+    return Sweep(find_or_fetch(text("id", id, "an ID as text, or 'latest'"), uri).sweep)
 
 
 def _watch(command: list[str], output: Any) -> tuple[int, str]:
@@ -90,8 +93,11 @@ def _watch(command: list[str], output: Any) -> tuple[int, str]:
 def _words(overrides: str | Sequence[str] | Mapping[str, Any]) -> list[str]:
     if isinstance(overrides, Mapping):
         return list(_from_mapping(overrides, ""))
+    wanted = "KEY=VALUE as text, a list of those, or a mapping of keys to values"
+    if not isinstance(overrides, str):
+        return texts("overrides", overrides, wanted)
     try:
-        return shlex.split(overrides) if isinstance(overrides, str) else list(overrides)
+        return shlex.split(text("overrides", overrides, wanted))
     except ValueError as error:
         raise InputError(f"Cannot split {overrides!r} into overrides ({error}).") from None
 
@@ -103,16 +109,11 @@ def _from_mapping(mapping: Mapping[str, Any], prefix: str) -> Iterator[str]:
         if isinstance(value, Mapping):
             yield from _from_mapping(value, f"{key}.")
             continue
-        value = _plain(value)
+        value = plain(key, value)
         is_swept = isinstance(value, list) and (
             key not in lists or (bool(value) and all(isinstance(item, list) for item in value))
         )
-        text = ",".join(map(literal, value)) if is_swept else literal(value)
-        yield f"++{key}={text}" if is_free_key(key) else f"{key}={text}"
-
-
-def _plain(value: Any) -> Any:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, (list, tuple, range)):
-        return list(map(_plain, value))
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+        if is_swept and not value:
+            refuse(key, value, "at least one value to sweep, or [[]] for an empty list")
+        written = ",".join(map(literal, value)) if is_swept else literal(value)
+        yield f"++{key}={written}" if is_free_key(key) else f"{key}={written}"

@@ -10,6 +10,7 @@ from bench.analysis.series import Timeline, timeline_of
 from bench.analysis.sweep import Comparison
 from bench.analysis.trial import TrialResult
 from bench.analysis.warnings import trial_warnings
+from bench.api.arguments import text
 from bench.core.errors import InputError, choices_hint
 from bench.core.events import Status
 from bench.core.journal import JournalReader
@@ -129,7 +130,7 @@ class Sweep:
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write the HTML report there."""
-        target = Path(path).expanduser()
+        target = Path(text("path", path)).expanduser()
         target.write_text(as_html(self._folder, self._result), encoding="utf-8")
         return target
 

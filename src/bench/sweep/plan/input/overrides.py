@@ -3,16 +3,16 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterable
-from itertools import accumulate
 from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from bench.core.errors import InputError
 from bench.sweep.plan.input.spelling import guessed, value_of
-from bench.sweep.plan.input.yaml_file import DEEPEST
-from bench.sweep.plan.schema import SETTINGS, Setting
+from bench.sweep.plan.input.yaml_file import DEEPEST, depth_of
+from bench.sweep.plan.schema import SETTINGS, Setting, is_within
 
 _FUNCTIONS = "choice|range|glob|sort|shuffle|interval|tag|str|int|float|bool"
 # What is written in the grammar already: quotes, containers, functions, escapes, interpolations.
@@ -23,6 +23,7 @@ _NOT_TEXT = re.compile(
 )
 # Not one within a requirement, as in torch>=2,<3.
 _LIST_COMMA = re.compile(r",(?!\s*(?:[<>]=?|[=!~]=)\s*\d)")
+_OWN_SWEEPER = "Rounds and verdicts need bench's own sweeper"
 
 
 def tidied(overrides: Iterable[str]) -> list[str]:
@@ -42,6 +43,8 @@ def literal(value: Any) -> str:
     """A Python value in the grammar."""
     if isinstance(value, list):
         return f"[{','.join(map(literal, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{literal(inner)}" for key, inner in value.items()) + "}"
     if not isinstance(value, str):
         return json.dumps(value)
     return value if _UNQUOTED.fullmatch(value) and not _NOT_TEXT.fullmatch(value) else quoted(value)
@@ -55,7 +58,8 @@ def quoted(text: str) -> str:
 def _tidied(override: str) -> str:
     written, equals, text = (part.strip() for part in override.partition("="))
     key = key_of(written)
-    _refuse_unusable(key, text)
+    refuse_unused(key, text)
+    _refuse_too_deep(key, text)
     if not equals or written.startswith("~"):
         return override
     if written == "experiment":  # none is the default, so Hydra wants a plus
@@ -65,13 +69,18 @@ def _tidied(override: str) -> str:
     return f"{written}={_values(key, text)}"
 
 
-def _refuse_unusable(key: str, text: str) -> None:
+def refuse_unused(key: str, text: str) -> None:
+    """Hydra's settings that bench cannot follow, whether typed or in a file."""
     if key in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
         raise InputError(f"{key} is not used. Set BENCH_OUTPUTS to choose where sweeps go.")
     if key == "hydra/sweeper" and text != "bench":
-        raise InputError("Rounds and verdicts need bench's own sweeper. Leave out hydra/sweeper.")
-    depths = accumulate((sign in "([{") - (sign in ")]}") for sign in text)
-    if max(depths, default=0) + key.count(".") > DEEPEST:
+        raise InputError(f"{_OWN_SWEEPER}. Leave out hydra/sweeper.")
+    if key.startswith("hydra.sweeper.") and not is_within(key, ["hydra.sweeper.params"]):
+        raise InputError(f"{_OWN_SWEEPER}, which takes only params. Leave out {key}.")
+
+
+def _refuse_too_deep(key: str, text: str) -> None:
+    if depth_of(text) + key.count(".") > DEEPEST:
         raise InputError(f"{key[:80]} is nested more than {DEEPEST} deep. Flatten it.")
 
 
@@ -112,8 +121,15 @@ def _is_one_path(setting: Setting, text: str, parts: list[str]) -> bool:
     if not setting.rules.get("path") or not exists(text):
         return False
     if len(parts) > 1 and all(map(exists, parts)):
+        one = _for_shell(f"{setting.key}={quoted(text)}")
+        several = _for_shell(f"{setting.key}={','.join(map(quoted, parts))}")
         raise InputError(
             f"{setting.key}={text} is one path, and also {len(parts)}. Quote what you mean: "
-            f'"{setting.key}={quoted(text)}" or "{setting.key}={",".join(map(quoted, parts))}".'
+            f"{one} or {several}."
         )
     return True
+
+
+def _for_shell(word: str) -> str:
+    """Around single quotes, double ones are easier to read, if the shell leaves the rest alone."""
+    return shlex.quote(word) if re.search(r'["$`\\!]', word) else f'"{word}"'

@@ -1,6 +1,7 @@
 """A YAML file that someone has written by hand, read within limits and with each value's line."""
 
 import re
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -51,6 +52,11 @@ def read_yaml(path: Path) -> tuple[dict[Any, Any], str]:
     return content if isinstance(content, dict) else {}, stored.decode(loader.encoding or "utf-8")
 
 
+def depth_of(text: str) -> int:
+    """How deep its brackets are nested."""
+    return max(accumulate((sign in "([{") - (sign in ")]}") for sign in text), default=0)
+
+
 def is_null(value: Any) -> bool:
     return value is None or (isinstance(value, Text) and value.is_null)
 
@@ -58,9 +64,10 @@ def is_null(value: Any) -> bool:
 class _Loader(yaml.SafeLoader):
     def __init__(self, stored: bytes) -> None:
         super().__init__(stored)
-        self._depth = self._values = 0
+        self._depth = self._values = self._characters = 0
         # Of each finished node: its values and its levels, with aliases written out.
         self._shapes: dict[yaml.Node, tuple[int, int]] = {}
+        self._lengths: dict[yaml.Node, int] = {}
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         if kind is yaml.ScalarNode and implicit[0]:
@@ -69,6 +76,7 @@ class _Loader(yaml.SafeLoader):
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         event, before = self.peek_event(), self._values  # type: ignore[no-untyped-call]
+        characters_before = self._characters
         self._check(event, 1)
         self._depth += 1
         node: Any = super().compose_node(parent, index)
@@ -76,9 +84,12 @@ class _Loader(yaml.SafeLoader):
         if not isinstance(event, yaml.AliasEvent):
             levels = max((self._shapes[child][1] for child in _children(node)), default=0)
             self._shapes[node] = self._values - before + 1, levels + 1
+            own = len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+            self._lengths[node] = self._characters - characters_before + own
         elif node not in self._shapes:
             _refuse(event, f"*{event.anchor} stands within itself; take it out")
         self._values = before + self._shapes[node][0]
+        self._characters = characters_before + self._lengths[node]
         self._check(event, self._shapes[node][1])
         return node
 
@@ -87,6 +98,10 @@ class _Loader(yaml.SafeLoader):
             _refuse(event, f"it is nested more than {DEEPEST} deep; flatten it")
         if self._values > MOST_VALUES:
             _refuse(event, f"with its aliases, the file has over {MOST_VALUES} values; shorten it")
+        if self._characters > MOST_BYTES:
+            _refuse(
+                event, f"with its aliases, the file is over {MOST_BYTES // 10**6} MB; shorten it"
+            )
 
 
 def _children(node: Any) -> list[yaml.Node]:
@@ -113,6 +128,8 @@ def _refuse(at: Any, problem: str) -> NoReturn:
 
 def _text(loader: _Loader, node: Any) -> Text:
     value = loader.construct_scalar(node)
+    if "${" in value and depth_of(value) > DEEPEST:
+        _refuse(node, f"its ${{...}} is nested more than {DEEPEST} deep; flatten it")
     # Half of a surrogate pair can be written as an escape, and cannot be stored.
     text = Text(re.sub("[\ud800-\udfff]", "\ufffd", value))
     text.line, text.is_bare = node.start_mark.line + 1, node.tag == _BARE
