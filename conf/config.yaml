@@ -17,6 +17,10 @@ defaults:
 # 224, or the side of a dataset of small images.
 image_size: ${bench.image_size:${dataset.shape}}
 
+tracking:
+  # MLFLOW_EXPERIMENT_NAME, or bench.
+  experiment: ${bench.experiment:}
+
 sagemaker:
   # One NVIDIA L4 and 8 vCPUs.
   instance_type: ml.g6.2xlarge

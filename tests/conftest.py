@@ -36,7 +36,8 @@ os.environ.update(
     PIP_FIND_LINKS=f"{sys.prefix}/wheels",  # `make tools` fills it
 )
 _OF_PYTHON = ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
-for name in ("MLFLOW_TRACKING_URI", "BENCH_OUTPUTS", "FORCE_COLOR", *_OF_PYTHON):
+_OF_MLFLOW = ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME")
+for name in ("BENCH_OUTPUTS", "FORCE_COLOR", *_OF_MLFLOW, *_OF_PYTHON):
     os.environ.pop(name, None)
 # Idle threads would spin on the cores that the other tests need.
 os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_NUM_THREADS="1")

@@ -35,7 +35,7 @@ class Setup(NamedTuple):
 
     def plan(self, replay: Replay | None = None) -> Plan:
         given = None if replay else self.config.hydra.sweeper.params
-        params: Any = OmegaConf.to_container(OmegaConf.create(given or {}), resolve=True)
+        params: Any = OmegaConf.to_container(given, resolve=True) if given else {}
         arguments, loader = typed_overrides(self.config), self.context.config_loader
         rented = self.executor.rents_machines
         return make_plan(self.config, loader, params, arguments, rented, replay)

@@ -6,6 +6,7 @@
 import copy
 import dataclasses
 import functools
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,28 +25,45 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from bench.core.config import TrialConfig
+from bench.core.errors import InputError
 from bench.core.groups import is_small
 from bench.core.options import Loader, Option
 from bench.sweep.plan.folders import builtin_folder, user_folders
 from bench.sweep.plan.input.explain import explained
+from bench.sweep.plan.input.interpolations import ExpansionLimit
 from bench.sweep.plan.input.overrides import tidied
 from bench.sweep.plan.input.user_files import UserFolder
-from bench.sweep.plan.schema import GROUPS, Config, is_within, loader_keys
+from bench.sweep.plan.schema import GROUPS, Config, TrackingConfig, is_within, loader_keys
 
 CONFIG_NAME = "config"
 USER_PROVIDER = "command-line"
+# Hydra's own folders, which no sweep uses, and what it knows of a job only once that is launched.
+_NOT_KNOWN = ("run.dir", "sweep.dir", "sweep.subdir", "runtime.output_dir", "job.id", "job.num")
 
 
 def create_hydra(config_dirs: Sequence[str] = ()) -> Hydra:
     version.setbase("1.3")
     OmegaConf.register_new_resolver("bench.image_size", _image_size, replace=True)
+    OmegaConf.register_new_resolver("bench.experiment", _experiment, replace=True)
     _store_schema(ConfigStore.instance())
     search_path = create_config_search_path(f"file://{builtin_folder()}")
     SourcesRegistry.instance().register(UserFolder)
     for folder in user_folders(config_dirs):
         place = f"{UserFolder.scheme()}://{folder}"
         search_path.prepend(USER_PROVIDER, place, SearchPathQuery(provider="schema"))
-    return Hydra(task_name="bench", config_loader=ConfigLoaderImpl(search_path))
+    hydra = Hydra(task_name="bench", config_loader=_LimitedLoader(search_path))
+    # Hydra has just registered its own, which works only within a job.
+    OmegaConf.register_new_resolver("hydra", _of_hydra, replace=True)
+    return hydra
+
+
+class _LimitedLoader(ConfigLoaderImpl):
+    def load_configuration(self, *arguments: Any, **options: Any) -> DictConfig:
+        with ExpansionLimit() as limit:
+            config = super().load_configuration(*arguments, **options)
+            # Hydra's part repeats the overrides, so it is last to get the blame.
+            limit.resolve(config, sorted(config, key=lambda key: key == "hydra"))
+        return config
 
 
 @functools.cache
@@ -72,6 +90,23 @@ def _defaults_of(option: Option) -> dict[str, Any]:
 
 def _image_size(shape: Any) -> int:
     return int(max(shape[1:])) if shape and is_small(shape) else TrialConfig.image_size
+
+
+def _experiment() -> str:
+    return os.environ.get("MLFLOW_EXPERIMENT_NAME") or TrackingConfig.experiment
+
+
+def _of_hydra(key: str, *, _root_: DictConfig) -> Any:
+    absent = object()
+    value = OmegaConf.select(_root_, f"hydra.{key}", default=absent)
+    if key in _NOT_KNOWN:
+        raise InputError(
+            f"hydra:{key} is not known before a trial starts. Your code gets the trial's own "
+            "folder as context.folder"
+        )
+    if value is absent:
+        raise InputError(f"Hydra has no {key}. `bench --cfg hydra` shows what it has")
+    return value
 
 
 def typed_overrides(config: DictConfig) -> list[str]:
@@ -103,6 +138,7 @@ def config_text(part: str, overrides: Sequence[str], config_dirs: Sequence[str])
         config, _ = composed(overrides, config_dirs)
         content: Any = OmegaConf.to_container(config)
         content["image_size"] = config.image_size
+        content["tracking"]["experiment"] = config.tracking.experiment
     if part == "job":
         del content["hydra"]
         for key in GROUPS:
@@ -148,7 +184,9 @@ class Composer:
                 self._by_options[options] = self._loader.load_sweep_config(self._master, [*options])
             base = self._by_options[options]
         composed = copy.deepcopy(base)
-        set_values(composed, values)
+        with ExpansionLimit() as limit:
+            set_values(composed, values)
+            limit.resolve(composed, [key for key in composed if key != "hydra"])
         return composed
 
     def _is_value(self, item: Any) -> bool:

@@ -92,6 +92,7 @@ def _explain_value(error: OmegaConfBaseException, key: str) -> str:
     if isinstance(error, MissingMandatoryValue):
         return f"{key} has no value. Give it one: {key}=VALUE."
     if isinstance(error, (InterpolationResolutionError, GrammarParseError)):
+        detail = detail.removeprefix("InputError raised while resolving interpolation: ")
         return f"{key}: its ${{...}} cannot be resolved. {detail}."
     if item := SETTINGS.get(key):
         return f"{key} must be {expected(item)}. {detail}."

@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 from bench.core.errors import InputError
 from bench.sweep.plan.folders import YAML_ENDINGS
 from bench.sweep.plan.input.explain import unknown_key
+from bench.sweep.plan.input.overrides import refuse_unused
 from bench.sweep.plan.input.spelling import guessed, value_of
 from bench.sweep.plan.input.yaml_file import DEEPEST, Text, given_twice, is_null, read_yaml
 from bench.sweep.plan.schema import GROUPS, SECTIONS, SETTINGS, expected, is_free_key, is_within
@@ -40,6 +41,7 @@ class UserFolder(FileConfigSource):
             package = package or _GLOBAL
         place = "" if package == _GLOBAL else package or ".".join(group)
         try:
+            _refuse_unused(content, place)
             typed = _Reading(place).whole(content)
         except _LineError as error:
             raise InputError(f"{path}, line {error.line}: {error}") from None
@@ -112,6 +114,22 @@ class _Reading:
         self._lines[key] = getattr(name, "line", 0)
         for section in above:
             self._within.setdefault(section, key)
+
+
+def _refuse_unused(content: dict[Any, Any], place: str) -> None:
+    prefix = f"{place}." if place else ""
+    of_hydra = {k: v for k, v in content.items() if f"{prefix}{k}".startswith("hydra")}
+    found = list(_flat(of_hydra, prefix))
+    defaults = content.get("defaults")
+    for entry in defaults if isinstance(defaults, list) else ():
+        for name, option in entry.items() if isinstance(entry, dict) else ():
+            group = str(name).rpartition(" ")[2].lstrip("/")
+            found.insert(0, (group, name, option))
+    for key, name, value in found:
+        try:
+            refuse_unused(key, str(value))
+        except InputError as error:
+            raise _LineError(name, error) from None
 
 
 def _with_option(defaults: Any, group: str, name: Any, option: Any) -> list[Any]:
