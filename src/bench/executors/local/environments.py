@@ -2,6 +2,7 @@
 
 import functools
 import json
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -12,7 +13,8 @@ from bench.core.config import TrialConfig
 from bench.core.errors import InputError, WorkloadError
 from bench.data.cache import built_once, hash_of
 from bench.data.work import Say
-from bench.worker.install import build_environment, python_in
+from bench.executors.local import builder
+from bench.worker.install import python_in
 
 _PROBE = """
 import importlib.util, json, sys
@@ -31,7 +33,7 @@ def python_for(config: TrialConfig, say: Say) -> str:
         if lacks:
             raise InputError(
                 f"env.python={base} lacks {', '.join(lacks)}. Get what the worker needs with: "
-                f"{base} -m pip install numpy pillow psutil"
+                f"{shlex.quote(base)} -m pip install numpy pillow psutil"
             )
         return base
     # A wheel that is built again keeps its name.
@@ -45,7 +47,7 @@ def python_for(config: TrialConfig, say: Say) -> str:
         say(f"Building an environment with {' '.join(requirements)}; later runs reuse it.")
         with tempfile.TemporaryFile(buffering=0) as log:
             try:
-                build_environment(folder, base, requirements, log)
+                builder.build(folder, base, requirements, log)
             except WorkloadError as error:
                 log.seek(0)
                 said = log.read().decode(errors="replace").strip().splitlines()[-8:]
