@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import shlex
 import sys
 import textwrap
 from functools import partial
@@ -60,7 +61,7 @@ def resume(arguments: list[str]) -> int:
     for key in values.keys() - _open_keys(sweep):
         raise InputError(
             f"A resumed sweep keeps its settings, and takes {_ROUNDS}=N. To change {key}: "
-            f"bench rerun {short} {key}=VALUE"
+            f"bench rerun {short} {shlex.quote(key)}=VALUE"
         )
     if runs_elsewhere(sweep):
         raise InputError(f"The sweep is running on another machine. Wait, or: bench stop {short}")

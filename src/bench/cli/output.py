@@ -61,8 +61,10 @@ def is_experiment(path: Path) -> bool:
 def how_to_run(path: Path, config_dirs: Sequence[str] = ()) -> str:
     if not is_experiment(path):
         return f"Wrote {path}. As FOLDER/experiment/NAME.yaml, it runs with --config-dir FOLDER."
+    from bench.sweep.plan.input.overrides import literal
+
     folders = [f"--config-dir={folder}" for folder in (path.parents[1], *config_dirs)]
-    command = shlex.join(["python", "-m", "bench", *folders, f"+experiment={path.stem}"])
+    command = shlex.join(["python", "-m", "bench", *folders, f"+experiment={literal(path.stem)}"])
     return f"Wrote {path}. Run it: {command}"
 
 

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import math
 import re
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -127,7 +128,7 @@ def compare(arguments: list[str]) -> int:
     if first.sweep == second.sweep and overlap:
         raise InputError(
             f"{options.a} and {options.b} share their trials. To get a second sweep to compare "
-            f"with: bench rerun {options.a}"
+            f"with: bench rerun {shlex.quote(options.a)}"
         )
     baseline, other = first.read(), second.read()
     metric = check_metric(options.metric, baseline, is_gated=threshold is not None)

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import shlex
 import sys
 import webbrowser
 from dataclasses import asdict, dataclass
@@ -23,7 +24,7 @@ from bench.sweep.control.sharing import (
     local_copy,
     with_artifacts,
 )
-from bench.sweep.control.uploader import close_quietly, upload_sweep
+from bench.sweep.control.uploader import close_quietly, left_out_message, upload_sweep
 from bench.sweep.store.lookup import Found, all_sweeps
 from bench.sweep.store.runs import ARN, SHORT_ID, Runs, chosen_uri, id_of
 from bench.sweep.store.sweep_folder import SweepFolder
@@ -39,6 +40,8 @@ class _Synced:
     sweep_id: str
     uri: str
     error: str | None
+    # The names of the files that the store refused as too large.
+    left_out: list[str]
 
 
 def export(arguments: list[str]) -> int:
@@ -57,7 +60,9 @@ def export(arguments: list[str]) -> int:
         print_fields(sweep_id=sweep_id, path=str(path.absolute()))
     else:
         size = f"{path.stat().st_size / MB:.2f} MB"
-        print(plain(f"Wrote {path} ({size}). To open it: python -m bench import {path.name}"))
+        file = f"./{path}" if str(path).startswith("-") else str(path)
+        command = shlex.join(["python", "-m", "bench", "import", file])
+        print(plain(f"Wrote {path} ({size}). To open it: {command}"))
     return 0
 
 
@@ -105,7 +110,7 @@ def sync(arguments: list[str]) -> int:
 
 
 def _sync(sweep: SweepFolder, uri: str | None, experiment: str | None) -> _Synced:
-    failure = None
+    failure, left_out = None, {}
     sweep = local_copy(sweep) if uri or experiment else sweep
     with sweep.locked():
         runs = Runs.read(sweep)
@@ -114,10 +119,12 @@ def _sync(sweep: SweepFolder, uri: str | None, experiment: str | None) -> _Synce
         runs.experiment = experiment or runs.experiment
         try:
             if not is_fetched(sweep):  # it is what the store has
-                upload_sweep(sweep, runs)
+                left_out = upload_sweep(sweep, runs)
         except Exception as error:
             failure = describe_failure(error)
-    return _Synced(runs.sweep_id(sweep), redact(runs.store_uri(sweep)), failure)
+    if left_out:
+        say(left_out_message(sweep, left_out))
+    return _Synced(runs.sweep_id(sweep), redact(runs.store_uri(sweep)), failure, list(left_out))
 
 
 def ui(arguments: list[str]) -> int:
@@ -176,5 +183,5 @@ def _check_uploaded(wanted: list[Found]) -> None:
         if runs.store_uri(found.sweep) != first:
             raise InputError(
                 f"MLflow compares only the runs of one store, and {short} is in another. Copy it: "
-                f"bench sync {short} --uri {first}. Or use `bench compare`."
+                f"bench sync {short} --uri {shlex.quote(redact(first))}. Or use `bench compare`."
             )

@@ -48,7 +48,8 @@ def next_steps(sweep: SweepFolder, runs: Runs, result: SweepResult) -> Iterator[
         measured = [cell.spec.axes for cell in result.cells if cell.finished]
         for key in dict.fromkeys(key for axes in measured for key in axes):
             if key != result.compare and len({axes.get(key) for axes in measured}) > 1:
-                yield f"Compare along {key}: python -m bench show {short} --compare {key}"
+                command = f"python -m bench show {short} --compare {shlex.quote(key)}"
+                yield f"Compare along {key}: {command}"
     if drawn := [trial for trial in result.finished if trial.spec.config.plots]:
         yield f"Plots of the first trial: {sweep.trial(drawn[0].spec.index).artifacts / 'plots'}"
     if result.status != "interrupted" and (rounds := rounds_to_settle(result)):

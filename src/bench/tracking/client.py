@@ -44,11 +44,12 @@ _DEFAULTS = {
 
 
 LOCKED = "another program keeps its database locked"
+DROPPED = "the server dropped the connection"
 _CAUSES = {
     "Connection refused": "connection refused",
     "timed out": "timed out",
     "Name or service not known": "name or service not known",
-    "RemoteDisconnected|Connection reset|Connection aborted": "the server dropped the connection",
+    "RemoteDisconnected|Connection reset|Connection aborted|Broken pipe": DROPPED,
     r"too many (\d+) error responses": r"the server answers with error \1",
     "database is locked": LOCKED,
     "disk is full|No space left": "the disk is full",

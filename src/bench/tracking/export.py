@@ -20,6 +20,7 @@ from bench.core.spec import LONG_LOG_BYTES
 from bench.sweep.store.runs import Runs
 from bench.sweep.store.sweep_folder import SweepFolder
 from bench.tracking import records
+from bench.tracking.artifacts import Artifacts, left_out_of
 from bench.tracking.client import (
     ARTIFACTS,
     connect,
@@ -51,6 +52,8 @@ class _Upload:
     sources: dict[str, str] = field(default_factory=dict)
     # Points that an interrupted export left in the store.
     present: set[tuple[str, int, int]] = field(default_factory=set)
+    # Whether the store refused some of its files before.
+    lacked_files: bool = False
 
 
 class Exporter:
@@ -63,6 +66,8 @@ class Exporter:
         self._before_request = before_request
         self._connection = connect(self._runs.store_uri(sweep))
         self._uploads: dict[int, _Upload] = {}
+        # The size of each file that the store has refused, by its name in a run.
+        self.left_out: dict[str, int] = {}
         self._experiment = self._open_experiment()
         found = list(self._search())
         parent = next((run for run in found if "bench.trial" not in run.data.tags), None)
@@ -121,6 +126,7 @@ class Exporter:
         for run_id in run_ids:
             self._log_params(run_id, unset)
         self.parent.close(result, summary)
+        self.left_out |= self.parent.files.left_out
         self._runs.uploaded = True
         self._runs.write(self._sweep)
 
@@ -192,7 +198,8 @@ class Exporter:
         if is_over and not run and not folder.journal.exists():
             self._remember(index, None)
             return None
-        if run and "bench.uploaded" in run.data.tags:
+        lacked_files = bool(run and left_out_of(run))
+        if run and "bench.uploaded" in run.data.tags and not lacked_files:
             self._remember(index, run.info.run_id)
             return None
         result = TrialResult(spec, spec.config.params())
@@ -212,6 +219,7 @@ class Exporter:
             so_far = self._sweep.read_trial(index)
             run_id = self._create_run(records.run_name(so_far), so_far.started, tags)
         upload = _Upload(run_id, attempt, JournalReader(folder.journal), result)
+        upload.lacked_files = lacked_files
         self._uploads[index] = upload
         self._remember(index, run_id)
         for key in run.data.metrics if run else ():
@@ -231,15 +239,18 @@ class Exporter:
         set_tags(self._client, run_id, tags)
         if not result.has_end and folder.log.exists():  # its supervisor never got to do this
             Hider(folder.read_spec().secrets).rewrite(folder.log)
+        files = Artifacts(run_id, lambda: self._client)
         for file in filter(Path.exists, (folder.config, folder.journal, folder.log)):
             if file == folder.log and file.stat().st_size > LONG_LOG_BYTES:
-                self._client.log_text(run_id, _both_ends(file), file.name)
+                files.log_text(_both_ends(file), file.name)
             else:
-                self._client.log_artifact(run_id, str(file))
-        if any(folder.artifacts.glob("*")):
-            self._client.log_artifacts(run_id, str(folder.artifacts))
+                files.log_file(file, file.name)
+        files.log_folder(folder.artifacts)
         for name, text in upload.sources.items():
-            self._client.log_text(run_id, text, f"source/{name}")
+            files.log_text(text, f"source/{name}")
+        if upload.lacked_files:
+            files.write_tag()
+        self.left_out |= files.left_out
         ended = records.milliseconds(result.ended) if result.ended else None
         self._client.set_terminated(run_id, records.RUN_STATUS[result.status], ended)
         if folder.journal.exists():

@@ -16,6 +16,7 @@ from bench.sweep.store.bundle import unpack
 from bench.sweep.store.lookup import check_unique
 from bench.sweep.store.runs import Runs
 from bench.sweep.store.sweep_folder import SweepFolder
+from bench.tracking.artifacts import left_out_of
 from bench.tracking.client import connect, search_runs
 from bench.tracking.parent import PLAN, SEEN, STOP
 
@@ -58,6 +59,7 @@ class Store:
         parent = self._client.get_run(tags["mlflow.parentRunId"]) if "bench.trial" in tags else run
         if parent.info.lifecycle_stage != "active":
             raise InputError(f"The sweep {parent.info.run_id} is deleted. Restore it in MLflow.")
+        _check_has(parent, PLAN)
         final = cache_root() / "fetched/sweeps" / hash_of(self._uri, parent.info.run_id)
         with locked(final), held_folder(final.parent) as folder:
             plan = self._client.download_artifacts(parent.info.run_id, PLAN, str(folder))
@@ -113,6 +115,7 @@ class Store:
             if (index := int(tags["bench.trial"])) not in sweep.indices:
                 continue
             trial = sweep.trial(index)
+            _check_has(run, trial.journal.name)
             is_whole = "bench.uploaded" in tags
             runs.trial_runs[str(index)] = run_id
             # So that a resumed trial gets a run of its own.
@@ -133,6 +136,14 @@ class Store:
         self._client.download_artifacts(run_id, trial.journal.name, str(trial.path))
         if trial.log.name in [file.path for file in self._client.list_artifacts(run_id)]:
             self._client.download_artifacts(run_id, trial.log.name, str(trial.path))
+
+
+def _check_has(run: Any, name: str) -> None:
+    if name in left_out_of(run):
+        raise InputError(
+            f"The store refused {name} of the run {run.info.run_id} as too large, so the sweep "
+            "cannot be read from there. Ask whoever ran it for the file that `bench export` writes."
+        )
 
 
 def _place(run: Any) -> tuple[str, int | None]:

@@ -1,5 +1,6 @@
 """A sweep's own run in MLflow: its result, and all that another machine needs to rebuild it."""
 
+import json
 import tempfile
 import time
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from bench.analysis.sweep import SweepResult
 from bench.sweep.store.bundle import pack
 from bench.sweep.store.sweep_folder import SweepFolder
 from bench.tracking import records
+from bench.tracking.artifacts import Artifacts, left_out_of
 from bench.tracking.client import log_params, set_tags
 
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ class Summary:
 class Parent:
     def __init__(self, sweep: SweepFolder, run_id: str, client: Callable[[], "MlflowClient"]):
         self.id, self._sweep, self._client = run_id, sweep, client
+        self.files = Artifacts(run_id, client)
         self._is_open = False
 
     def open(self) -> None:
@@ -49,12 +52,15 @@ class Parent:
     def close(self, result: SweepResult, summary: Summary) -> None:
         trials, manifest = result.trials, self._sweep.manifest
         # Params cannot change, and on another machine the paths in them do.
-        known = self._client().get_run(self.id).data.params
+        run = self._client().get_run(self.id)
+        known = run.data.params
         params = records.sweep_params(trials)
         log_params(self._client, self.id, {k: v for k, v in params.items() if k not in known})
         self._log_plan()
-        self._client().log_dict(self.id, summary.content, "summary.json")
-        self._client().log_text(self.id, summary.html, "report.html")
+        self.files.log_text(json.dumps(summary.content, indent=2, default=str), "summary.json")
+        self.files.log_text(summary.html, "report.html")
+        if left_out_of(run):
+            self.files.write_tag()
         tags = {
             "bench.status": result.status,
             "bench.command": records.command(manifest),
@@ -68,4 +74,4 @@ class Parent:
     def _log_plan(self) -> None:
         with tempfile.TemporaryDirectory() as folder:
             pack(self._sweep, Path(folder, PLAN), with_results=False)
-            self._client().log_artifact(self.id, str(Path(folder, PLAN)))
+            self.files.log_file(Path(folder, PLAN), PLAN)

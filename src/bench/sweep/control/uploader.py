@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from bench.core.secrets import redact
+from bench.host.memory import MB
 from bench.report.html import as_html
 from bench.report.json_output import sweep_json
 from bench.report.markdown import as_markdown
@@ -18,6 +19,7 @@ from bench.tracking.parent import Summary
 
 # Older MLflow servers take no longer tag.
 _LONGEST_DESCRIPTION = 5000
+_MOST_NAMES = 5
 # How often a running trial's series are uploaded, with some tens of milliseconds of work each time.
 _LIVE_SECONDS = 15.0
 _RETRY_SECONDS = 60.0
@@ -25,12 +27,14 @@ _RETRY_SECONDS = 60.0
 _PATIENCE_BETWEEN, _PATIENCE_WHEN_STOPPED, _PATIENCE_AT_END = 3.0, 5.0, 40.0
 
 
-def upload_sweep(sweep: SweepFolder, runs: Runs) -> None:
-    """Upload a sweep that nothing is running. Raises whatever the store does."""
+def upload_sweep(sweep: SweepFolder, runs: Runs) -> dict[str, int]:
+    """Upload a sweep that nothing is running, and return the sizes of the files that the store
+    refused as too large. Raises whatever else the store does."""
     exporter = Exporter(sweep, runs)
     for index in sweep.indices:
         exporter.update(index, is_over=True)
     close_runs(sweep, exporter)
+    return exporter.left_out
 
 
 def close_quietly(sweep: SweepFolder, say: Callable[[str], None]) -> None:
@@ -38,7 +42,8 @@ def close_quietly(sweep: SweepFolder, say: Callable[[str], None]) -> None:
     with sweep.locked():
         if not (runs := Runs.read(sweep)).uploaded:
             try:
-                upload_sweep(sweep, runs)
+                if left_out := upload_sweep(sweep, runs):
+                    say(left_out_message(sweep, left_out))
             except Exception as error:
                 say(failure_message(sweep, describe_failure(error)))
 
@@ -55,6 +60,18 @@ def failure_message(sweep: SweepFolder, cause: str) -> str:
         f"Cannot upload to MLflow at {redact(runs.store_uri(sweep))} ({cause}). Nothing is lost: "
         f"`bench sync {runs.sweep_id(sweep)[:SHORT_ID]}` uploads the sweep later, and with --uri "
         "to another store."
+    )
+
+
+def left_out_message(sweep: SweepFolder, sizes: dict[str, int]) -> str:
+    names = [f"{name} ({size / MB:.1f} MB)" for name, size in sizes.items()]
+    if len(names) > _MOST_NAMES:
+        names[_MOST_NAMES:] = [f"and {len(names) - _MOST_NAMES} more"]
+    short = Runs.read(sweep).sweep_id(sweep)[:SHORT_ID]
+    return (
+        f"Warning: left out of MLflow, which refused them as too large: {', '.join(names)}. "
+        f"The sweep's folder has everything. Raise the upload limit of the server or its proxy, "
+        f"then run: python -m bench sync {short}"
     )
 
 
@@ -81,6 +98,7 @@ class Uploader:
         self._retry_at = 0.0
         self._stop_checked_at = time.monotonic()
         self._failure: str | None = None
+        self._left_out: dict[str, int] = {}
         threading.Thread(target=self._serve, name="bench-uploader", daemon=True).start()
 
     def started(self, index: int) -> None:
@@ -111,6 +129,8 @@ class Uploader:
                 is_done = self._wait(self._last_request, _PATIENCE_AT_END, per_response=True)
         if not is_done:
             self._between_trials.clear()
+        if self._left_out:
+            self._say(left_out_message(self._sweep, self._left_out))
         if self._failure or not is_done:
             self._say(failure_message(self._sweep, self._failure or "it does not answer"))
 
@@ -166,8 +186,10 @@ class Uploader:
             while self._over and not self._is_live_update:
                 exporter.update(self._over[0], is_over=True)
                 self._over.popleft()
+                self._left_out = self._left_out | exporter.left_out
             if closing:
                 close_runs(self._sweep, exporter)
+                self._left_out = self._left_out | exporter.left_out
             else:
                 for index, began in sorted(self._running.items()):
                     # A short trial's series are uploaded at its end, after its throughput.
