@@ -8,6 +8,7 @@ from typing import Any
 from bench.analysis.diagnosis import Diagnosis, diagnoses
 from bench.analysis.sweep import SweepResult
 from bench.core.formats import DEFAULT_FORMAT, NO_FORMAT, format_named
+from bench.core.options import LOADERS
 from bench.report.document import Command, Table, Verdict
 from bench.report.numbers import labelled, mean_and_spread, qualified, rough, significant
 from bench.report.studies import Findings
@@ -232,7 +233,7 @@ def _of_preprocessing(found: Diagnosis) -> Iterator[Remedy]:
         return
     yield from _on_gpu(found, "Decode and augment on the GPU")
     if config.loader.name != "fast-cpu":
-        yield "Use bench's own CPU loader", "loader", "fast-cpu"
+        yield _of_other_loader(found, "Use bench's own CPU loader", "fast-cpu")
     is_encoded = not format_named(trial.params["dataset.format"]).decoded
     if is_encoded and not config.aug_load and not config.loader.is_opaque:
         yield "Store the images decoded", "dataset.format", "tfrecord-raw"
@@ -244,7 +245,15 @@ def _on_gpu(
     config = found.whole.spec.config
     has_gpu = found.whole.finished[0].environment["gpus"]
     if has_gpu and not config.loader.option.needs_gpu and not config.dataset.is_absent:
-        yield why, "loader", "dali-gpu,pytorch-gpu"
+        yield _of_other_loader(found, why, "dali-gpu,pytorch-gpu")
+
+
+def _of_other_loader(found: Diagnosis, why: str, names: str) -> Remedy:
+    loader = found.whole.spec.config.loader
+    built_in = [option.entry for option in LOADERS.builtin.values()]
+    if loader.is_opaque or loader.option.entry not in built_in:
+        why += ", which loses your loader's own augmentation and does bench's recipe instead"
+    return why, "loader", names
 
 
 def _of_compute(found: Diagnosis) -> Iterator[Remedy]:

@@ -42,6 +42,8 @@ def of_confirmation(result: SweepResult) -> Findings:
     content: dict[str, object] = {"winner": None, "gain": None}
     if found is None or result.status == "interrupted":
         sentence = f"{cell.name} led the search, but is not confirmed."
+    elif withheld := getattr(found, "withheld", None):
+        sentence = f"{cell.name} led the search, but is not recommended. {withheld.message}"
     elif found.verdict == "faster" and not is_unfair(cell):
         gain = {"ratio": found.ratio, "low": found.low, "high": found.high}
         content = {"winner": cell.spec.axes, "gain": gain}

@@ -3,7 +3,7 @@
 import dataclasses
 import statistics
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from bench.sweep.control.precheck import Checker
 from bench.sweep.control.start import Setup
 from bench.sweep.plan.planner import Cell, DryRun, Plan
 from bench.sweep.plan.search import Point, Search
-from bench.sweep.plan.space import Space
+from bench.sweep.plan.space import Space, without_emulated_batch_sizes
 from bench.sweep.plan.studies import refuse_stage, replanned, steady, steady_notes, window_seconds
 from bench.sweep.store.create import add_trial
 from bench.sweep.store.datasets import Datasets
@@ -44,7 +44,7 @@ class Tuned(NamedTuple):
 
 def tune(setup: Setup, deadline: float, kept: Collection[str]) -> Tuned | DryRun:
     """`deadline` is on the monotonic clock."""
-    plan = dataclasses.replace(setup.plan(), verb="tune")
+    plan = dataclasses.replace(without_emulated_batch_sizes(setup.plan()), verb="tune")
     refuse_stage(plan, "tune")
     if not setup.executor.is_local or plan.settings.sweep.parallelism > 1:
         raise InputError(
@@ -146,11 +146,28 @@ class _Tuner:
             self._numbers[point] = number
             return index
         self.is_over = True
-        if self.search.has_untried():
-            note = "The budget ran out with settings still to try. A larger --budget may find more."
-            self._plan = dataclasses.replace(self._plan, notes=[*self._plan.notes, note])
-            sweep.rewrite(dataclasses.replace(sweep.manifest, notes=[*sweep.manifest.notes, note]))
+        if notes := list(self._closing_notes()):
+            self._plan = dataclasses.replace(self._plan, notes=[*self._plan.notes, *notes])
+            notes = [*sweep.manifest.notes, *notes]
+            sweep.rewrite(dataclasses.replace(sweep.manifest, notes=notes))
         return None
+
+    def _closing_notes(self) -> Iterator[str]:
+        """What the search could not see. The confirming sweep shows them too."""
+        if untried := self.search.untried():
+            best = self.cell(self.search.ranked()[0]).axes
+            changes = (pair for point in untried for pair in self.cell(point).axes.items())
+            keys = dict.fromkeys(key for key, value in changes if best.get(key) != value)
+            yield (
+                f"The budget ran out with settings of {', '.join(keys)} still to try. A larger "
+                "--budget may find more."
+            )
+        if keys := self._space.untried_across_epochs(self.search.rates):
+            yield (
+                f"Other values of {', '.join(keys)} were not tried: they matter when an epoch "
+                "starts, and none started within a window. Compare them without `tune`, with "
+                "measure.epochs=3."
+            )
 
     def confirmation(self, best: Point, search_id: str) -> Plan:
         pair = [self.cell(point, self._confirm_window) for point in (self._space.start, best)]
@@ -173,12 +190,14 @@ class _Tuner:
             return None
         best = self.search.ranked()[0]
         now = time.monotonic()
-        end = self._deadline - self._fewest_rounds(best) * self._round_seconds(best)
+        end = self._deadline
+        if self.search.challenger(self._plan.design.margin):  # else there is nothing to confirm
+            end -= self._fewest_rounds(best) * self._round_seconds(best)
         end = max(end, self._began + _LEAST_SEARCHING * (self._deadline - self._began))
         end -= self._seconds(best)
         # However small the budget, something is tried.
         if now > end and len(self._trials) > 1:
-            return None
+            return self.search.next_essential()
         is_early = now < self._began + _EXPLORING * (end - self._began)
         return self.search.next(may_explore=is_early or len(self._trials) == 1)
 

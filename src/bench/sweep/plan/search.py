@@ -24,6 +24,8 @@ class Axis:
     is_amount: bool = False
     # Whether it can change the step too, as what the user has asked for may.
     is_asked: bool = False
+    # Whether its new values come before those of the other axes, since it often gains the most.
+    goes_first: bool = False
     # Given the best setting's metrics, its value and another: whether that one could be faster.
     may_help: Callable[[Mapping[str, float], Any, Any], bool] = lambda *_: True
 
@@ -62,7 +64,9 @@ class Search:
             return self.start
         if not self.rates[self.start]:
             return None
-        return (next(self._unexplored(), None) if may_explore else None) or self._closest_rival()
+        if may_explore and (change := next(self._unexplored(), None)):
+            return change[1]
+        return self.next_essential() or self._closest_rival()
 
     def challenger(self, margin: float) -> Point | None:
         if not self.rates.get(self.start):
@@ -70,10 +74,21 @@ class Search:
         best = self.ranked()[0]
         return best if self.mean(best) > (1 + margin) * self.mean(self.start) else None
 
-    def has_untried(self) -> bool:
-        return bool(self.rates.get(self.start)) and next(self._unexplored(), None) is not None
+    def untried(self) -> list[Point]:
+        """What it would still try, as things stand."""
+        if not self.rates.get(self.start):
+            return []
+        return [point for _, point in self._unexplored()]
 
-    def _unexplored(self) -> Iterator[Point]:
+    def next_essential(self) -> Point | None:
+        """No answer is worth giving before each asked or first axis has had one trial."""
+        for place, point in self._unexplored():
+            axis, values = self.axes[place], {tried[place] for tried in self.rates}
+            if (axis.is_asked or axis.goes_first) and len(values) == 1:
+                return point
+        return None
+
+    def _unexplored(self) -> Iterator[tuple[int, Point]]:
         """Around the best, and then around any as good of another kind: where settings tie, the
         next bottleneck may hide which of them is the better."""
         ranked, bases = self.ranked(), dict[Point, Point]()
@@ -82,14 +97,14 @@ class Search:
                 bases.setdefault(self._kind(point), point)
         tried = set(map(self._kind, self.rates))
         for base in bases.values():
-            for place, value in sorted(self._changes(base), key=self._priority, reverse=True):
+            for place, value in sorted(self._changes(base), key=self._order, reverse=True):
                 point = (*base[:place], value, *base[place + 1 :])
                 if self.axes[place].is_amount:
                     is_new = base == ranked[0] and point not in self.rates
                 else:
                     is_new = self._kind(point) not in tried
                 if is_new and self._priority((place, value)) and self.is_possible(point):
-                    yield point
+                    yield place, point
 
     def _kind(self, point: Point) -> Point:
         return tuple(v for axis, v in zip(self.axes, point, strict=True) if not axis.is_amount)
@@ -101,6 +116,9 @@ class Search:
                 values, at = list(axis.values), list(axis.values).index(base[place])
                 near = values[at + 1 : at + 2] + values[:at][-1:] if axis.is_amount else values
                 yield from ((place, v) for v in near if axis.may_help(metrics, base[place], v))
+
+    def _order(self, change: tuple[int, Any]) -> tuple[float, bool]:
+        return self._priority(change), self.axes[change[0]].goes_first
 
     def _priority(self, change: tuple[int, Any]) -> float:
         """New values come first, and a clear loser has 0. One loss may not be its own fault."""

@@ -14,12 +14,15 @@ from bench.host.cores import cores_each, default_workers, whole_cores
 from bench.sweep.plan.notes import builtin_groups
 from bench.sweep.plan.planner import Cell, Plan
 from bench.sweep.plan.search import Axis, Point
+from bench.sweep.plan.studies import replanned
 
 KEYS = ("loader", "dataset.format", "loader.workers", "loader.prefetch")
 # Each other format is a copy, and one of raw pixels is some five times as large.
 MOST_CONVERTED_BYTES = 10**9
 # Of the cores.
 _FULL = 0.9
+# The endings of keys that matter only when an epoch starts.
+_ACROSS_EPOCHS = ("persistent_workers", "persistent")
 _FORMATS = ("files", "tfrecord-raw", "webdataset", "tfrecord")
 
 
@@ -41,7 +44,9 @@ class Space:
         own = [
             axis for axis in self._own_axes(first.config) if axis.key not in (*self._asked, *kept)
         ]
-        self.axes = [Axis("cell", range(len(plan.cells)), is_asked=True), *own]
+        self._across_epochs = _differing_across_epochs(plan.cells)
+        asked = Axis("cell", range(len(plan.cells)), is_asked=True, may_help=self._cell_may_help)
+        self.axes = [asked, *own]
         present = self._present(first.config)
         self.start: Point = (0, *(present[axis.key] for axis in own))
 
@@ -72,6 +77,16 @@ class Space:
         config.loader.prefetch = changed.get("loader.prefetch", config.loader.prefetch)
         return Cell.along(base.axes | {key: str(value) for key, value in own.items()}, config)
 
+    def untried_across_epochs(self, tried: Collection[Point]) -> list[str]:
+        """The keys that were left as they are, since no window saw an epoch start."""
+        if any(point[0] in self._across_epochs for point in tried):
+            return []
+        keys = (key for number in self._across_epochs for key in self._cells[number].axes)
+        return sorted({key for key in keys if key.endswith(_ACROSS_EPOCHS)})
+
+    def _cell_may_help(self, metrics: Mapping[str, float], now: int, other: int) -> bool:
+        return other not in self._across_epochs or metrics.get("epochs_started") != 0
+
     def _present(self, config: TrialConfig) -> dict[str, object]:
         workers = config.loader.workers
         workers = default_workers(config.device.count) if workers is None else workers
@@ -90,8 +105,14 @@ class Space:
         # Against slow storage, shards take one trial, where workers take several ever longer ones.
         # A loader comes later, since it has to be imported.
         return [
-            Axis("dataset.format", formats, may_help=_format_may_help),
-            Axis("loader.workers", sorted(counts), is_amount=True, may_help=_workers_may_help),
+            Axis("dataset.format", formats, goes_first=True, may_help=_format_may_help),
+            Axis(
+                "loader.workers",
+                sorted(counts),
+                is_amount=True,
+                goes_first=True,
+                may_help=_workers_may_help,
+            ),
             Axis("loader", list(dict.fromkeys([loader, *loaders]))),
             Axis("loader.prefetch", sorted(depths), is_amount=True),
         ]
@@ -110,6 +131,37 @@ class Space:
                 )
             return ()
         return _FORMATS
+
+
+def without_emulated_batch_sizes(plan: Plan) -> Plan:
+    """An emulated step takes as long for any batch, so the largest would always win."""
+    sizes: dict[float | None, int] = {}
+    cells = []
+    for cell in plan.cells:
+        config = cell.config
+        if config.emulates_device:
+            first = sizes.setdefault(config.device.step_ms, config.batch_size)
+            if config.batch_size != first:
+                continue
+        cells.append(cell)
+    if len(cells) == len(plan.cells):
+        return plan
+    note = (
+        "Other batch sizes were not tried, since an emulated step takes device.step_ms whatever "
+        "the batch size. Tune batch_size on the real device."
+    )
+    return replace(replanned(plan, cells, plan.settings.sweep.rounds), notes=[*plan.notes, note])
+
+
+def _differing_across_epochs(cells: list[Cell]) -> set[int]:
+    """The cells that within an epoch do just what an earlier one does."""
+    seen, found = [], set()
+    for number, cell in enumerate(cells):
+        within = {key: text for key, text in cell.axes.items() if not key.endswith(_ACROSS_EPOCHS)}
+        if within != cell.axes and within in seen:
+            found.add(number)
+        seen.append(within)
+    return found
 
 
 def _workers_may_help(metrics: Mapping[str, float], now: int, other: int) -> bool:
