@@ -20,6 +20,7 @@ def defaults_of(key):
     files = [yaml.safe_load(path.read_text()) for path in builtin_folder().glob(f"{group}/*.yaml")]
     common = yaml.safe_load((builtin_folder() / "config.yaml").read_text()).get(group)
     given = [file.get(name) for file in [*files, common] if isinstance(file, dict)]
+    given = [value for value in given if not str(value).startswith("${bench.")]  # worked out
     return [value for value in [SETTINGS[key].value, *given] if value not in (None, [], {})]
 
 
