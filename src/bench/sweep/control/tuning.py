@@ -162,9 +162,9 @@ class _Tuner:
                 f"The budget ran out with settings of {', '.join(keys)} still to try. A larger "
                 "--budget may find more."
             )
-        if keys := self._space.untried_across_epochs(self.search.rates):
+        if skipped := self._space.untried_across_epochs(self.search.rates):
             yield (
-                f"Other values of {', '.join(keys)} were not tried: they matter when an epoch "
+                f"Other values of {', '.join(skipped)} were not tried: they matter when an epoch "
                 "starts, and none started within a window. Compare them without `tune`, with "
                 "measure.epochs=3."
             )
