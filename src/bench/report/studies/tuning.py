@@ -42,6 +42,8 @@ def of_confirmation(result: SweepResult) -> Findings:
     content: dict[str, object] = {"winner": None, "gain": None}
     if found is None or result.status == "interrupted":
         sentence = f"{cell.name} led the search, but is not confirmed."
+    elif withheld := found.withheld:
+        sentence = f"{cell.name} led the search, but is not recommended. {withheld.message}"
     elif found.verdict == "faster" and not is_unfair(cell):
         gain = {"ratio": found.ratio, "low": found.low, "high": found.high}
         content = {"winner": cell.spec.axes, "gain": gain}
@@ -49,8 +51,6 @@ def of_confirmation(result: SweepResult) -> Findings:
             f"Use {cell.name}. In {found.rounds} fresh rounds it ran at "
             f"{ratio_and_interval(found)} the speed of the starting point."
         )
-    elif found.withheld:
-        sentence = f"{cell.name} led the search, but there is no verdict. {found.withheld.message}"
     elif is_unfair(cell):
         sentence = f"{cell.name} led the search, but does other work than the starting point."
     elif found.verdict in ("slower", "equivalent"):
