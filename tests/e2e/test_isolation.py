@@ -71,6 +71,8 @@ def test_a_stopped_sweep_leaves_no_process_and_resumes_where_it_was(project, how
     sweep = project.start(*ONE_ROUND, "+loader.options.fault=none,block,leak", "--json")
     pids = wait_for(lambda: recorded_pids(project))
 
+    # A sweep waits only 3 s for a slow store before it starts a trial.
+    wait_for(lambda: project.json("show")["trials"][1]["run_id"])
     running = project.json("show")
     assert [trial["status"] for trial in running["trials"]] == ["finished", "pending", "pending"]
     assert project.mlflow().get_run(running["trials"][1]["run_id"]).info.status == "RUNNING"
