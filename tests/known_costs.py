@@ -115,3 +115,35 @@ def importing(context):
     """Its first call imports a module that takes 3 s."""
     __import__(context.options["module"])
     return Timed(context)
+
+
+def as_listed(context):
+    """Epochs of 21 images that are not stacked, 8 to a batch."""
+    image, target = np.zeros((3, 5, 5)), {"boxes": np.zeros((3, 4))}
+    arrange = {
+        "zipped": lambda samples: tuple(zip(*samples, strict=True)),
+        "samples": lambda samples: samples,
+        "records": lambda samples: [{"image": x, **y} for x, y in samples],
+        "columns": lambda samples: {"images": [x for x, _ in samples], "n": [0] * len(samples)},
+        "views": lambda samples: ([np.zeros((len(samples), 3))] * 6, np.zeros(len(samples))),
+        "stacked": lambda samples: {"x": np.zeros((len(samples), 3)), "y": np.zeros(len(samples))},
+    }[context.options["form"]]
+    return [arrange([(image, target)] * size) for size in (8, 8, 5)]
+
+
+class Blocks:
+    """Three readers each take 500 samples at a time, so the gaps between stalls vary."""
+
+    num_workers = 1
+
+    def __init__(self, context):
+        self.ms = context.options.get("ms", 2)
+
+    def __iter__(self):
+        in_hand = 0
+        while True:
+            time.sleep(self.ms / 2)
+            in_hand += 500
+            while in_hand >= 32:
+                in_hand -= 32
+                yield from [zeros()] * 3

@@ -44,6 +44,7 @@ def test_each_fault_fails_its_own_trial_with_its_cause_and_log(faulty):
         assert "samples_per_sec" not in trial["metrics"]
         assert "last words" in trial["log_tail"]
         assert project.mlflow().get_run(trial["run_id"]).info.status == "FAILED"
+    assert trials["raise"]["log_tail"].count("  File ") == 3  # one of bench's, two of the user's
     assert "in hang" in trials["hang"]["log_tail"]
     assert [trials[fault]["status"] for fault in HARMLESS] == ["finished"] * 3
     pids = recorded_pids(project)

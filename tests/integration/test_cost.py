@@ -84,8 +84,10 @@ def test_a_local_trial_has_a_cost_only_given_a_price(project):
     priced, free = (trial["metrics"] for trial in result["trials"])
     assert not [name for name in free if name.startswith("cost")]
     assert priced["cost_usd"] > priced["total_sec"]
-    assert priced["cost_per_epoch_usd"] == pytest.approx(priced["epoch_sec"])
-    assert priced["cost_per_million_samples_usd"] == pytest.approx(1e6 / priced["samples_per_sec"])
+    recurring = priced["window_sec"] - priced["loader_setup_sec"]
+    assert priced["cost_per_epoch_usd"] == pytest.approx(recurring / 2)
+    per_million = 1e6 * recurring / priced["samples"]
+    assert priced["cost_per_million_samples_usd"] == pytest.approx(per_million)
     projection, none = (cell["projection"] for cell in result["cells"])
-    assert projection["cost_usd"] == pytest.approx(priced["cost_usd"] + 2 * priced["epoch_sec"])
+    assert projection["cost_usd"] == pytest.approx(priced["cost_usd"] + recurring)
     assert none is None

@@ -146,5 +146,6 @@ def test_a_comparison_of_storage_that_was_bypassed_has_no_verdict(project):
         assert "resident_fraction" not in each["metrics"]
     comparison = found["cells"][1]["comparison"]
     assert comparison["verdict"] is None and "storage_bypassed" in str(comparison)
-    said = project.run(*QUICK, *THROTTLED, "sweep.rounds=1").stdout
+    in_c = [f"loader.factory='{readers.__file__}:in_c'", "batch_size=4", "measure.steps=30"]
+    said = project.run(*QUICK, *in_c, *THROTTLED, "sweep.rounds=1").stdout
     assert "reads bypassed the throttle" in said and "Emulated storage" not in said

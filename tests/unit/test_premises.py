@@ -181,3 +181,24 @@ def test_slices_of_a_memory_map_are_read_and_arrays_in_ram_are_not_copied(tmp_pa
     read = read_into_memory(batch)
     assert not is_lazy(read) and (np.asarray(read["mapped"]) == in_ram[8:16]).all()
     assert np.shares_memory(np.asarray(read["in ram"]), in_ram) or wrap is torch.from_numpy
+
+
+@pytest.mark.parametrize("batch_size", [8, 32])
+def test_samples_that_are_listed_are_not_counted_by_their_channels(batch_size):
+    forms = options(form="zipped,samples,records,columns,views,stacked")
+    words = [f"batch_size={batch_size}", "measure.epochs=1", "sweep.rounds=1"]
+    assert {t.metrics["samples"] for t in swept("as_listed", *forms, *words).trials} == {21}
+
+
+def test_stalls_whose_gaps_vary_a_little_are_whole_cycles_and_no_luck():
+    result = swept("Blocks", *options(ms="2,2.2"), "loader.workers=1")
+    (found,) = result.comparisons
+    assert found.verdict == "slower" and 0.88 < found.low < 2 / 2.2 < found.high
+    assert not warnings_of(result) and mean(result.cells[0], "window_sec") < 8
+
+
+def test_a_loader_that_ignores_the_workers_gets_no_verdict_on_them():
+    result = swept("Blocks", "loader.workers=2,64")
+    (found,) = result.comparisons
+    assert (found.verdict, found.withheld.code) == (None, "workers_ignored")
+    assert set(warnings_of(result)) == {"workers_ignored"}

@@ -123,6 +123,7 @@ def test_a_credential_is_hidden_in_a_swept_override():
         ("https://a.example/b?part=1&accessToken={}&page=2", "%-_."),
         ('{{"user": "ada", "apiKey": "{}"}}', " !@#;&=',}"),
         ("Authorization: {}", " =+/"),
+        ("mysql --user ada --password {} --max-tokens 5", "!@#$%^*+/:"),
     ],
 )
 def test_a_credential_is_hidden_within_a_connection_string(form, signs):

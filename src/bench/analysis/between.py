@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from bench.analysis import comparison, provenance
 from bench.analysis.comparison import ALIASES, THROUGHPUT, Gate, Judgement, Question
 from bench.analysis.environments import Difference, comparable, of_config, of_environment
+from bench.analysis.premises import is_learnt
 from bench.analysis.sweep import CellResult, SweepResult
 from bench.analysis.warnings import trial_warnings
 from bench.core.errors import InputError, choices_hint
@@ -75,13 +76,16 @@ def contrast(
     matches = [_match(*pair, metric, found) for pair, found in zip(pairs, judgements, strict=True)]
     only_first = [cell.name for cell in baseline.cells if all(cell is not a for a, _ in pairs)]
     only_second = [cell.name for cell in other.cells if all(cell is not b for _, b in pairs)]
+    # What is learnt in fixed work does not depend on how long that took.
+    is_untimed = is_learnt(metric) and not metric.endswith("_sec")
+    disturbances = ("stopped_early",) if is_untimed else _DISTURBANCES
     doubts = {
         caveat.code: f"In round {trial.spec.round} of {trial.spec.cell} in {name}: {caveat.message}"
         for pair in pairs
         for name, cell in zip("AB", pair, strict=True)
         for trial in cell.finished
         for caveat in trial_warnings(trial)
-        if caveat.code in _DISTURBANCES
+        if caveat.code in disturbances
     }
     doubts |= {c.code: c.message for found in judgements for c in found.warnings(margin)}
     for first, second in pairs:

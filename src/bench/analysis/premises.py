@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from bench.analysis import provenance
 from bench.analysis.steadiness import drift_of, luck_of_order
 from bench.analysis.trial import Caveat, TrialResult
-from bench.analysis.warnings import drift_warning
+from bench.analysis.warnings import drift_warning, workers_of_own_loader
 from bench.core.spec import is_storage_key
 
 # What training has learnt, which depends on the seed.
@@ -36,13 +36,18 @@ class Doubt:
     above: float = 0.0
 
 
+def is_learnt(metric: str) -> bool:
+    return bool(_LEARNT.search(metric))
+
+
 def failed_premise(baseline: Trials, cell: Trials, metric: str) -> Caveat | None:
     """Why their ratio would not mean what it seems to. Both are finished trials."""
     found = [*_other_code(baseline, cell), *_storage_bypassed(baseline, cell)]
-    if _LEARNT.search(metric):
+    if is_learnt(metric):
         found += _one_seed(baseline, cell, metric)
     if _OF_SPEED.search(metric):
         found += _other_unit(baseline, cell, metric)
+        found += _workers_ignored(baseline, cell)
     return next(iter(found), None)
 
 
@@ -129,6 +134,20 @@ def _other_unit(baseline: Trials, cell: Trials, metric: str) -> Iterator[Caveat]
         )
 
 
+def _workers_ignored(baseline: Trials, cell: Trials) -> Iterator[Caveat]:
+    asked = [trials[0].spec.config.loader.workers for trials in (baseline, cell)]
+    used = [workers_of_own_loader(trials[0]) for trials in (baseline, cell)]
+    if asked[0] == asked[1] or used[0] is None or used[0] != used[1]:
+        return
+    # If their speeds differ, the loader may have given the number to threads of its own.
+    if abs(math.log(_rate(cell) / _rate(baseline))) < _NOTABLE_SHARE:
+        yield Caveat(
+            "workers_ignored",
+            f"The cells differ in loader.workers, but your loader's num_workers was {used[0]} in "
+            "both. Have the factory pass context.workers to it.",
+        )
+
+
 def _batch_size(trials: Trials) -> float:
     """As delivered to one device. 0 if there were no steps."""
     steps = sum(trial.metrics.get("steps", 0) * trial.spec.config.world_size for trial in trials)
@@ -206,7 +225,7 @@ def _same_order(baseline: Trials, cell: Trials) -> Iterator[Doubt]:
     bound = _TO_BOUND * luck_of_order(baseline, cell).shared
     if bound < _ACCURACY:
         return
-    remedy = "Have the loader shuffle with context.seed, or use measure.epochs=1."
+    remedy = "If the loader shuffles, have it use context.seed. Or raise measure.seconds."
     if any(trials[0].spec.config.rounds_share_seed for trials in (baseline, cell)):
         remedy = "Add vary_seed=true, or use measure.epochs=1."
     message = (

@@ -108,7 +108,7 @@ class TrialResult:
                 self.check = event
             case events.SageMakerJob():
                 self.job = event
-            case events.Warned() if Caveat(event.code, event.message) not in self.reported:
+            case events.Warned():
                 self.reported.append(Caveat(event.code, event.message))
             case events.End():
                 self.has_end = True

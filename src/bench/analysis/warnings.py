@@ -24,7 +24,7 @@ LARGEST_SHARE_FROM_RAM = 0.2
 
 
 def trial_warnings(trial: TrialResult) -> list[Caveat]:
-    checks = [_busy_machine, _short_window, _few_threads]
+    checks = [_busy_machine, _short_window, _few_threads, _workers_ignored]
     if trial.spec.design.kind.warns_of_settings:
         checks += [_too_many_workers, _read_from_ram, _same_part_again, _starved_gpu]
     return [*trial.reported, *(caveat for check in checks for caveat in check(trial))]
@@ -123,8 +123,8 @@ def _describe_stall(stall: float, window: WindowEvidence, seconds: float) -> str
     if (window.rare_stall_step or 0) <= 0:
         return (
             f"The loader stalled for {stall:.2g} s before the window, and never in its "
-            f"{seconds:.2g} s. If that recurs, as with each shard, the throughput is too high by "
-            f"up to {stall / seconds:.0%}."
+            f"{seconds:.2g} s. That does no harm if it only filled a buffer. If it recurs, as with "
+            f"each shard, the throughput is too high by up to {stall / seconds:.0%}."
         )
     if window.cycle_steps:
         return (
@@ -137,15 +137,31 @@ def _describe_stall(stall: float, window: WindowEvidence, seconds: float) -> str
     )
 
 
+def workers_of_own_loader(trial: TrialResult) -> int | None:
+    return trial.window.workers if trial.window else None
+
+
+def _workers_ignored(trial: TrialResult) -> Iterator[Caveat]:
+    asked, used = trial.spec.config.loader.workers, workers_of_own_loader(trial)
+    if asked is not None and used not in (None, asked):
+        yield Caveat(
+            "workers_ignored",
+            f"loader.workers is {asked}, but your loader's num_workers is {used}. Have the "
+            "factory pass context.workers to it.",
+        )
+
+
 def _too_many_workers(trial: TrialResult) -> Iterator[Caveat]:
-    workers = trial.params.get("loader.workers", 0)
+    key, workers = "loader.workers", trial.params.get("loader.workers", 0)
+    if workers_of_own_loader(trial) not in (None, workers):
+        key, workers = "Your loader's num_workers", workers_of_own_loader(trial)
     cores = trial.environment.get("usable_cores")
     ranks = trial.spec.config.device.count
     if cores and workers * ranks > max(ranks, cores):
         each = f" for each of {ranks} ranks" if ranks > 1 else ""
         yield Caveat(
             "too_many_workers",
-            f"loader.workers={workers}{each} is more than the {cores:g} usable cores. Unless the "
+            f"{key}={workers}{each} is more than the {cores:g} usable cores. Unless the "
             "workers mostly wait for storage, they slow each other and the step: try fewer.",
         )
 

@@ -163,12 +163,14 @@ class WindowEvidence(Event):
     rare_stall_step: int | None = None
     # If the window holds whole cycles of regular stalls: the steps of one.
     cycle_steps: int | None = None
-    # Evenly spaced batches by their number in the loader, each with the window's seconds up to it.
+    # Some of the batches by their number in the loader, each with the window's seconds up to it.
     marks: list[Any] | None = None
     # The batches of an epoch, if that is known.
     epoch_batches: int | None = None
     # What a user's loader did once, outside the window.
     hidden_sec: float | None = None
+    # The `num_workers` of a user's loader.
+    workers: int | None = None
 
 
 @dataclass

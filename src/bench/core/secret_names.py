@@ -35,7 +35,8 @@ _OF_DATA = re.compile(
 )
 _SPECIAL_TOKEN = re.compile(r"<.*>|\[.*\]")
 _NUMBER = re.compile(r"-?\d[\d_.,]*(e\+?\d+|[kmbgt])?", re.IGNORECASE)
-_GENERATED = re.compile(r"(?=.*[A-Za-z]\d+[A-Za-z]+\d)[\w+/=.-]{20,}", re.ASCII)
+# Letters mixed with digits, or the ID of an AWS access key.
+_GENERATED = re.compile(r"(?=.*[A-Za-z]\d+[A-Za-z]+\d|A[KS]IA)[\w+/=.-]{20,}", re.ASCII)
 
 # For which values a name makes a credential.
 _Values = Literal["all", "text", "long text", "generated", "none"]

@@ -40,6 +40,8 @@ _BEARER = re.compile(r"(?<=\bBearer )[\w.~+/=-]{8,}")
 _ASSIGNMENT = re.compile(
     rf"""(?:{STEMS})[\w.-]{{0,60}}(?P<sign>\\?["']\s?:\s?| ?=(?!=) ?|:(?=\s) ?)"""
 )
+# An option of a command, with its value as the next word.
+_FLAG = re.compile(r"(?<![\w-])--(?P<name>[a-z][\w-]{0,60}) +(?!-)")
 # Searching in lower case is several times faster than ignoring case.
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _NOT_NAME = re.compile(r"[^\w.-]")
@@ -306,9 +308,17 @@ def _assignments(text: str) -> Iterator[tuple[list[str], str, str, int]]:
             yield name[::-1].split("."), before, found["sign"].strip(), found.end()
 
 
+def _after_flags(text: str) -> Iterator[_Span]:
+    for flag in _FLAG.finditer(text):
+        if value := _TO_SPACE.match(text, flag.end()) or _VALUE.match(text, flag.end()):
+            start, end = _inside(value, "")
+            if start < end and is_secret([flag["name"]], text[start:end]):
+                yield start, end
+
+
 def _in_setting(text: str) -> list[_Span]:
-    """Such as a connection string, a header or JSON."""
-    spans = _in_uris(text, with_placeholders=True)
+    """Such as a connection string, a command, a header or JSON."""
+    spans = [*_in_uris(text, with_placeholders=True), *_after_flags(text)]
     for names, before, sign, start in _assignments(text):
         value = _VALUE.match(text, start)
         if sign == ":":
@@ -341,6 +351,7 @@ def _in_prose(text: str) -> Iterator[_Span]:
 def _after_names(text: str, keys: Collection[str]) -> Iterator[_Span]:
     """Whole values, which may be lists, mappings or YAML's blocks."""
     starts = [start for names, _, _, start in _assignments(text) if is_secret(names, "text")]
+    starts += (start for start, _ in _after_flags(text))
     for key in keys:
         name = re.escape(key.rpartition(".")[2])
         starts += (found.end() for found in re.finditer(rf"""\b{name}["']?[:=] ?""", text))

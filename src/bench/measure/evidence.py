@@ -6,7 +6,7 @@ from bench.core.config import MeasureConfig
 from bench.core.events import WindowEvidence
 from bench.measure.meter import LONGEST_BURST, Meter
 
-_MOST_MARKS = 32
+_MOST_MARKS, _MOST_STALL_MARKS = 32, 200
 # The series has a point for each of the first so many steps.
 _EXACT_STEPS = 1000
 # The correlation from which steps count as repeating.
@@ -26,8 +26,12 @@ def window_evidence(meter: Meter, length: MeasureConfig) -> WindowEvidence:
         found.cycle_steps = cycles[0]
     known_steps, known_seconds = zip(*meter.recorder.elapsed_by_step(), strict=True)
     elapsed = np.interp(np.arange(totals.steps + 1), known_steps, known_seconds)
-    cycle = found.cycle_steps or _burst_steps(elapsed) or stalls.workers
-    found.marks = _marks(elapsed, stalls.spent, cycle)
+    # No span between two marks may cut a cycle of stalls or a burst.
+    if at_steps := stalls.regular_steps(totals.steps, totals.seconds):
+        at_steps = at_steps[:: len(at_steps) // _MOST_STALL_MARKS + 1]
+    else:
+        at_steps = _evenly(totals.steps, stalls.spent, _burst_steps(elapsed) or stalls.workers)
+    found.marks = [(stalls.spent + step, round(float(elapsed[step]), 6)) for step in at_steps]
     return found
 
 
@@ -41,10 +45,9 @@ def _burst_steps(elapsed: np.ndarray) -> int | None:
     return None
 
 
-def _marks(elapsed: np.ndarray, spent: int, cycle: int) -> list[tuple[int, float]]:
-    """At multiples of whole cycles, so that no burst is cut, and rounds have marks in common."""
-    stride, steps = cycle, len(elapsed) - 1
+def _evenly(steps: int, spent: int, cycle: int) -> list[int]:
+    """At the same batches of the loader in every round, whatever it gave before the window."""
+    stride = cycle
     while steps > stride * _MOST_MARKS:
         stride *= 2
-    at_steps = range(-spent % stride, steps + 1, stride)
-    return [(spent + step, round(float(elapsed[step]), 6)) for step in at_steps]
+    return list(range(-spent % stride, steps + 1, stride))

@@ -36,6 +36,8 @@ class LoaderLog:
     epoch_ends: list[int] = field(default_factory=list)
     # The wait for the first batch of its second epoch.
     restart_sec: float = 0.0
+    # Its `num_workers`, if it has that.
+    workers: int | None = None
 
 
 class Stall(NamedTuple):
@@ -48,6 +50,8 @@ class Stall(NamedTuple):
 class Stalls:
     def __init__(self, workers: int = 1, log: LoaderLog | None = None, spent: int = 0) -> None:
         """`spent` is how many batches the loader gave before the window."""
+        if log and log.workers:
+            workers = log.workers
         self.workers, self.log, self.spent = max(1, workers), log, spent
         self._turns: list[tuple[int, float]] = []
 
@@ -74,6 +78,11 @@ class Stalls:
         if period and _is_whole(stalls, period, steps, seconds):
             return round(period), len(stalls) - 1
         return None
+
+    def regular_steps(self, steps: int, seconds: float) -> list[int]:
+        """Those of the window at which a stall ended, if they have come regularly."""
+        stalls = self.longest(steps, seconds)
+        return [stall.step for stall in stalls if stall.step >= 0] if _period(stalls, steps) else []
 
     def too_rare(self, steps: int, seconds: float) -> Stall | None:
         """The longest stall, if the window cannot tell how much of the time such stalls take."""
@@ -124,5 +133,7 @@ def _period(stalls: list[Stall], steps: int) -> float | None:
 
 def _is_whole(stalls: list[Stall], period: float, steps: int, window_sec: float) -> bool:
     inside = [stall.seconds for stall in stalls if stall.step > 0]
-    surplus = abs(len(inside) - steps / period)
-    return surplus <= 0.5 / period or surplus * max(inside) <= _CYCLE_ERROR * window_sec
+    surplus, slack = abs(len(inside) - steps / period), 0.5
+    if stalls[-1].step == steps:  # if their gaps vary, no step may be closer to a whole number
+        slack += max(abs(b.step - a.step - period) for a, b in itertools.pairwise(stalls))
+    return surplus <= slack / period or surplus * max(inside) <= _CYCLE_ERROR * window_sec

@@ -12,6 +12,7 @@ import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from types import TracebackType
 from typing import NoReturn
 
 from bench.core.errors import CannotRunError, InputError, WorkloadError
@@ -80,14 +81,20 @@ def _attempt(work: Callable[[], str | None]) -> Outcome:
     except CannotRunError as error:
         return Outcome("skipped", str(error))
     except BaseException as error:
-        # This file's frames say nothing, and push the trial's own output out of the log's tail.
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_code.co_filename == __file__:
-            frames = frames.tb_next
-        traceback.print_exception(type(error), error, frames)
+        traceback.print_exception(type(error), error, _telling_frames(error))
         return Outcome("failed", describe(error)[:2000])
 
 
+def _telling_frames(error: BaseException) -> TracebackType | None:
+    """bench's way to the user's code says nothing, and pushes its output out of the log's tail."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith(_OWN_FILES):
+        last, frames = frames, frames.tb_next
+    is_explained = isinstance(error, (InputError, WorkloadError))
+    return error.__traceback__ if frames is None and not is_explained else last
+
+
+_OWN_FILES = (f"{Path(__file__).parents[1]}/", contextlib.__file__)
 # PyTorch's words, and TensorFlow's.
 _NOT_DETERMINISTIC = re.compile(
     r"^(.+?) does not have a deterministic implementation"

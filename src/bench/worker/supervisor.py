@@ -285,6 +285,8 @@ class _TrialMonitor:
                 self._summary = self._sampler.summary()
             elif isinstance(event, GpusInUse):
                 self._sampler.gpus.watch(event.uuids)
+            elif isinstance(event, Warned) and event.code == "paused" and self._was_paused:
+                pass  # the journal has it already
             elif not isinstance(event, Alive):
                 self._journal.write(event)
             if isinstance(event, Metrics):

@@ -4,7 +4,6 @@ import itertools
 import time
 from collections.abc import Generator, Iterable, Iterator, Sized
 from contextlib import closing, contextmanager, suppress
-from functools import partial
 from typing import Any
 
 from bench.core.code import load_function
@@ -12,7 +11,8 @@ from bench.core.errors import WorkloadError
 from bench.data.index import Split
 from bench.measure.clock import Stopwatch
 from bench.measure.stalls import SHORTEST_EARLY_WAIT, LoaderLog
-from bench.workload.batches import Batch, Pair, arrays_in
+from bench.workload.batches import Batch, Pair
+from bench.workload.counting import SampleCounter
 from bench.workload.job import Job
 from bench.workload.lazy import is_lazy, read_into_memory
 
@@ -43,6 +43,8 @@ def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Iterator[Bat
             "(inputs, labels) batches."
         )
     log = LoaderLog(building.seconds, _length(loader))
+    if type(workers := getattr(loader, "num_workers", None)) is int:
+        log.workers = workers
     if split is job.timed_split:
         job.loader_logs.append(log)
         if (size := _last_batch_size(loader)) is not None:
@@ -78,7 +80,6 @@ def _passes(
     restarts, restarting, others, fetching = 0, 0.0, 0, 0.0
     began = asked = time.perf_counter()
     count = 0
-    checked = partial(_checked, job, loader)
     # The types of the last pair that was checked in full, and of its inputs and labels.
     usual: Any = None
     usual_inputs: Any = None
@@ -90,7 +91,7 @@ def _passes(
             if epoch:
                 given = iter(loader)
             else:
-                given, must_read = _start(job, loader, log)
+                given, counter, must_read = _start(job, loader, log)
             for batch in map(read_into_memory, given) if must_read else given:
                 waited = time.perf_counter() - asked
                 if count > start:
@@ -109,7 +110,7 @@ def _passes(
                     and type(batch[1]) is usual_labels
                     and len(batch[0]) == len(batch[1])
                 ):
-                    kind, batch = type(batch), checked(batch)
+                    kind, batch = type(batch), counter.counted(batch)
                     if not isinstance(batch, Batch):
                         usual, usual_inputs, usual_labels = kind, type(batch[0]), type(batch[1])
                 yield batch
@@ -124,39 +125,25 @@ def _passes(
             job.report.warn(
                 "epoch_restarts",
                 f"The loader started a new epoch {restarts} times, which took {share:.0%} of its "
-                "time and counts against it. Built-in loaders run on across epochs: use a larger "
-                "dataset, or measure.epochs=N to make every loader pay for its starts.",
+                "time. Unless that fills a shuffle buffer, it counts against the loader. Built-in "
+                "loaders run on across epochs: use a larger dataset, or measure.epochs=N to make "
+                "every loader pay for its starts.",
             )
 
 
-def _start(job: Job, loader: Iterable[Any], log: LoaderLog) -> tuple[Iterator[Any], bool]:
-    """The first pass, and whether its batches must be read here, since no model will do that."""
+def _start(job: Job, loader: Any, log: LoaderLog) -> tuple[Iterator[Any], SampleCounter, bool]:
+    """The first pass, its counter, and whether to read its batches here, as no model will."""
     with Stopwatch() as starting:
         given = iter(loader)
         first = list(itertools.islice(given, 1))
     log.long_waits[0] = starting.seconds
-    if first:
-        job.source.check_user_code()
-        _check_axis(job, loader, first[0])
+    if not first:
+        raise WorkloadError(_why_empty(0))
+    job.source.check_user_code()
+    counter = SampleCounter(job, loader, first[0])
     must_read = not job.config.builds_model and is_lazy(first)
     # Popped, so that its memory is freed once it has been used.
-    return itertools.chain((first.pop() for _ in range(len(first))), given), must_read
-
-
-def _check_axis(job: Job, loader: Any, batch: Any) -> None:
-    """It may as well be a loader with a batch size of its own, so the axis is not guessed."""
-    size, inputs = job.config.batch_size, next(arrays_in(batch), None)
-    if inputs is None or hasattr(loader, "samples_in"):
-        return
-    shape = tuple(inputs.shape)
-    # In an image, the second axis holds the channels or the rows.
-    if len(shape) in (2, 3) and shape[0] != size and shape[1] == size:
-        job.report.warn(
-            "batch_axis",
-            f"A batch of shape {shape} was counted as {shape[0]} samples, along its first axis, "
-            f"though batch_size is {size}. If time comes first, give the loader a method "
-            "`samples_in(batch)` that returns the second axis.",
-        )
+    return itertools.chain((first.pop() for _ in range(1)), given), counter, must_read
 
 
 def _tell_epoch(loader: Any, epoch: int) -> None:
@@ -167,34 +154,6 @@ def _tell_epoch(loader: Any, epoch: int) -> None:
             return
 
 
-def _checked(job: Job, loader: Any, batch: Any) -> Batch | Pair:
-    if job.config.forward.factory:
-        return _counted(loader, batch)
-    if hasattr(loader, "samples_in"):
-        return Batch(_as_pair(batch), int(loader.samples_in(batch)), is_pair=True)
-    inputs, labels = _as_pair(batch)
-    if not hasattr(labels, "__len__") or len(labels) != len(inputs):
-        raise WorkloadError(
-            f"The loader gave {len(inputs)} inputs without as many labels. Give whole batches, "
-            "with one label a sample, or give the loader a method `samples_in(batch)`."
-        )
-    return inputs, labels
-
-
-def _counted(loader: Any, batch: Any) -> Batch:
-    """A batch of any form, for the user's own forward pass."""
-    if hasattr(loader, "samples_in"):
-        return Batch(batch, int(loader.samples_in(batch)))
-    lengths = {int(array.shape[0]) for array in arrays_in(batch)}
-    if len(lengths) != 1:
-        found = f"arrays of the lengths {sorted(lengths)}" if lengths else "no array"
-        raise WorkloadError(
-            f"The loader's batch has {found}, so its samples cannot be counted. Put the batch "
-            "first in every array, or give the loader a method `samples_in(batch)`."
-        )
-    return Batch(batch, lengths.pop())
-
-
 def _why_empty(epoch: int) -> str:
     if epoch == 0:
         return "The loader gave no batches, so the timed window would be empty. Check its data."
@@ -202,19 +161,3 @@ def _why_empty(epoch: int) -> str:
         f"The loader gave no batches in pass {epoch + 1}. loader.factory must return something "
         "that can be iterated again, such as a class with __iter__, and not a generator."
     )
-
-
-def _as_pair(batch: Any) -> Pair:
-    if not isinstance(batch, (tuple, list)) or len(batch) != 2:
-        raise WorkloadError(
-            f"The loader gave a {type(batch).__name__} that is not an (inputs, labels) pair. "
-            "For other batches, add forward.factory."
-        )
-    inputs, labels = batch
-    # len() of a dict or a tuple of tensors would be a wrong count of samples.
-    if not len(getattr(inputs, "shape", ())):
-        raise WorkloadError(
-            f"The loader's inputs are a {type(inputs).__name__}, so their samples cannot be "
-            "counted. Give an array or a tensor with the batch first, or add forward.factory."
-        )
-    return inputs, labels

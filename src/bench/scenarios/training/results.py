@@ -118,6 +118,7 @@ def _report_setup(job: Job, progress: Progress, evidence: WindowEvidence) -> Non
     """A factory that keeps what it has made does its work only when it is first called."""
     logs, totals = progress.loader_logs, progress.totals
     timed = logs[-1]
+    evidence.workers = timed.workers
     evidence.epoch_batches = timed.epoch_ends[0] if timed.epoch_ends else timed.declared_batches
     before = max(log.setup_sec + log.long_waits.get(0, 0.0) for log in logs)
     if job.config.measure.epochs:
