@@ -85,11 +85,12 @@ class TimeFirstCounted(TimeFirst):
 
 
 class Continued(Timed):
-    """Its process is sent SIGCONT inside the window, as after a stop."""
+    """Its process loses a second inside the window and is sent SIGCONT, as after a stop."""
 
     def __iter__(self):
         for number, batch in enumerate(super().__iter__()):
             if number == 200:
+                time.sleep(1)
                 os.kill(os.getpid(), signal.SIGCONT)
             yield batch
 

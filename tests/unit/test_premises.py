@@ -156,7 +156,8 @@ def test_loaders_that_tie_behind_the_step_are_not_sent_for_more_rounds():
 
 
 def test_a_process_that_was_stopped_inside_its_window_is_warned_of():
-    assert "paused" in warnings_of(swept("Continued", "sweep.rounds=1"))
+    warnings = warnings_of(swept("Continued", "sweep.rounds=1"))
+    assert "paused" in warnings and "short_window" not in warnings
 
 
 def test_importing_a_library_is_no_hidden_work(tmp_path, monkeypatch):

@@ -98,6 +98,8 @@ def _starved_gpu(trial: TrialResult) -> Iterator[Caveat]:
 def _short_window(trial: TrialResult) -> Iterator[Caveat]:
     if "steps" not in trial.metrics or trial.window is None:
         return
+    if any(caveat.code == "paused" for caveat in trial.reported):
+        return  # the pause looks like a stall of the loader
     steps, seconds = int(trial.metrics["steps"]), trial.metrics["window_sec"]
     length = trial.spec.config.measure
     key = next(key for key in ("epochs", "steps", "seconds") if getattr(length, key))
