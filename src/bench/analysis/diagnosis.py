@@ -201,9 +201,7 @@ def _of_input(found: Diagnosis) -> dict[str, float]:
     if format_named(whole[0].params.get("dataset.format")).in_memory:
         return {"preprocessing": loader}
     # The read stages say nothing about a loader that does not read those files.
-    reported = found.cells["loader"].finished[0].reported
-    is_bypassed = any(caveat.code == "storage_bypassed" for caveat in reported)
-    if not cold or not in_ram or is_bypassed:
+    if not cold or not in_ram or found.cells["loader"].finished[0].bypassed_storage:
         found.is_inferred = True
         cores = min(max(1, whole[0].params["loader.workers"]), _cores(found))
         busy = found.metric("loader", "trial_cores") or cores

@@ -7,11 +7,11 @@ from typing import Any
 from bench.analysis.provenance import module_hashes, records_imports
 from bench.analysis.sweep import CellResult
 from bench.analysis.trial import TrialResult
+from bench.host.packages import HASH_DIGITS
 
 _OF_MACHINE = ("host", "platform", "cpu", "usable_cores", "memory_mb", "omp_num_threads")
 # Locations and dates, which do not change the work.
 _INCIDENTAL = ("env.paths", "cost.price_date", "data_source.mount", "round_seed")
-_HASH_DIGITS = 12
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def _build(package: dict[str, str]) -> str:
 
 def _helper_modules(trial: TrialResult) -> dict[str, str]:
     """The user's modules other than the factories' own."""
-    factories = {hash_[:_HASH_DIGITS] for hash_ in trial.environment.get("code", {}).values()}
+    factories = {hash_[:HASH_DIGITS] for hash_ in trial.environment.get("code", {}).values()}
     return {
         f"code of {path}": ", ".join(sorted(hashes))
         for path, hashes in module_hashes([trial]).items()
@@ -122,15 +122,15 @@ def _helper_modules(trial: TrialResult) -> dict[str, str]:
 
 def _surroundings(trial: TrialResult) -> dict[str, Any]:
     environment = trial.environment
-    found = {"dataset files": environment.get("dataset", "")[:_HASH_DIGITS] or None}
-    found |= {f"code of {key}": h[:_HASH_DIGITS] for key, h in environment.get("code", {}).items()}
+    found = {"dataset files": environment.get("dataset", "")[:HASH_DIGITS] or None}
+    found |= {f"code of {key}": h[:HASH_DIGITS] for key, h in environment.get("code", {}).items()}
     found |= {key: environment.get(key) for key in _OF_MACHINE}
     if trial.spec.config.machine.is_rented:
         del found["host"]  # each job has its own
     gpus = describe_gpus(environment)
     commit = None
     if git := environment.get("git"):
-        commit = git["commit"][:_HASH_DIGITS]
+        commit = git["commit"][:HASH_DIGITS]
         if git["dirty"]:
             commit += " with changes"
     return found | {"gpus": ", ".join(gpus) or None, "git commit": commit}

@@ -214,17 +214,13 @@ def _changed_between_rounds(trials: Sequence[TrialResult]) -> Iterator[Caveat]:
                 break
 
 
-def is_about_storage(trial: TrialResult) -> bool:
-    return trial.spec.is_about_storage
-
-
 def _read_from_ram(trial: TrialResult) -> Iterator[Caveat]:
-    if any(caveat.code == "storage_bypassed" for caveat in trial.reported):
+    if trial.bypassed_storage:
         return
     cache = trial.spec.config.data_source.cache
     # Only a source behind the page cache gives either figure.
     resident, repeated = trial.metrics.get("resident_fraction"), trial.repeated_fraction
-    if (resident, repeated) == (None, None) or cache == "warm" or not is_about_storage(trial):
+    if (resident, repeated) == (None, None) or cache == "warm" or not trial.spec.is_about_storage:
         return
     if resident is None and cache is None:
         evidence = "The kernel would not say how much of the dataset was in RAM"

@@ -19,7 +19,6 @@ import bench
 from bench.host.cores import allowed_cores, usable_cores
 from bench.host.gpus import list_gpus
 from bench.host.memory import MB
-from bench.host.packages import Packages
 
 _LIBRARIES = re.compile(
     r"torch|torchvision|tensorflow(_cpu)?|keras|mxnet(_cu\d+)?|numpy|pillow|triton|nvidia_(dali|cudnn)_\w+"
@@ -66,10 +65,6 @@ def _library_versions(folders: list[str]) -> dict[str, str]:
         if found := next(iter(importlib.metadata.distributions(name=name, path=folders)), None):
             versions[name.replace("_", "-")] = found.version
     return versions
-
-
-def installed_versions() -> dict[str, str]:
-    return Packages().versions()
 
 
 def git_state(workdir: Path) -> dict[str, Any] | None:

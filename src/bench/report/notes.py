@@ -9,7 +9,7 @@ from bench.analysis.scaling import scalings
 from bench.analysis.statistics import MOST_ROUNDS
 from bench.analysis.sweep import SweepResult
 from bench.analysis.trial import Caveat, TrialResult
-from bench.analysis.warnings import is_about_storage, trial_warnings
+from bench.analysis.warnings import trial_warnings
 from bench.report.answer import is_open, is_tied_by_step, widenings
 from bench.report.document import Remark
 from bench.report.numbers import counted, dollars, some
@@ -29,7 +29,7 @@ def conditions(result: SweepResult) -> Iterator[str]:
         keys = ["dataset.recipe", "aug_load", "image_size", "dataset.format", "loader.workers"]
     if any(trial.spec.config.builds_model for trial in finished):
         keys[1:1] = ["framework", "model", "precision"]
-    if any(map(is_about_storage, finished)):
+    if any(trial.spec.is_about_storage for trial in finished):
         keys += ["dataset.format", "data_source"]
     if all(trial.spec.config.dataset.is_absent for trial in finished):
         keys.remove("image_size")

@@ -9,7 +9,6 @@ from bench.analysis.cost import Cheapest, project_costs
 from bench.analysis.environments import describe_cores, describe_gpus, of_environment
 from bench.analysis.scaling import NOTABLE_LAG, Scaling, scalings
 from bench.analysis.sweep import CellResult, SweepResult
-from bench.analysis.warnings import is_about_storage
 from bench.host.memory import MB
 from bench.report.document import Table, Verdict
 from bench.report.numbers import (
@@ -87,7 +86,7 @@ def _rounds(cell: CellResult, runs: Runs) -> Iterator[str]:
 def details(result: SweepResult) -> Table:
     """The means of what else was measured, where the sweep is about it."""
     columns: _Metrics = {}
-    if any(map(is_about_storage, result.trials)):
+    if any(trial.spec.is_about_storage for trial in result.trials):
         columns = {
             "download_sec": ("download s", rough),
             "first_batch_sec": ("first batch s", rough),

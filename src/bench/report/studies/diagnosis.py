@@ -8,7 +8,6 @@ from typing import Any
 from bench.analysis.diagnosis import Diagnosis, diagnoses
 from bench.analysis.sweep import SweepResult
 from bench.core.formats import DEFAULT_FORMAT, NO_FORMAT, format_named
-from bench.core.options import LOADERS
 from bench.report.document import Command, Table, Verdict
 from bench.report.numbers import labelled, mean_and_spread, qualified, rough, significant
 from bench.report.studies import Findings
@@ -249,9 +248,7 @@ def _on_gpu(
 
 
 def _of_other_loader(found: Diagnosis, why: str, names: str) -> Remedy:
-    loader = found.whole.spec.config.loader
-    built_in = [option.entry for option in LOADERS.builtin.values()]
-    if loader.is_opaque or loader.option.entry not in built_in:
+    if found.whole.spec.config.loader.is_users:
         why += ", which loses your loader's own augmentation and does bench's recipe instead"
     return why, "loader", names
 

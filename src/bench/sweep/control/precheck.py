@@ -28,9 +28,9 @@ from bench.data.index import DatasetIndex, Names
 from bench.executors.local.executor import LocalHandle
 from bench.executors.local.fork_servers import ForkServers
 from bench.host.cores import default_workers
-from bench.host.environment import installed_versions
 from bench.host.folders import cache_root
 from bench.host.gpus import list_gpus
+from bench.host.packages import Packages
 from bench.report.console import say
 from bench.sweep.plan.input.overrides import key_of
 from bench.sweep.plan.launchers import is_local
@@ -117,7 +117,7 @@ class Checker:
 
     @functools.cached_property
     def _versions(self) -> dict[str, str]:
-        return installed_versions()
+        return Packages().versions()
 
     def work_of(self, config: TrialConfig) -> Work:
         dataset = self._datasets.index_of(config)

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import io
 import tokenize
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -36,6 +35,7 @@ from bench.sweep.store.fingerprints import fingerprints
 from bench.sweep.store.lookup import Found
 from bench.sweep.store.runs import Runs
 from bench.sweep.store.sweep_folder import SweepFolder
+from bench.workload.import_log import hash_of_source
 
 _PLACES = ("data_source.uri", "data_source.endpoint", "dataset.url")
 _OF_JOB = ("sagemaker.image_uri", "sagemaker.requirements", "sagemaker.files")
@@ -131,7 +131,7 @@ def _original(
     """The text of a file in whose stored copy a credential was hidden."""
     text = _text_of(path)
     if text is not None:
-        digest = hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+        digest = hash_of_source(path.read_bytes())
         if digest in hashes or stored in (text, config.hider().source(text)):
             return text
     words = " ".join(dict.fromkeys(f"{key.partition('[')[0]}=..." for key in keys))

@@ -138,12 +138,4 @@ def _hidden_text(key: str, text: str, hider: Hider) -> str:
     hidden = hider.content(values, key)
     if hidden == values:
         return text
-    return ",".join(map(_written, hidden))
-
-
-def _written(value: Any) -> str:
-    if isinstance(value, dict):
-        return f"{{{','.join(f'{key}:{_written(inner)}' for key, inner in value.items())}}}"
-    if isinstance(value, list):
-        return f"[{','.join(map(_written, value))}]"
-    return literal(value)
+    return ",".join(map(literal, hidden))
