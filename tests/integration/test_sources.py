@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from bench.core.errors import CannotRunError, InputError, WorkloadError
-from bench.data.index import UPLOADING
+from bench.data.index import DESCRIPTION, UPLOADING, files_of
 from bench.data.s3 import S3Storage
 from bench.data.sources import throttled
 from bench.data.staging import upload
@@ -150,6 +150,40 @@ def test_other_content_of_the_same_size_is_not_taken_for_uploaded(probes, s3):
     assert (upload(first, target, print), upload(first, target, print)) == (1, 0)
     with pytest.raises(InputError, match="another dataset"):
         upload(second, target, print)
+
+
+@pytest.mark.parametrize("cut", [UPLOADING, ".tfrecord", DESCRIPTION])
+def test_an_upload_goes_on_after_a_request_that_left_an_empty_object(cut, probes, s3):
+    index, uri = prepared(*folder(probes), *SHARDS), f"s3://{BUCKET}/{uuid.uuid4()}"
+    target, dying = S3Storage(uri, s3), S3Storage(uri, s3)
+
+    def send_no_body(params, **_):
+        # What SeaweedFS stores when a client is killed between the headers and the body.
+        if cut in params["Key"].rpartition("/")[2]:
+            target.client.put_object(Bucket=BUCKET, Key=params["Key"], Body=b"")
+            raise InterruptedError
+
+    dying.client.meta.events.register("provide-client-params.s3.PutObject", send_no_body)
+    with pytest.raises((InterruptedError, InputError)):
+        upload(index, dying, print)
+    assert 0 in [entry.size for entry in target.entries()]
+
+    upload(index, target, print)
+    sizes = {entry.name: entry.size for entry in target.entries()}
+    assert sizes.pop(DESCRIPTION) > 0
+    assert sizes == dict(files_of(index.splits.values()))
+    assert upload(index, target, print) == 0
+
+
+@pytest.mark.parametrize(("is_ours", "content"), [(True, b"other content"), (False, b"")])
+def test_an_upload_replaces_no_content_and_joins_no_other_files(is_ours, content, probes, s3):
+    index = prepared(*folder(probes), *SHARDS)
+    target = S3Storage(f"s3://{BUCKET}/{uuid.uuid4()}", s3)
+    name = min(dict(files_of(index.splits.values()))) if is_ours else "train/other.tfrecord"
+    target.client.put_object(Bucket=BUCKET, Key=target.prefix + name, Body=content)
+    with pytest.raises(InputError, match="is no part of this dataset"):
+        upload(index, target, print)
+    assert [(entry.name, entry.size) for entry in target.entries()] == [(name, len(content))]
 
 
 @pytest.mark.parametrize("name", CPU_LOADERS)

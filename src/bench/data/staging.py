@@ -102,27 +102,32 @@ def _copy(index: DatasetIndex, root: Path, endpoint: str | None, say: Say) -> No
 
 
 def upload(index: DatasetIndex, target: S3Storage, say: Say) -> int:
-    """Send what the prefix lacks, and return how many files that was. Nothing is overwritten."""
+    """Send what the prefix lacks, and return how many files that was.
+
+    Some stores keep an empty object when a request is cut off. Only those are overwritten.
+    """
     from boto3.s3.transfer import TransferConfig
 
     missing = dict(files_of(index.splits.values()))
     # Other content can have the same names and sizes, so an upload says what it is of.
     described = description(index.classes, origin=index.stamp)
-    own = set()
+    own: dict[str, int] = {}
     for entry in target.entries():
         if entry.name in (DESCRIPTION, UPLOADING):
-            own.add(entry.name)
+            own[entry.name] = entry.size
+        elif entry.size == 0 and missing.get(entry.name):
+            continue
         elif missing.pop(entry.name, None) != entry.size and not entry.litter:
             raise InputError(
                 f"{target.path(entry.name)} is no part of this dataset, and would be mixed with "
                 "it. Choose an empty prefix."
             )
-    if any(target.read(name) != described for name in own):
+    if any(target.read(name) != described for name in own if own[name]):
         raise InputError(
             f"{target.root} holds another dataset, or this one before it changed. "
             "Choose an empty prefix."
         )
-    if not missing and own == {DESCRIPTION}:
+    if not missing and own.get(DESCRIPTION) and UPLOADING not in own:
         return 0
     size = sum(missing.values())
     say(f"Uploading {len(missing)} files ({size / MB:.0f} MB) to {target.root}.")
@@ -141,7 +146,8 @@ def upload(index: DatasetIndex, target: S3Storage, say: Say) -> int:
         return missing[name]
 
     with target.explained():
-        client.put_object(Bucket=bucket, Key=target.prefix + UPLOADING, Body=described)
+        if not own.get(UPLOADING):
+            client.put_object(Bucket=bucket, Key=target.prefix + UPLOADING, Body=described)
         for sent in ahead(send, missing, _THREADS):
             progress.add(sent)
         client.put_object(Bucket=bucket, Key=target.prefix + DESCRIPTION, Body=described)
