@@ -41,6 +41,10 @@ class TrialResult:
     ranks: list[dict[str, Any]] = field(default_factory=list)
     job: events.SageMakerJob | None = None
     check: events.CheckResult | None = None
+    script: events.ScriptWatched | None = None
+    written: events.FilesWritten | None = None
+    time_split: events.TimeSplit | None = None
+    synchronizations: events.Synchronizations | None = None
     # Those that the worker raised. `analysis.warnings` adds what follows from the figures.
     reported: list[Caveat] = field(default_factory=list)
 
@@ -106,6 +110,14 @@ class TrialResult:
                 self.trace = event
             case events.CheckResult():
                 self.check = event
+            case events.ScriptWatched():
+                self.script = event
+            case events.FilesWritten():
+                self.written = event
+            case events.TimeSplit():
+                self.time_split = event
+            case events.Synchronizations():
+                self.synchronizations = event
             case events.SageMakerJob():
                 self.job = event
             case events.Warned():

@@ -203,6 +203,48 @@ class CheckResult(Event):
 
 
 @dataclass
+class ScriptWatched(Event):
+    """What was found out about a script. Lines are written as /path/file.py:12."""
+
+    kind = "script"
+    # In a sentence: what was counted, and how.
+    counted: str
+    # The line that makes its training DataLoader, and the library that does so for it, if any.
+    loader_line: str | None = None
+    loader_library: str | None = None
+    # The shape of the first input of a batch.
+    shape: list[int] | None = None
+
+
+@dataclass
+class FilesWritten(Event):
+    """What a script did to files. Each has a `path`, an `action` and its `bytes`."""
+
+    kind = "files"
+    files: list[dict[str, Any]]
+    # How many more there were than are listed.
+    more: int = 0
+
+
+@dataclass
+class TimeSplit(Event):
+    """Where a loader's time goes. Each part has a `name`, `ms_per_sample`, `share` and `line`."""
+
+    kind = "time_split"
+    parts: list[dict[str, Any]]
+    # "timed" if each part was, and "sampled" if they are from samples of the stack.
+    method: str
+
+
+@dataclass
+class Synchronizations(Event):
+    """The lines at which a step waits for the GPU. Each has a `line` and its calls `per_step`."""
+
+    kind = "synchronizations"
+    lines: list[dict[str, Any]]
+
+
+@dataclass
 class Warned(Event):
     kind = "warning"
     code: str

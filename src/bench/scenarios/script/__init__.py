@@ -1,0 +1,1 @@
+"""The scenarios that run an unedited training script, and watch it."""
