@@ -14,6 +14,7 @@ SCENARIOS = {
     ),
     "loader": Scenario(entry="bench.scenarios.stages:loader_alone"),
     "preprocess": Scenario(entry="bench.scenarios.stages:preprocess", reads_storage=False),
+    "transforms": Scenario(entry="bench.scenarios.transforms:time_split", reads_storage=False),
     "read-cold": Scenario(
         entry="bench.scenarios.read:cold", runs_loader=False, needs_cold_cache=True
     ),

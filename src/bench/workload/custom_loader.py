@@ -25,7 +25,7 @@ class NoSuchSplitError(Exception):
 
 @contextmanager
 def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Iterator[Batch | Pair]]:
-    settings, dataset = job.config.loader, job.dataset
+    dataset = job.dataset
     job.source.for_user_code()
     if dataset.subset and job.source.root == dataset.root:
         job.report.warn(
@@ -34,14 +34,7 @@ def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Iterator[Bat
             "leaves out, so loader.factory does not see the samples that other loaders do.",
         )
     with Stopwatch() as building:
-        loader = load_function(settings.factory)(job.context(split, settings.options))
-    if loader is None and split is not job.timed_split:
-        raise NoSuchSplitError(split.name)
-    if not hasattr(loader, "__iter__") and not hasattr(loader, "__getitem__"):
-        raise WorkloadError(
-            f"loader.factory returned {type(loader).__name__}. It must return an iterable of "
-            "(inputs, labels) batches."
-        )
+        loader = build(job, split)
     log = LoaderLog(building.seconds, _length(loader))
     if type(workers := getattr(loader, "num_workers", None)) is int:
         log.workers = workers
@@ -51,6 +44,19 @@ def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Iterator[Bat
             job.last_batch_sizes.add(size)
     with closing(_passes(job, loader, epochs, log)) as passes:
         yield passes
+
+
+def build(job: Job, split: Split) -> Any:
+    settings = job.config.loader
+    loader = load_function(settings.factory)(job.context(split, settings.options))
+    if loader is None and split is not job.timed_split:
+        raise NoSuchSplitError(split.name)
+    if not hasattr(loader, "__iter__") and not hasattr(loader, "__getitem__"):
+        raise WorkloadError(
+            f"loader.factory returned {type(loader).__name__}. It must return an iterable of "
+            "(inputs, labels) batches."
+        )
+    return loader
 
 
 def _length(collection: Any) -> int | None:
@@ -116,7 +122,7 @@ def _passes(
                 yield batch
                 asked = time.perf_counter()
             if count == start:
-                raise WorkloadError(_why_empty(epoch))
+                raise WorkloadError(why_empty(epoch))
             log.epoch_ends.append(count)
     finally:
         lost = restarting - restarts * fetching / others if others else 0.0
@@ -138,7 +144,7 @@ def _start(job: Job, loader: Any, log: LoaderLog) -> tuple[Iterator[Any], Sample
         first = list(itertools.islice(given, 1))
     log.long_waits[0] = starting.seconds
     if not first:
-        raise WorkloadError(_why_empty(0))
+        raise WorkloadError(why_empty(0))
     job.source.check_user_code()
     counter = SampleCounter(job, loader, first[0])
     must_read = not job.config.builds_model and is_lazy(first)
@@ -154,7 +160,7 @@ def _tell_epoch(loader: Any, epoch: int) -> None:
             return
 
 
-def _why_empty(epoch: int) -> str:
+def why_empty(epoch: int) -> str:
     if epoch == 0:
         return "The loader gave no batches, so the timed window would be empty. Check its data."
     return (
