@@ -69,6 +69,8 @@ def contrast(
 ) -> Contrast:
     """Two sweeps share no rounds, so their trials are not paired."""
     pairs = _pairs(baseline, other)
+    if metric == THROUGHPUT:
+        metric = comparison.rate_metric([*baseline.trials, *other.trials])
     looks = max(baseline.looks, other.looks)
     margin = baseline.design.margin
     question = Question(margin, metric, paired=False, threshold=threshold, looks=looks)

@@ -89,6 +89,12 @@ def overall_gate(gates: Iterable[Gate | None]) -> Gate:
     return "passed" if found == {"passed"} else "unsure"
 
 
+def rate_metric(trials: Trials) -> str:
+    """Trials are compared in steps if the samples of any could not be counted."""
+    in_steps = any(trial.finished and trial.counts_only_steps for trial in trials)
+    return "steps_per_sec" if in_steps else THROUGHPUT
+
+
 def points_of(trials: Trials, metric: str) -> list[float]:
     return [trial.metrics[metric] for trial in trials if trial.finished and metric in trial.metrics]
 

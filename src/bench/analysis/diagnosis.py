@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bench.analysis.sweep import CellResult, SweepResult
+from bench.analysis.trial import TrialResult
 from bench.core.formats import format_named
 from bench.host.memory import MB
 
@@ -51,6 +52,8 @@ class Diagnosis:
     from_ram: float | None = None
     # Whether storage and preprocessing were told apart only by how busy the cores were.
     is_inferred: bool = False
+    # Or else by where the loader's time went.
+    is_from_time_split: bool = False
     # On a GPU: the share of a step alone in which kernels ran, if that is known.
     kernel_share: float | None = None
     what_if: list[WhatIf] = field(default_factory=list)
@@ -61,6 +64,17 @@ class Diagnosis:
     @property
     def whole(self) -> CellResult:
         return self.cells["all"]
+
+    @property
+    def profiled(self) -> TrialResult | None:
+        """The trial that split the loader's time, if there is one."""
+        finished = self.cells["transforms"].finished if "transforms" in self.cells else []
+        return finished[0] if finished else None
+
+    @property
+    def takes_several_batches(self) -> bool:
+        """Whether a script's step does, so that one loader alone is not its input."""
+        return any(t.script and t.script.batches_a_step >= 1.5 for t in self.whole.finished)
 
     @property
     def on_gpu(self) -> bool:
@@ -100,7 +114,7 @@ def diagnoses(result: SweepResult) -> list[Diagnosis]:
         needed = ["all", "loader"]
         if diagnosis.whole.spec.config.takes_steps:
             needed.append("step")
-        if all(map(diagnosis.metric, needed)):
+        if all(map(diagnosis.metric, needed)) and not diagnosis.takes_several_batches:
             _diagnose(diagnosis, [*result.design.what_if, *result.what_if])
     return found
 
@@ -147,7 +161,9 @@ def _diagnose(found: Diagnosis, steps: list[dict[str, Any]]) -> None:
         batch = _batch(found, "step")
         own = {"name": "this step", "step_ms": 1000 * batch / rate, "batch_size": round(batch)}
         found.what_if.append(_what_if(found, own, step))
-    found.what_if += [_what_if(found, each) for each in steps or PUBLISHED.values()]
+    if not steps and not found.whole.spec.config.runs_script:  # a script need not be of images
+        steps = list(PUBLISHED.values())
+    found.what_if += [_what_if(found, each) for each in steps]
 
 
 # The step's work, the capacities of its parts, and what would be left of it without each part.
@@ -203,7 +219,10 @@ def _of_input(found: Diagnosis) -> dict[str, float]:
     # The read stages say nothing about a loader that does not read those files.
     if not cold or not in_ram or found.cells["loader"].finished[0].bypassed_storage:
         found.is_inferred = True
-        cores = min(max(1, whole[0].params["loader.workers"]), _cores(found))
+        if named := _by_time_split(found):
+            found.is_from_time_split = True
+            return {named: loader}
+        cores = min(max(1, whole[0].params.get("loader.workers", 1)), _cores(found))
         busy = found.metric("loader", "trial_cores") or cores
         # A user's loader may work in one thread, whatever it was told.
         is_busy = busy >= _BUSY_SHARE * cores or 0.85 < busy < 1.15
@@ -222,6 +241,17 @@ def _of_input(found: Diagnosis) -> dict[str, float]:
     if loader > storage and loader > 0.85 * in_ram:
         return {"preprocessing": in_ram}
     return {"storage": max(storage, loader), "preprocessing": in_ram}
+
+
+def _by_time_split(found: Diagnosis) -> str | None:
+    """None if most of the time is in the user's own lines, which may be either."""
+    split = found.profiled.time_split if found.profiled else None
+    parts = split.parts if split else []
+    reading = sum(part["share"] for part in parts if part["name"] == "reading")
+    computing = sum(part["share"] for part in parts if not part.get("is_sampled")) - reading
+    if max(reading, computing) < 0.5:
+        return None
+    return "storage" if reading > computing else "preprocessing"
 
 
 def _loader_rate(found: Diagnosis, stage: str) -> float:

@@ -47,6 +47,7 @@ def failed_premise(baseline: Trials, cell: Trials, metric: str) -> Caveat | None
         found += _one_seed(baseline, cell, metric)
     if _OF_SPEED.search(metric):
         found += _other_unit(baseline, cell, metric)
+        found += _other_steps(baseline, cell, metric)
         found += _workers_ignored(baseline, cell)
     return next(iter(found), None)
 
@@ -134,6 +135,23 @@ def _other_unit(baseline: Trials, cell: Trials, metric: str) -> Iterator[Caveat]
         )
 
 
+def _other_steps(baseline: Trials, cell: Trials, metric: str) -> Iterator[Caveat]:
+    """A script's arguments may change what a step holds, and what was said of it may not."""
+    first, second = baseline[0], cell[0]
+    if not (first.script and second.script):
+        return
+    configs = first.spec.config, second.spec.config
+    is_one_command = len({(c.script.command, repr(c.args)) for c in configs}) == 1
+    is_alike = is_one_command or (first.script.shape and first.script.shape == second.script.shape)
+    stated = [config.script.samples_per_step for config in configs]
+    if not is_alike and (metric == "steps_per_sec" or (stated[0] and stated[0] == stated[1])):
+        yield Caveat(
+            "other_unit",
+            "The cells' commands differ, and so may what one of their steps holds. Give each its "
+            "own count, as in 'script.samples_per_step=${args.bs}', or set script.batch_axis.",
+        )
+
+
 def _workers_ignored(baseline: Trials, cell: Trials) -> Iterator[Caveat]:
     asked = [trials[0].spec.config.loader.workers for trials in (baseline, cell)]
     used = [workers_of_own_loader(trials[0]) for trials in (baseline, cell)]
@@ -207,7 +225,7 @@ def _job_seconds(trials: Trials) -> float:
 
 
 def _rate(trials: Trials) -> float:
-    return statistics.geometric_mean(trial.metrics["samples_per_sec"] for trial in trials)
+    return statistics.geometric_mean(trial.rate for trial in trials)
 
 
 def _drifts(baseline: Trials, cell: Trials) -> Iterator[Doubt]:
@@ -226,7 +244,9 @@ def _same_order(baseline: Trials, cell: Trials) -> Iterator[Doubt]:
     if bound < _ACCURACY:
         return
     remedy = "If the loader shuffles, have it use context.seed. Or raise measure.seconds."
-    if any(trials[0].spec.config.rounds_share_seed for trials in (baseline, cell)):
+    if baseline[0].spec.config.runs_script:
+        remedy = "Raise measure.seconds, or use measure.epochs=1."
+    elif any(trials[0].spec.config.rounds_share_seed for trials in (baseline, cell)):
         remedy = "Add vary_seed=true, or use measure.epochs=1."
     message = (
         "Every round met the same slow and fast batches, so the luck of that order, about "

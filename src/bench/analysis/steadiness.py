@@ -25,9 +25,10 @@ Profile = list[float]
 
 
 class Drift(NamedTuple):
-    # In samples/s, by a straight line through the window.
+    # In the trials' unit, by a straight line through the window.
     at_start: float
     at_end: float
+    unit: str = "samples/s"
 
 
 def drift_of(trials: Sequence[TrialResult]) -> Drift | None:
@@ -47,9 +48,9 @@ def drift_of(trials: Sequence[TrialResult]) -> Drift | None:
         return None
     if abs(change) < _LEAST_DRIFT:
         return None
-    rate = statistics.fmean(trial.metrics["samples_per_sec"] for trial in trials)
+    rate = statistics.fmean(trial.rate for trial in trials)
     half = max(-0.9, min(0.9, change / 2))
-    return Drift(rate / (1 - half), rate / (1 + half))
+    return Drift(rate / (1 - half), rate / (1 + half), trials[0].unit)
 
 
 class Luck(NamedTuple):

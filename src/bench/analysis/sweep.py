@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from bench.analysis.comparison import THROUGHPUT, Question, judge, points_of
+from bench.analysis.comparison import THROUGHPUT, Question, judge, points_of, rate_metric
 from bench.analysis.trial import Caveat, TrialResult
 from bench.analysis.warnings import sweep_warnings
 from bench.core.errors import InputError, choices_hint
@@ -44,6 +44,12 @@ class CellResult:
     trials: list[TrialResult]
     baseline: "CellResult | None" = None
     comparison: Comparison | None = None
+    # The throughput that its sweep is judged by.
+    metric: str = THROUGHPUT
+
+    @property
+    def unit(self) -> str:
+        return self.metric.replace("_per_sec", "/s")
 
     @property
     def spec(self) -> TrialSpec:
@@ -61,8 +67,8 @@ class CellResult:
     def emulated(self) -> bool:
         return any(trial.emulated for trial in self.trials)
 
-    def points(self, metric: str = THROUGHPUT) -> list[float]:
-        return points_of(self.trials, metric)
+    def points(self, metric: str | None = None) -> list[float]:
+        return points_of(self.trials, metric or self.metric)
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -84,6 +90,10 @@ class SweepResult:
     @property
     def design(self) -> Design:
         return self.trials[0].spec.design
+
+    @property
+    def unit(self) -> str:
+        return self.cells[0].unit
 
     @property
     def study(self) -> Study:
@@ -129,7 +139,8 @@ def reduce_sweep(trials: Sequence[TrialResult], compare: str | None = None) -> S
     by_cell: dict[int, list[TrialResult]] = {}
     for trial in sorted(trials, key=lambda trial: (trial.spec.cell_index, trial.spec.round)):
         by_cell.setdefault(trial.spec.cell_index, []).append(trial)
-    cells = [CellResult(members) for members in by_cell.values()]
+    metric = rate_metric(trials)
+    cells = [CellResult(members, metric=metric) for members in by_cell.values()]
     swept = {key for cell in cells for key in cell.spec.axes}
     if compare is not None and compare not in swept:
         hint = choices_hint(compare, swept) if swept else "It has only one cell."
@@ -140,7 +151,7 @@ def reduce_sweep(trials: Sequence[TrialResult], compare: str | None = None) -> S
     compare, caveats = compare or design.compare, []
     if compare:
         _assign_baselines(cells, compare)
-        caveats = _compare(cells, Question(design.margin, looks=looks_at(trials)))
+        caveats = _compare(cells, Question(design.margin, metric, looks=looks_at(trials)))
     has_verdicts = any(cell.comparison and cell.comparison.verdict for cell in cells)
     warnings = dict.fromkeys([*caveats, *sweep_warnings(trials, has_verdicts)])
     return SweepResult(list(trials), cells, compare, list(warnings))

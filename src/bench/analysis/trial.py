@@ -53,6 +53,20 @@ class TrialResult:
         return self.status == "finished"
 
     @property
+    def counts_only_steps(self) -> bool:
+        """Whether it ran a script whose samples could not be counted."""
+        return "steps_per_sec" in self.metrics and "samples_per_sec" not in self.metrics
+
+    @property
+    def rate(self) -> float:
+        """Samples a second, or failing that steps."""
+        return self.metrics["steps_per_sec" if self.counts_only_steps else "samples_per_sec"]
+
+    @property
+    def unit(self) -> str:
+        return "steps/s" if self.counts_only_steps else "samples/s"
+
+    @property
     def repeated_fraction(self) -> float | None:
         """The share of the window's samples that had been read before."""
         return self.window.repeated_fraction if self.window else None

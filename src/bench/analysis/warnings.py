@@ -49,7 +49,7 @@ def drift_warning(cell: str, drift: Drift) -> Caveat:
     return Caveat(
         "drift",
         f"{cell} {verb} within every window, from about {drift.at_start:.0f} to "
-        f"{drift.at_end:.0f} samples/s, so a longer job would run at another speed. Raise "
+        f"{drift.at_end:.0f} {drift.unit}, so a longer job would run at another speed. Raise "
         "measure.seconds, or use measure.epochs.",
     )
 
@@ -158,7 +158,7 @@ def _too_many_workers(trial: TrialResult) -> Iterator[Caveat]:
     if workers_of_own_loader(trial) not in (None, workers):
         key, workers = "Your loader's num_workers", workers_of_own_loader(trial)
     cores = trial.environment.get("usable_cores")
-    ranks = trial.spec.config.device.count
+    ranks = trial.params.get("script.processes", trial.spec.config.device.count)
     if cores and workers * ranks > max(ranks, cores):
         each = f" for each of {ranks} ranks" if ranks > 1 else ""
         yield Caveat(

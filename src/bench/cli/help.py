@@ -41,9 +41,13 @@ _HELP = """\
 bench finds which loader, model, device or setting trains fastest, and how sure that is.
 
 usage: python -m bench [-m] KEY=VALUE[,VALUE...] ...    run a sweep
+       python -m bench [KEY=VALUE...] -- SCRIPT...      measure your own script, with no edit
        python -m bench COMMAND [ID] [--json]
 
 examples:
+  python -m bench -- python train.py --data ~/images
+  python -m bench loader.workers=2,8 args.bs=32,64 -- python train.py --batch-size {{bs}}
+  python -m bench diagnose -- python train.py
   python -m bench -m loader=pytorch-cpu,dali-gpu model=resnet18,resnet50
   python -m bench -m loader=pytorch-cpu,dali-cpu device=emulated device.step_ms=20
   python -m bench -m loader.workers=2,4,8 task=load dataset=folder dataset.path=~/images

@@ -5,6 +5,7 @@ import contextlib
 import gc
 import io
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -85,8 +86,10 @@ def _set_process_up() -> None:
 def _run(words: Sequence[str]) -> int:
     from bench.host.temporary import own_temporary_files
 
-    # Every run is a multirun. A script saved on Windows ends each line with a carriage return.
-    arguments = [w for word in words if (w := word.removesuffix("\r")) not in ("-m", "--multirun")]
+    # A script saved on Windows ends each line with a carriage return.
+    arguments = _with_script([word.removesuffix("\r") for word in words])
+    # Every run is a multirun.
+    arguments = [word for word in arguments if word not in ("-m", "--multirun")]
     # --json may come before the command's name.
     command = next((argument for argument in arguments if argument != "--json"), "")
     entry = "run:main"
@@ -96,6 +99,24 @@ def _run(words: Sequence[str]) -> int:
     function = load_function(f"bench.cli.{entry}")
     with own_temporary_files():
         return int(function(arguments))
+
+
+def _with_script(words: list[str]) -> list[str]:
+    """`-- COMMAND` is short for an override of `script.command`."""
+    if "--" not in words:
+        return words
+    own, script = words[: words.index("--")], words[words.index("--") + 1 :]
+    command = next((word for word in own if word not in ("--json", "-m", "--multirun")), "")
+    # For the others, and before overrides, it only ends the options.
+    if command in COMMANDS and command not in ("diagnose", "tune", "rerun", "check"):
+        return words
+    if script and all(re.match(r"[+~]*[a-z][\w./@]*=", word) for word in script):
+        return words
+    if not script:
+        raise InputError("No command follows `--`. Write it as in `-- python train.py`.")
+    from bench.sweep.plan.input.overrides import command_override
+
+    return [*own, command_override(script)]
 
 
 def _refuse(message: str, code: int) -> int:

@@ -23,6 +23,7 @@ from bench.cli.run import run
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError
 from bench.core.files import user_path
+from bench.core.script import LOADER_ARGUMENTS
 from bench.host.gpus import why_no_gpu
 from bench.report.answer import answer
 from bench.report.console import plain
@@ -38,11 +39,13 @@ from bench.sweep.store.sweep_folder import SweepFolder
 
 _DIAGNOSE_EXAMPLES = """\
 examples:
+  bench diagnose -- python train.py
   bench diagnose dataset=folder dataset.path=~/images model=resnet50
   bench diagnose device=emulated device.step_ms=20 aug_load=12 --step-ms 8 --step-of h100
 """
 _TUNE_EXAMPLES = """\
 examples:
+  bench tune args.bs=32,64 -- python train.py --batch-size {bs}
   bench tune dataset=folder dataset.path=~/images model=resnet50
   bench tune device=emulated device.step_ms=20 --budget 3m --keep dataset.format
   bench tune batch_size=32,64,128 precision=fp32,bf16 -o myconf/experiment/fast.yaml
@@ -80,7 +83,8 @@ def tune(arguments: list[str]) -> int:
         return print_dry_run(tuned, options.json)
     written = None
     try:
-        if tuned.challenger:
+        # What a script gains is a change to the script.
+        if tuned.challenger and (options.output or not tuned.challenger.runs_script):
             written = _write_experiment(tuned.ran.sweep, tuned.challenger, options)
     finally:  # the result is shown even if the file cannot be written
         file = str(written.absolute()) if written else None
@@ -116,9 +120,10 @@ def _tune_parser() -> argparse.ArgumentParser:
     parser = study_parser("tune", _TUNE_EXAMPLES)
     meaning = "about how long to take in all, as in 90s, 10m or 1h (default: 5m)"
     parser.add_argument("--budget", default="5m", metavar="TIME", help=meaning)
-    meaning = f"leave this one as it is: {', '.join(KEYS)}"
+    keys = list(dict.fromkeys([*KEYS, *LOADER_ARGUMENTS]))
+    meaning = f"leave this one as it is: {', '.join(keys)}"
     parser.add_argument(
-        "--keep", action="append", default=[], choices=KEYS, metavar="KEY", help=meaning
+        "--keep", action="append", default=[], choices=keys, metavar="KEY", help=meaning
     )
     meaning = "FOLDER/experiment/NAME.yaml (default: tuned/experiment/tuned-ID.yaml)"
     parser.add_argument("-o", "--output", type=user_path, metavar="FILE", help=meaning)

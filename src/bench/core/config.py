@@ -63,6 +63,24 @@ class MeasureConfig:
 
 
 @dataclass
+class ScriptConfig:
+    # What follows `--`, quoted as for a shell.
+    command: str | None = None
+    guard: bool = True
+    # Either settles how samples are counted.
+    samples_per_step: int | None = setting(None, at_least=1)
+    batch_axis: int | None = setting(None, at_least=0, at_most=7)
+    count_epoch_starts: bool = False
+
+
+# The keys that bear on a script.
+_OF_SCRIPT = (
+    *("script", "args", "loader", "determinism", "dataset", "data_source", "stage", "measure"),
+    *("timeout", "env", "sagemaker", "cost", "label", "hide"),
+)
+
+
+@dataclass
 class TrialConfig:
     framework: FrameworkConfig = field(default_factory=FrameworkConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
@@ -103,6 +121,9 @@ class TrialConfig:
     env: EnvConfig = field(default_factory=EnvConfig)
     sagemaker: SageMakerConfig = field(default_factory=SageMakerConfig)
     cost: CostConfig = field(default_factory=CostConfig)
+    script: ScriptConfig = field(default_factory=ScriptConfig)
+    # By name, what fills each {NAME} in a script's command.
+    args: dict[str, Any] = setting({})
     # Free text with no effect. Sweeping it compares a cell with itself.
     label: str | None = None
     # The keys of options that hold a credential, although their names do not say so.
@@ -118,7 +139,12 @@ class TrialConfig:
 
     @property
     def scenario(self) -> Scenario:
-        return SCENARIOS[self.stage]
+        found = SCENARIOS[self.stage]
+        return dataclasses.replace(found, entry=found.script_entry) if self.runs_script else found
+
+    @property
+    def runs_script(self) -> bool:
+        return self.script.command is not None
 
     @property
     def takes_steps(self) -> bool:
@@ -162,7 +188,7 @@ class TrialConfig:
     @property
     def has_model(self) -> bool:
         """Whether the loader's batches are meant for one, though this stage may not build it."""
-        return self.task != "load" and self.device.step_ms is None
+        return self.task != "load" and self.device.step_ms is None and not self.runs_script
 
     @property
     def builds_model(self) -> bool:
@@ -286,7 +312,16 @@ class TrialConfig:
             "plots": False,
             "stage": not self.scenario.is_whole,
             "profile": self.profile,
+            "script": self.runs_script,
         }
+        if self.runs_script:
+            in_use = {key: key in _OF_SCRIPT and in_use.get(key, True) for key in content}
+            in_use |= dict.fromkeys(("seed", "vary_seed"), self.determinism.seeded)
+            del content["loader"]["shuffle_buffer"]
+            if self.dataset.is_absent:
+                in_use |= {"dataset": False, "data_source": False}
+            if self.determinism.is_left_to_script:
+                content["determinism"] = {"name": self.determinism.name}
         content = {key: value for key, value in content.items() if in_use.get(key, True)}
         del content["cost"]["prices"]  # the one that applies is in usd_per_hour
         public = Hider(secrets_in(content, self.hide), self.hide).content(content)

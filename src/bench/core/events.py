@@ -209,11 +209,17 @@ class ScriptWatched(Event):
     kind = "script"
     # In a sentence: what was counted, and how.
     counted: str
+    # What the window holds: "steady" steps, whole "epochs", or "all" the steps that there were.
+    window: str
     # The line that makes its training DataLoader, and the library that does so for it, if any.
     loader_line: str | None = None
     loader_library: str | None = None
+    # The call on that line, on one line, if it is the DataLoader's.
+    loader_call: str | None = None
     # The shape of the first input of a batch.
     shape: list[int] | None = None
+    # How many batches a step takes from DataLoaders.
+    batches_a_step: float = 0.0
 
 
 @dataclass

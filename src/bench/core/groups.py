@@ -110,7 +110,8 @@ class LoaderConfig(Group):
 
     # None leaves it to the machine that runs the trial.
     workers: int | None = setting(None, at_least=0, at_most=1024)
-    prefetch: int = setting(2, at_least=1, at_most=10_000)
+    # None leaves a script's DataLoader as it is.
+    prefetch: int | None = setting(2, at_least=1, at_most=10_000)
     shuffle_buffer: int = setting(1000, at_least=1)
     factory: str | None = setting(None, optional=True, needed=True, path=True)
     options: dict[str, Any] = setting({}, optional=True)
@@ -120,6 +121,11 @@ class LoaderConfig(Group):
     @property
     def option(self) -> Loader:
         return LOADERS.resolve(self.impl)
+
+    @property
+    def batches_ahead(self) -> int:
+        """For each worker. PyTorch's default stands in for a script's own."""
+        return self.prefetch or 2
 
     @property
     def is_opaque(self) -> bool:
@@ -191,6 +197,12 @@ class DatasetConfig(Group):
         return self.option.entry is None and not self.option.unavailable
 
     @property
+    def is_reshaped(self) -> bool:
+        """Whether it is to be converted, repeated or split."""
+        is_converted = self.format or self.shard_size or self.gzip is not None
+        return bool(is_converted or self.copies > 1 or self.val_fraction)
+
+    @property
     def channels(self) -> int:
         return RECIPES[self.recipe or "imagenet"]
 
@@ -227,3 +239,7 @@ class DeterminismConfig(Group):
     cudnn: bool = False
     algorithms: bool = False
     fill_memory: bool | None = setting(None, optional=True)
+
+    @property
+    def is_left_to_script(self) -> bool:
+        return self.impl.get("option") == "script"

@@ -151,6 +151,8 @@ class Scenario(Option):
     """What a trial does, chosen with `stage=NAME`. Its entry takes a `Trial`, and returns the
     digest of the final weights or None."""
 
+    # Takes the place of `entry` for a script, if it can run one.
+    script_entry: str | None = None
     # Whether it builds the framework's stepper, or the emulated device's.
     takes_steps: bool = False
     # Whether those steps run the model, and do not only copy the batch.

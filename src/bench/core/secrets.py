@@ -29,7 +29,7 @@ _REFERENCE = re.compile(r"\$\{oc\.env:\w+\}")
 _Names = tuple[str, ...]
 _Span = tuple[int, int]
 # Mappings whose keys the user chooses.
-_FREE = {"options", "environment", "tags"}
+_FREE = {"options", "args", "environment", "tags"}
 # Within a mapping of credentials these are hidden too, but the same text elsewhere is no secret.
 _OF_PLACE = re.compile(r"(?i)region|host|port|project|database|bucket|endpoint|type|profile")
 

@@ -129,6 +129,11 @@ class TrialFolder:
         return self.path / "checkpoints"
 
     @property
+    def written(self) -> Path:
+        """What a script wrote is moved here. It is not logged with the run."""
+        return self.path / "written"
+
+    @property
     def index(self) -> int:
         return int(self.path.name)
 

@@ -47,8 +47,20 @@ class Listing:
             self.ignored_names.append(name)
 
 
-def list_files(storage: Storage, content: Content, say: Say) -> Listing:
-    """One pass over the tree, which opens no file."""
+def all_files(storage: Storage, say: Say) -> DatasetIndex:
+    """Every file as one sample of one split, with no guess at what it is."""
+    listing = list_files(storage, None, say)
+    if not listing.found:
+        raise InputError(f"dataset.path: {storage.root} holds no files. Give the data's folder.")
+    found = listing.found[DEFAULT_FORMAT]
+    labels = np.zeros(len(found.files), np.int64)
+    split = dataclasses.replace(found, name="train", count=len(labels), labels=labels)
+    splits = {"train": split}
+    return DatasetIndex(storage.root, Layout(), splits, [], listing.fingerprint, listing.stamp)
+
+
+def list_files(storage: Storage, content: Content | None, say: Say) -> Listing:
+    """One pass over the tree, which opens no file. With no `content`, any file is a sample."""
     listing = Listing()
     progress = Progress(say, f"Listing {storage.root}", None)
     found: dict[str, tuple[bytearray, array.array[int]]] = {}
@@ -77,8 +89,8 @@ def list_files(storage: Storage, content: Content, say: Say) -> Listing:
     return listing
 
 
-def _format_by_name(name: str, content: Content) -> str | None:
-    if name.endswith(content.suffixes):
+def _format_by_name(name: str, content: Content | None) -> str | None:
+    if content is None or name.endswith(content.suffixes):
         return DEFAULT_FORMAT
     return next((format for format in FORMATS if FORMATS[format].matches(name)), None)
 

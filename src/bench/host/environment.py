@@ -40,7 +40,7 @@ def describe_machine(workdir: Path, paths: Sequence[str] = ()) -> dict[str, Any]
         "gpus": [dataclasses.asdict(gpu) for gpu in list_gpus()],
         "python": platform.python_version(),
         "python_build": sys.version,
-        "packages": _library_versions([*paths, *sys.path]),
+        "packages": library_versions([*paths, *sys.path]),
         "git": git_state(workdir),
     }
 
@@ -53,7 +53,7 @@ def _cpu_model() -> str:
     return platform.processor() or platform.machine()
 
 
-def _library_versions(folders: list[str]) -> dict[str, str]:
+def library_versions(folders: list[str]) -> dict[str, str]:
     # Folder names are enough to pick the few wanted; reading every package's metadata is slow.
     names = {
         info.name.partition("-")[0].lower()

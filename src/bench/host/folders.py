@@ -33,6 +33,11 @@ def scratch_folder(spec: TrialSpec) -> Path:
     return parent.resolve() / f"bench-{spec.sweep_key}-{spec.index}"
 
 
+def guard_folder(spec: TrialSpec) -> Path:
+    """For what the guard keeps of a script's writes, which the supervisor puts away."""
+    return scratch_folder(spec) / "guard"
+
+
 def socket_folder(spec: TrialSpec) -> Path:
     """For multiprocessing, whose own is left behind by a kill. A socket's path must be short."""
     return temporary_root() / f"bench-{spec.sweep_key[:8]}-{spec.index}"

@@ -109,7 +109,11 @@ def cuda_uuid(index: int) -> str:
     driver.cuDeviceGet(ctypes.byref(device), index)
     # The first version of this call names the whole card, also for a MIG instance.
     driver.cuDeviceGetUuid_v2(found, device)
-    digits = str(uuid.UUID(bytes=found.raw))
+    return nvml_uuid(str(uuid.UUID(bytes=found.raw)))
+
+
+def nvml_uuid(digits: str) -> str:
+    """CUDA's UUID with the prefix that NVML gives it."""
     return next((gpu.uuid for gpu in list_gpus() if gpu.uuid.endswith(digits)), f"GPU-{digits}")
 
 

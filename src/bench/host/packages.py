@@ -21,13 +21,13 @@ class _Package:
 class Packages:
     """Each folder is listed once, so an upgrade that comes later does not change the answers."""
 
-    def __init__(self, paths: Sequence[str] = ()) -> None:
-        """`paths` are searched before `sys.path`."""
-        self._paths = paths
+    def __init__(self, paths: Sequence[str] = (), usual: Sequence[str] | None = None) -> None:
+        """`paths` are searched before the `usual` folders, which by default are `sys.path`."""
+        self._paths, self._usual = paths, usual
         self._listed: dict[str, list[_Package]] = {}
 
     def versions(self) -> dict[str, str]:
-        folders = reversed([*self._paths, *sys.path])
+        folders = reversed([*self._paths, *(self._usual or sys.path)])
         found = {each.name: each.version for folder in folders for each in self._in(folder)}
         return dict(sorted(found.items()))
 

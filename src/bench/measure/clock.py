@@ -3,6 +3,7 @@
 import builtins
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 
@@ -12,6 +13,10 @@ class Clock:
 
     def mark(self) -> Any:
         return time.perf_counter()
+
+    def host_time(self) -> Callable[[], float]:
+        """What the meter reads the host's time with."""
+        return time.perf_counter
 
     @property
     def is_host(self) -> bool:

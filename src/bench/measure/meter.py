@@ -9,8 +9,7 @@ the workers are out of step a cycle has several waits, so a window also holds wh
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from time import perf_counter
-from typing import Any, SupportsFloat
+from typing import Any, Protocol, SupportsFloat
 
 from bench.core.config import MeasureConfig
 from bench.core.errors import WorkloadError
@@ -18,7 +17,6 @@ from bench.core.events import PAUSED
 from bench.host.disks import bytes_read
 from bench.measure.clock import Clock
 from bench.measure.recorder import MOST_PENDING, Recorder
-from bench.measure.reporter import Reporter
 from bench.measure.stalls import Stalls
 
 # A wait shorter than this share of the window cannot move the result.
@@ -111,6 +109,19 @@ class Totals:
             self.sums[name] = self.sums.get(name, 0) + amount
 
 
+class MeterReporting(Protocol):
+    """What the meter needs of a `Reporter`."""
+
+    recorder: Recorder | None
+    times_continued: int
+
+    def phase(self, name: str) -> None: ...
+
+    def warn(self, code: str, message: str) -> None: ...
+
+    def send_steps(self, final: bool = False) -> None: ...
+
+
 class Meter:
     """A loop reports to it like this:
 
@@ -129,7 +140,7 @@ class Meter:
     def __init__(
         self,
         clock: Clock,
-        reporter: Reporter,
+        reporter: MeterReporting,
         latencies: bool = False,
         helpers: Collection[int] = (),
     ) -> None:
@@ -138,7 +149,7 @@ class Meter:
         self.stalls = Stalls()
         self._clock, self._reporter, self._helpers = clock, reporter, helpers
         # After a step's sleep or wait the processor's caches are cold, and each call counts.
-        self._on_host, self._mark = clock.is_host, clock.mark
+        self._on_host, self._mark, self._now = clock.is_host, clock.mark, clock.host_time()
         self._add = self.recorder.pending.append
         # The step that has yet to be recorded, since its turn ends only with the next batch.
         self._step: tuple[Any, SupportsFloat | None] | None = None
@@ -161,7 +172,7 @@ class Meter:
         self._reporter.phase("window")
         self._reporter.recorder = self.recorder
         self._is_first = not self.recorder.open()
-        self._opened = self._last_ready = perf_counter()
+        self._opened = self._last_ready = self._now()
         self._deadline = self._opened + length.seconds
         self._edge = None
         if not length.fixed_work:
@@ -170,14 +181,14 @@ class Meter:
 
     def batch_ready(self) -> bool:
         """The loop has its next batch. Return whether the window is complete without it."""
-        turn_ended = now = perf_counter()
+        turn_ended = now = self._now()
         if self._step is None:
-            self._step_began, self._host_began = self._mark(), perf_counter()
+            self._step_began, self._host_began = self._mark(), self._now()
             return False
         if not self._on_host:
             turn_ended = self._mark()
             self.totals.host_seconds += self._asked - self._host_began
-            self._host_began = perf_counter()
+            self._host_began = self._now()
         step_ended, loss = self._step
         self._add((self._turn_began, self._step_began, step_ended, turn_ended, loss))
         self._step, self._turn_began, self._step_began = None, turn_ended, turn_ended
@@ -204,7 +215,7 @@ class Meter:
         totals = self.totals
         totals.samples += samples
         totals.tokens += tokens
-        self._asked: float = perf_counter()
+        self._asked: float = self._now()
         self._step = (self._asked if self._on_host else self._mark(), loss)
 
     def close(self) -> tuple[int, float]:
@@ -212,7 +223,7 @@ class Meter:
         if self._step is not None:  # the loader has ended
             self.batch_ready()
         self._clock.synchronize()
-        seconds, totals = perf_counter() - self._opened, self.totals
+        seconds, totals = self._now() - self._opened, self.totals
         if self._is_first and not totals.samples:
             raise WorkloadError(EMPTY_WINDOW)
         before, after = self._bytes_before, bytes_read(self._helpers)

@@ -129,6 +129,10 @@ class Recorder:
             self._opened = time.time() - self._elapsed
         return self.steps
 
+    def opened_at(self, when: float) -> None:
+        """For a first window that is played back: its true time, as `time.time` gives it."""
+        self._opened = when
+
     def catch_up(self) -> None:
         """For steps so short that the reporter's thread falls behind."""
         if len(self.pending) >= MOST_PENDING:

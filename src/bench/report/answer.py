@@ -81,7 +81,9 @@ def blind_spots(result: SweepResult) -> Iterator[str]:
 
 def _speeds(measured: list[CellResult]) -> str:
     top = max(measured, key=lambda cell: statistics.fmean(cell.points()))
-    text = f"{top.name} ran at {mean_and_spread(top.points())} samples/s"
+    text = f"{top.name} ran at {mean_and_spread(top.points())} {top.unit}"
+    if tokens := top.points("tokens_per_sec"):
+        text += f" ({mean_and_spread(tokens)} tokens/s)"
     if len(measured) > 1:
         return f"{text}, the most of {len(measured)} cells. None has a measured baseline."
     if waits := top.points("data_wait_fraction"):

@@ -68,6 +68,8 @@ def _trial(trial: TrialResult, runs: Runs) -> dict[str, Any]:
         "environment": trial.environment,
         "job": trial.job.content() if trial.job else None,
         "ranks": trial.ranks,
+        "script": trial.script.content() if trial.script else None,
+        "files": trial.written.files if trial.written else [],
     }
 
 

@@ -10,6 +10,7 @@ from bench.analysis.statistics import MOST_ROUNDS
 from bench.analysis.sweep import SweepResult
 from bench.analysis.trial import Caveat, TrialResult
 from bench.analysis.warnings import trial_warnings
+from bench.report import script
 from bench.report.answer import is_open, is_tied_by_step, widenings
 from bench.report.document import Remark
 from bench.report.numbers import counted, dollars, some
@@ -24,6 +25,10 @@ def conditions(result: SweepResult) -> Iterator[str]:
         return
     if result.study.measures_stages:
         finished = [t for t in finished if t.spec.config.scenario.is_whole] or finished
+    if finished[0].spec.config.runs_script:
+        yield from script.conditions(finished)
+        yield from dict.fromkeys(_place(t) for t in finished if "device.kind" in t.params)
+        return
     keys = ["task", "loader", "dataset", "batch_size", "image_size", "loader.workers"]
     if not result.study.is_timed:
         keys = ["dataset.recipe", "aug_load", "image_size", "dataset.format", "loader.workers"]
@@ -40,7 +45,7 @@ def conditions(result: SweepResult) -> Iterator[str]:
 
 def _place(trial: TrialResult) -> str:
     config, environment = trial.spec.config, trial.environment
-    device = trial.params.get("device.gpu", "CPU")
+    device = trial.params.get("device.gpu", trial.params["device.kind"].upper())
     if trial.params["device.kind"] == "cpu" and "device.gpu" in trial.params:
         device = f"CPU, loading with {device},"
     emulations = trial.emulations

@@ -109,4 +109,6 @@ def _outcome(trial: TrialResult) -> str:
     if not trial.finished:
         return f"{trial.status}. {trial.reason}"
     emulated = ", emulated" if trial.emulated else ""
-    return f"{significant(trial.metrics['samples_per_sec'])} samples/s{emulated}"
+    if not {"samples_per_sec", "steps_per_sec"} & trial.metrics.keys():
+        return "finished"  # it only split a script's time
+    return f"{significant(trial.rate)} {trial.unit}{emulated}"

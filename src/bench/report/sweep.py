@@ -8,7 +8,7 @@ import bench
 from bench.analysis.sweep import SweepResult
 from bench.analysis.trial import TrialResult
 from bench.analysis.warnings import trial_warnings
-from bench.report import notes, tables
+from bench.report import notes, script, tables
 from bench.report.answer import blind_spots, limits, sentences
 from bench.report.document import (
     Answer,
@@ -56,6 +56,7 @@ class SweepDocument:
         self.scaling_notes = Items(list(notes.of_scaling(result)))
         self.determinism_notes = Items(list(notes.determinism_costs(result)))
         self.software_changes = list(notes.software_changes(result))
+        self.files_written = list(script.files_written(result, sweep))
         self.unmeasured = list(notes.unmeasured(result, sweep))
         self.warned = list(notes.warned(result))
         self.warnings = [caveat.message for caveat in result.warnings]
@@ -81,6 +82,7 @@ class SweepDocument:
         yield self.determinism_notes
         yield self.scaling_notes
         yield Items(self.software_changes)
+        yield Items(self.files_written)
         yield from (Text(f"Note: {note}") for note in self.sweep.manifest.notes)
         yield from self.unmeasured
         yield from (Text(f"Warning: {message}") for message in self.warnings)
@@ -98,6 +100,7 @@ class SweepDocument:
         yield from self.findings.lists
         yield from self.findings.commands
         facts = [*self.conditions, " ".join(self.cost_notes), *self.software_changes]
+        facts += self.files_written
         yield Items(list(filter(None, facts)))
         warnings = Items([f"Warning: {message}" for message in self.warnings])
         yield Group([*self.unmeasured, *self.warned, warnings])
@@ -133,6 +136,7 @@ class SweepDocument:
         return [
             *blocks,
             Section("Determinism", [self.repeats, self.determinism_notes], "determinism"),
+            Section("Files", [Items(self.files_written)], "files"),
             Section("Skipped and failed", self.unmeasured, "unmeasured"),
             Section("Warnings and notes", warnings, "warnings"),
             Section("Environment", environment, "environment"),

@@ -20,6 +20,7 @@ from bench.report.numbers import (
     rough,
     significant,
 )
+from bench.report.script import PAUSES
 from bench.sweep.store.runs import SHORT_ID, Runs
 
 # By metric: a heading, and how a value is written.
@@ -38,7 +39,7 @@ _ENERGIES = {
 
 
 def results(result: SweepResult) -> Table:
-    figures = ("samples/s", "data wait", "ratio [95% interval]", "verdict", "work")
+    figures = (result.unit, "data wait", "ratio [95% interval]", "verdict", "work")
     table = Table(["cell", *figures], right=figures[:2], unwrapped=figures)
     baselines = {id(cell.baseline) for cell in result.cells}
     for cell in result.beside_baselines:
@@ -68,7 +69,7 @@ def _verdict(cell: CellResult, is_baseline: bool) -> str:
 
 
 def rounds(result: SweepResult, runs: Runs) -> Table:
-    table = Table(["cell", "each round: samples/s (run ID)"])
+    table = Table(["cell", f"each round: {result.unit} (run ID)"])
     for cell in result.beside_baselines:
         if any(trial.status not in ("skipped", "pending") for trial in cell.trials):
             table.add(cell_name(cell), "  ".join(_rounds(cell, runs)))
@@ -77,7 +78,7 @@ def rounds(result: SweepResult, runs: Runs) -> Table:
 
 def _rounds(cell: CellResult, runs: Runs) -> Iterator[str]:
     for trial in cell.trials:
-        rate = trial.metrics.get("samples_per_sec") if trial.finished else None
+        rate = trial.metrics.get(cell.metric) if trial.finished else None
         value = trial.status if rate is None else significant(rate)
         run_id = runs.trial_id(trial.spec.index)
         yield f"{value} ({run_id[:SHORT_ID]})" if run_id else value
@@ -100,6 +101,9 @@ def details(result: SweepResult) -> Table:
         columns["window_sec"] = "window s", significant
     if any(trial.spec.config.task == "infer" for trial in result.trials):
         columns |= {f"latency_ms_p{p}": (f"latency p{p} ms", significant) for p in (50, 95, 99)}
+    if result.trials[0].spec.config.runs_script:
+        columns["tokens_per_sec"] = "tokens/s", significant
+        columns |= {metric: (heading, rough) for metric, heading in PAUSES.items()}
     columns["accuracy"] = "accuracy", "{:.1%}".format
     return _means(result, columns)
 

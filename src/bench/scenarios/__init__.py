@@ -2,19 +2,31 @@
 
 from bench.core.options import Scenario
 
+_WATCH = "bench.scenarios.script.run:watch"
+
 SCENARIOS = {
     "all": Scenario(
-        entry="bench.scenarios.stages:whole", takes_steps=True, runs_model=True, is_whole=True
+        entry="bench.scenarios.stages:whole",
+        script_entry=_WATCH,
+        takes_steps=True,
+        runs_model=True,
+        is_whole=True,
     ),
     "step": Scenario(
-        entry="bench.scenarios.stages:step", takes_steps=True, runs_model=True, reads_storage=False
+        entry="bench.scenarios.stages:step",
+        script_entry=_WATCH,
+        takes_steps=True,
+        runs_model=True,
+        reads_storage=False,
     ),
     "transfer": Scenario(
         entry="bench.scenarios.stages:transfer", takes_steps=True, reads_storage=False
     ),
-    "loader": Scenario(entry="bench.scenarios.stages:loader_alone"),
+    "loader": Scenario(entry="bench.scenarios.stages:loader_alone", script_entry=_WATCH),
     "preprocess": Scenario(entry="bench.scenarios.stages:preprocess", reads_storage=False),
-    "transforms": Scenario(entry="bench.scenarios.transforms:time_split", reads_storage=False),
+    "transforms": Scenario(
+        entry="bench.scenarios.transforms:time_split", script_entry=_WATCH, reads_storage=False
+    ),
     "read-cold": Scenario(
         entry="bench.scenarios.read:cold", runs_loader=False, needs_cold_cache=True
     ),

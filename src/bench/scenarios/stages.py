@@ -194,7 +194,7 @@ def _timing_handover(loader: OpenLoader) -> OpenLoader:
             if epochs or (count := next(taken)) < 2:  # a loader for the warm-up alone
                 return
             period, waits = (time.perf_counter() - began) / count, []
-            queued = min(_HANDOVERS, job.config.loader.prefetch)
+            queued = min(_HANDOVERS, job.config.loader.batches_ahead)
             # Workers that share the cores each take as many periods for a batch.
             pause = min(_LONGEST_PAUSE_SECONDS, 1.5 * period * max(queued, job.workers))
             time.sleep(pause)

@@ -21,6 +21,11 @@ _LEAST_SHARE_OF_READS = 0.5
 _MOST_FOLDERS = 25_000
 # Of events. A long run has shown by then that it reads the files.
 _MOST_KEPT_BYTES = 4 * MB
+_OF_SCRIPT = (
+    "The script read next to nothing from {data} while it was timed, so this is not the speed of "
+    "that storage. It may have read its data beforehand or keep a cache, and "
+    "data_source=throttled cannot slow memory maps or C libraries."
+)
 
 
 class StorageCheck:
@@ -56,7 +61,7 @@ class StorageCheck:
         """Warn if the storage was bypassed, and else say how much of it was in RAM."""
         job = self._job
         if self._reads and (message := self._reads.why_bypassed(job, totals)):
-            job.report.warn("storage_bypassed", message)
+            job.report.warn("storage_bypassed", _OF_SCRIPT if job.config.runs_script else message)
         elif job.source.resident_fraction is not None and (self._reads or _did_read(job, totals)):
             job.report.metrics(resident_fraction=job.source.resident_fraction)
 
@@ -70,12 +75,13 @@ def _did_read(job: Job, totals: Totals) -> bool:
 
 def _distinct_bytes(job: Job, totals: Totals) -> float:
     """What the window's samples take in the dataset, if those that came again count once."""
-    return min(totals.samples * _sample_bytes(job.timed_split), job.timed_split.bytes)
+    return min(totals.samples * _sample_bytes(job), job.timed_split.bytes)
 
 
-def _sample_bytes(split: Split) -> float:
-    """The mean, or 1 if the samples have not been counted."""
-    return split.bytes / split.count if split.count else 1
+def _sample_bytes(job: Job) -> float:
+    """The mean, or 1 if the samples have not been counted. A script may cut files as it likes."""
+    split = job.timed_split
+    return split.bytes / split.count if split.count and not job.config.runs_script else 1
 
 
 def _is_enough(read: float, needed: float, job: Job, totals: Totals) -> bool:
@@ -84,9 +90,7 @@ def _is_enough(read: float, needed: float, job: Job, totals: Totals) -> bool:
         return True
     if job.config.measure.epochs:  # even patches then come from every file
         return False
-    for_patches = max(
-        needed / _MOST_PATCHES, _FEWEST_STORED_SAMPLES * _sample_bytes(job.timed_split)
-    )
+    for_patches = max(needed / _MOST_PATCHES, _FEWEST_STORED_SAMPLES * _sample_bytes(job))
     return read >= for_patches and read >= _LEAST_SHARE_OF_READS * (totals.bytes_read or 0)
 
 
@@ -117,7 +121,7 @@ class _LinkReads:
         served = self._in_window
         if _may_have_been_queued(job, totals):
             served = self._latest - self._at_begin
-        stored = totals.samples * _sample_bytes(job.timed_split)
+        stored = totals.samples * _sample_bytes(job)
         # A loader may keep the first epoch in RAM, if the window has paid for that.
         needed = _distinct_bytes(job, totals) if job.config.measure.epochs else stored
         # The kernel also counts what a C library reads.

@@ -92,7 +92,7 @@ class Trial:
         reporter.phase("setup")
         self._began = perf_counter() - import_sec
         self.folder, self.reporter, self._local_rank = folder, reporter, local_rank
-        self._spec = spec
+        self.spec = spec
         self._reported_files: list[Path] | None = None
         config = self.config = spec.config
         self._dataset = DatasetIndex.read(folder.path / spec.dataset_index)
@@ -114,7 +114,7 @@ class Trial:
             dataset = dataclasses.replace(dataset, splits=dataset.splits | shares)
         self.reporter.phase("source")
         opening = perf_counter()
-        scratch = _new_scratch(scratch_folder(self._spec) / str(self._local_rank))
+        scratch = _new_scratch(scratch_folder(self.spec) / str(self._local_rank))
         request = Request(config.data_source, dataset, splits, scratch, self.reporter)
         with open_data(request) as (dataset, source):
             self._began += perf_counter() - opening
@@ -126,13 +126,13 @@ class Trial:
                 dataset=dataset,
                 device=self._device,
                 workers=self.workers,
-                seed=peers.share(_seed_of(self._spec)),
+                seed=peers.share(_seed_of(self.spec)),
                 source=source,
                 scratch=scratch,
                 report=self.reporter,
                 artifacts=self.folder.artifacts,
                 peers=peers,
-                tests_storage=self._spec.is_about_storage or "stage" in self._spec.axes,
+                tests_storage=self.spec.is_about_storage or "stage" in self.spec.axes,
             )
 
     def build(self, job: Job) -> tuple[OpenLoader, Stepper]:
@@ -162,10 +162,10 @@ class Trial:
         """Again only if more has been imported."""
         if not self.config.factories():
             return
-        if (imported := imported_files(self._spec)) == self._reported_files:
+        if (imported := imported_files(self.spec)) == self._reported_files:
             return
         self._reported_files = imported
-        self.reporter.send(user_sources(self.config, Path(self._spec.workdir), imported))
+        self.reporter.send(user_sources(self.config, Path(self.spec.workdir), imported))
         for message in unused_namesakes(self.config, imported):
             self.reporter.warn("file_not_imported", message)
 
@@ -197,6 +197,9 @@ def _seed_of(spec: TrialSpec) -> int:
 def _resolve(
     config: TrialConfig, dataset: DatasetIndex, reporter: Reporter, local_rank: int
 ) -> tuple[Device, int]:
+    if config.runs_script:  # it chooses its own device and workers
+        reporter.send(Resolved({}, dataset.fingerprint))
+        return Device("cpu"), config.loader.workers or default_workers(1)
     if config.device.index is not None:
         config.device.index += local_rank
     # A library that is shown only its own GPU calls it 0. A batch that passes to or from another

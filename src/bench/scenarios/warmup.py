@@ -170,7 +170,7 @@ def _drain(
     The last slice's seconds are returned too.
     """
     window = job.config.measure.seconds
-    queued = job.workers * job.config.loader.prefetch
+    queued = job.workers * job.config.loader.batches_ahead
     now = perf_counter()
     enough, before = now + min(head_start, _LONGEST_DRAIN_SECONDS), 0
     spent = 0

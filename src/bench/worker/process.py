@@ -52,12 +52,15 @@ def main(folder: TrialFolder, events: str, import_sec: float = 0.0) -> NoReturn:
 def _run(
     folder: TrialFolder, reporter: Reporter, local_rank: int = 0, import_sec: float = 0.0
 ) -> str | None:
-    log = prepare_process(folder.read_spec())
+    spec = folder.read_spec()
+    # A script's imports are made in its own process.
+    log = None if spec.config.runs_script else prepare_process(spec)
     # It imports NumPy, which may have to come from env.paths.
     from bench.scenarios.trial import run_trial
 
     digest = run_trial(folder, reporter, local_rank, import_sec)
-    log.finish()
+    if log:
+        log.finish()
     return digest
 
 

@@ -23,6 +23,7 @@ from bench.core.events import (
     Alive,
     End,
     Environment,
+    Event,
     GpusInUse,
     MeasuringEnded,
     Metrics,
@@ -36,7 +37,7 @@ from bench.core.journal import JournalWriter
 from bench.core.sections import cost_metrics
 from bench.core.spec import LONG_LOG_BYTES, TrialFolder, TrialSpec
 from bench.host.environment import describe_machine
-from bench.host.folders import Neighbours, check_writable, clear_trial
+from bench.host.folders import Neighbours, check_writable, clear_trial, guard_folder
 from bench.host.memory import MB, oom_kills
 from bench.host.packages import Packages
 from bench.host.processes import adopt_orphans, describe_exit, kill_descendants
@@ -107,13 +108,14 @@ def supervise(folder: TrialFolder, options: Options) -> None:
             imports = import_log.read()
         finally:
             kill_descendants()
+            of_guard = _put_files_away(folder, spec)
             clear_trial(spec)
             with contextlib.suppress(OSError):
                 spec.hider().rewrite(folder.log)
         if end.status == "failed":
             check_writable(folder.path)  # a full disk is not its fault, so it is left to be resumed
-        for warning in _warnings(folder, neighbours):
-            journal.write(warning)
+        for event in (*of_guard, *_warnings(folder, neighbours)):
+            journal.write(event)
         # Only the provider of a rented machine can say what it billed.
         if (price := spec.config.cost.usd_per_hour) and not spec.config.machine.is_rented:
             paid_sec = (monitor.measured_until or time.monotonic()) - began
@@ -126,6 +128,14 @@ def supervise(folder: TrialFolder, options: Options) -> None:
             journal.write(Environment(import_log.facts(imports, packages)))
         log_tail = folder.log_tail() if end.status == "failed" else None
         journal.write(End(end.status, end.reason, end.digest, log_tail))
+
+
+def _put_files_away(folder: TrialFolder, spec: TrialSpec) -> list[Event]:
+    if not spec.config.runs_script:
+        return []
+    from bench.scenarios.script.guard import put_away
+
+    return put_away(guard_folder(spec), folder.written)
 
 
 def _warnings(folder: TrialFolder, neighbours: Neighbours) -> Iterator[Warned]:

@@ -119,7 +119,7 @@ class Job:
     @property
     def queue_depth(self) -> int:
         """The most batches that a loader may have made ahead."""
-        return max(1, self.workers) * self.config.loader.prefetch
+        return max(1, self.workers) * self.config.loader.batches_ahead
 
     @property
     def num_classes(self) -> int:
@@ -168,7 +168,7 @@ class Job:
             aug_load=self.config.aug_load,
             num_classes=self.num_classes,
             workers=self.workers,
-            prefetch=self.config.loader.prefetch,
+            prefetch=self.config.loader.batches_ahead,
             seed=self.seed,
             device=self.device.target,
             rank=self.peers.rank,
@@ -240,6 +240,8 @@ def evaluated_splits(config: TrialConfig, dataset: DatasetIndex) -> list[Split]:
 
 def splits_read(config: TrialConfig, dataset: DatasetIndex) -> list[Split]:
     """The timed split, then those that are evaluated."""
+    if config.runs_script:
+        return list(dataset.splits.values())
     timed = timed_split(config, dataset)
     splits = list(dict.fromkeys([timed, *evaluated_splits(config, dataset)]))
     if config.loader.is_opaque or not config.scenario.is_timed:

@@ -1,10 +1,24 @@
 """The built-in options that suit any kind of data."""
 
+from dataclasses import dataclass
+
 from bench.core.options import Loader, Option
 
 _OF_USER = ["factory", "options"]
 
-LOADERS = {"custom": Loader(entry="bench.workload.custom_loader:batches", reads=_OF_USER)}
+
+@dataclass
+class ScriptLoaderKeys:
+    """None leaves the script's DataLoader as it is."""
+
+    pin_memory: bool | None = None
+    persistent_workers: bool | None = None
+
+
+LOADERS = {
+    "custom": Loader(entry="bench.workload.custom_loader:batches", reads=_OF_USER),
+    "script": Loader(keys=ScriptLoaderKeys, opaque=True, unchecked="it is a script's own"),
+}
 MODELS = {"custom": Option(entry="bench.workload.custom_parts:custom_model", reads=_OF_USER)}
 OPTIMIZERS = {
     "custom": Option(entry="bench.workload.custom_parts:custom_optimizer", reads=_OF_USER)
@@ -33,4 +47,5 @@ DETERMINISM = {
     "seeded": Option(),
     "cudnn": Option(),
     "strict": Option(reads=["fill_memory"]),
+    "script": Option(),
 }

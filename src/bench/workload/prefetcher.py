@@ -122,7 +122,7 @@ class Prefetcher:
         convert: Callable[[Stored], Stored] | None = None,
     ) -> None:
         self._reader, self._convert = job.reader(split), convert
-        self._threads, self._depth = max(1, threads), job.config.loader.prefetch
+        self._threads, self._depth = max(1, threads), job.config.loader.batches_ahead
         self._order = SampleOrder(job, split)
         self._latest: SampleBatches | None = None
         self._stream = None

@@ -103,15 +103,21 @@ def user_sources(config: TrialConfig, workdir: Path, imported: list[Path]) -> So
     root = Path(os.path.commonpath(used) if used else "/")
     names = {path: f"{INSTALLED}/{Path(source).name}.py" for path, source in named.items()}
     names |= {path: str(path.relative_to(root)) for path in own}
+    texts = source_texts({path: name for path, name in names.items() if path.suffix == ".py"})
+    paths = [str(f.relative_to(root)) for f in dict.fromkeys(folders) if f.is_relative_to(root)]
+    return SourceCode(texts, str(root), paths)
+
+
+def source_texts(names: dict[Path, str]) -> dict[str, str]:
+    """Of the files by their names, as far as there is room."""
     texts, room = {}, _MOST_BYTES
-    for path, name in (pair for pair in names.items() if pair[0].suffix == ".py"):
+    for path, name in names.items():
         with contextlib.suppress(OSError, SyntaxError, ValueError):
             content = SOURCES[str(path)] if str(path) in SOURCES else path.read_bytes()
             if len(content) <= room:
                 room -= len(content)
                 texts[name] = decode_source(content)
-    paths = [str(f.relative_to(root)) for f in dict.fromkeys(folders) if f.is_relative_to(root)]
-    return SourceCode(texts, str(root), paths)
+    return texts
 
 
 def _imported_from(path: Path, folders: list[Path]) -> Path:

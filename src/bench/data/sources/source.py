@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -63,6 +64,10 @@ class Source(Storage):
 
     def for_user_code(self) -> None:
         """Get ready for a loader that will open the folder's files in its own way."""
+
+    def for_script(self) -> dict[str, Any] | None:
+        """What a script's watcher needs to slow the reads, if this source is emulated."""
+        return None
 
     def check_user_code(self) -> None:
         """Raise if that loader's first batch has bypassed this source."""

@@ -208,7 +208,7 @@ class ForkServers:
         spec = trial.read_spec()
         config = spec.config
         # Folders in env.paths may hold other versions of the libraries.
-        if config.process == "fresh" or config.env.paths or not is_linux():
+        if config.process == "fresh" or config.env.paths or config.runs_script or not is_linux():
             return None
         return _Imports(
             round=0 if self._more_to_come else spec.round,

@@ -36,7 +36,7 @@ def throughput(cells: Sequence[CellResult], among: Sequence[CellResult]) -> Char
     """`among` sets the scales, which a sweep's several figures share."""
     has_ratios = any(cell.comparison for cell in among)
     chart = _chart(cells)
-    speed = _axes(chart, cells, 0.02, 0.58 if has_ratios else 0.97, "samples/s")
+    speed = _axes(chart, cells, 0.02, 0.58 if has_ratios else 0.97, cells[0].unit)
     _name_rows(speed, cells)
     for row, cell in enumerate(cells):
         points = cell.points()

@@ -1,6 +1,5 @@
 """Where the bottleneck is, what it would take to feed another step, and what to try next."""
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
@@ -8,10 +7,11 @@ from typing import Any
 from bench.analysis.diagnosis import Diagnosis, diagnoses
 from bench.analysis.sweep import SweepResult
 from bench.core.formats import DEFAULT_FORMAT, NO_FORMAT, format_named
+from bench.core.groups import DataSourceConfig
 from bench.report.document import Command, Table, Verdict
 from bench.report.numbers import labelled, mean_and_spread, qualified, rough, significant
-from bench.report.studies import Findings
-from bench.sweep.plan.input.overrides import key_of
+from bench.report.studies import Findings, time_split
+from bench.sweep.plan.input.overrides import command_line, key_of
 from bench.sweep.plan.schema import is_free_key
 
 _TRIALS = {
@@ -44,6 +44,7 @@ def findings(result: SweepResult) -> Findings:
         of = f", with {where}" if where else ""
         found.tables |= {
             f"Stages{of}": _stages(diagnosis),
+            **_profile_tables(diagnosis, of),
             f"Trials{of}": _trials(diagnosis),
             f"To feed a step{of}": _what_ifs(diagnosis),
         }
@@ -60,9 +61,29 @@ def findings(result: SweepResult) -> Findings:
     return found
 
 
+def _profile_tables(found: Diagnosis, of: str) -> dict[str, Table]:
+    if found.profiled is None:
+        return {}
+    return {
+        f"Where a sample's time goes{of}": time_split.table(found.profiled),
+        f"Lines that wait for the GPU{of}": time_split.synchronizing_table(found.profiled),
+    }
+
+
+def _why_none(found: Diagnosis) -> str:
+    if found.takes_several_batches:
+        return "each step takes several batches, and so no one loader can be run in their place"
+    if any(trial.counts_only_steps for trial in found.whole.finished):
+        return "the script's samples could not be counted"
+    if found.whole.finished and found.whole.spec.config.runs_script:
+        return "the script's loading and its step could not both be run alone"
+    return "a trial that it needs has no result"
+
+
 def _sentence(found: Diagnosis) -> str:
+    split = found.profiled and time_split.sentence(found.profiled)
     if found.bottleneck is None:
-        return "there is no diagnosis, since a trial that it needs has no result."
+        return f"there is no diagnosis, since {_why_none(found)}. {split or ''}".strip()
     capacity, rate = found.capacities[found.bottleneck], found.whole.metrics["samples_per_sec"]
     text = (
         f"the bottleneck is {found.bottleneck}, which can do {rough(capacity)} samples/s. "
@@ -76,7 +97,8 @@ def _sentence(found: Diagnosis) -> str:
             f". Even with its batch at hand, the GPU runs kernels for only "
             f"{found.kernel_share:.0%} of a step, and waits for the host to launch them"
         )
-    return qualified(f"{text}.", found.whole.emulated)
+    text = qualified(f"{text}.", found.whole.emulated)
+    return f"{text} {split}" if split and found.bottleneck in ("storage", "preprocessing") else text
 
 
 def _limits(found: Diagnosis) -> Iterator[str]:
@@ -86,7 +108,7 @@ def _limits(found: Diagnosis) -> Iterator[str]:
     for name, capacity in found.capacities.items():
         if name != found.bottleneck and capacity < (1 + _CLOSE) * least:
             yield f"The capacity of {name} is about as low, so curing one alone gains little."
-    if found.is_inferred:
+    if found.is_inferred and not found.is_from_time_split:
         yield (
             "The loader's reading could not be run alone, so storage and preprocessing were told "
             f"apart only by its use of {found.metric('loader', 'trial_cores') or 0:.1f} cores."
@@ -112,10 +134,14 @@ def _limits(found: Diagnosis) -> Iterator[str]:
 
 def _gpu_limits(found: Diagnosis) -> Iterator[str]:
     is_timed_apart = found.whole.spec.config.framework.option.times_copy_and_launch
-    if not is_timed_apart:
+    if found.whole.spec.config.runs_script:
+        yield "A script's copy to the device counts as part of its step."
+    elif not is_timed_apart:
         yield "Outside PyTorch, the copy to the device counts as part of the step."
     if found.kernel_share is None:
         yield "The GPU's load is not known, so compute includes any wait for kernel launches."
+    elif found.whole.spec.config.runs_script:
+        yield "Launching and computing are told apart only by the GPU's load."
     elif is_timed_apart and not found.metric("step", "kernel_ms"):
         yield (
             "The step waits for the GPU, as with .item() or more kernels than CUDA can queue. So "
@@ -133,13 +159,13 @@ def _stages(found: Diagnosis) -> Table:
 
 
 def _trials(found: Diagnosis) -> Table:
-    right = ("samples/s", "cores busy", "MB/s", "data wait", "GPU busy")
+    right = (found.whole.unit, "cores busy", "MB/s", "data wait", "GPU busy")
     table = Table(["trial", *right], right=right)
     for stage, name in _TRIALS.items():
         if not (cell := found.cells.get(stage)):
             continue
         means = cell.metrics
-        speed = mean_and_spread(cell.points()) if cell.finished else cell.trials[0].status
+        speed = mean_and_spread(cell.points()) if cell.points() else cell.trials[0].status
         if stage.startswith("read-") and cell.finished:
             name += f", {cell.finished[0].params['loader.readers']} at a time"
             figures = ["", rough(means["bytes_read"] / means["window_sec"] / 1e6), "", ""]
@@ -174,9 +200,16 @@ def _as_json(found: Diagnosis) -> dict[str, Any]:
         "max_speedup": found.max_speedup,
         "predicted_if_free": found.if_free,
         "stages": {stage: found.metric(stage) for stage in found.cells if found.metric(stage)},
+        "transforms": time_split.as_json(found.profiled) if found.profiled else [],
+        "synchronizations": _synchronizations(found),
         "what_if": list(map(asdict, found.what_if)),
         "next_steps": [{"why": why, "command": command} for why, command in next_steps(found)],
     }
+
+
+def _synchronizations(found: Diagnosis) -> list[dict[str, Any]]:
+    seen = found.profiled.synchronizations if found.profiled else None
+    return seen.lines if seen else []
 
 
 def next_steps(found: Diagnosis) -> list[tuple[str, str]]:
@@ -184,12 +217,13 @@ def next_steps(found: Diagnosis) -> list[tuple[str, str]]:
     if found.bottleneck is None:
         return []
     params = found.whole.finished[0].params
+    remedies = _of_script if found.whole.spec.config.runs_script else _REMEDIES[found.bottleneck]
     steps = [
         (why, _command(found, "-m", {key: f"{_typed(params[key])},{value}"}))
-        for why, key, value in _REMEDIES[found.bottleneck](found)
+        for why, key, value in remedies(found)
     ]
     is_step = found.bottleneck in ("launch", "compute")
-    if not is_step and not found.whole.spec.config.machine.is_rented:
+    if not is_step and "loader.workers" in params and not found.whole.spec.config.machine.is_rented:
         steps.append(("Search the loader's settings", _command(found, "tune", {})))
     if found.whole.spec.config.builds_model and is_step:
         steps.append(("See where a step's time goes", _command(found, "-m", {"profile": "true"})))
@@ -205,11 +239,29 @@ def _command(found: Diagnosis, verb: str, changes: dict[str, str]) -> str:
     words = [
         f"++{key}={text}" if is_free_key(key) else f"{key}={text}" for key, text in changes.items()
     ]
-    return shlex.join(["python", "-m", "bench", verb, *kept, *words])
+    return command_line([verb, *kept, *words])
 
 
 def _typed(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _of_script(found: Diagnosis) -> Iterator[Remedy]:
+    trial = found.whole.finished[0]
+    workers, source = trial.params.get("loader.workers"), trial.spec.config.data_source
+    cores = int(trial.environment["usable_cores"]) // trial.params.get("script.processes", 1)
+    if found.bottleneck == "preprocessing" and workers is not None and workers < cores:
+        yield "Use all the cores", "loader.workers", cores
+    if found.bottleneck == "storage" and workers is not None:
+        yield "Have more reads under way", "loader.workers", 4 * max(1, workers)
+    if found.bottleneck == "storage":
+        yield from _nearer(source)
+
+
+def _nearer(source: DataSourceConfig) -> Iterator[Remedy]:
+    if source.name not in ("local", "file"):
+        nearer = "file" if source.option.stage else "local"
+        yield "Copy the data to this machine first", "data_source", nearer
 
 
 def _of_storage(found: Diagnosis) -> Iterator[Remedy]:
@@ -218,9 +270,7 @@ def _of_storage(found: Diagnosis) -> Iterator[Remedy]:
         yield "Read a few large files", "dataset.format", "webdataset"
     if not config.loader.option.readers and params["dataset.format"] in (DEFAULT_FORMAT, NO_FORMAT):
         yield "Have more reads under way", "loader.workers", 4 * max(1, params["loader.workers"])
-    if config.data_source.name not in ("local", "file"):
-        nearer = "file" if config.data_source.option.stage else "local"
-        yield "Copy the data to this machine first", "data_source", nearer
+    yield from _nearer(config.data_source)
 
 
 def _of_preprocessing(found: Diagnosis) -> Iterator[Remedy]:

@@ -1,12 +1,16 @@
 """What a search tried, and the gain that fresh rounds confirmed."""
 
+import shlex
 import statistics
+from dataclasses import asdict
 
 from bench.analysis.checks import is_unfair
 from bench.analysis.sweep import CellResult, SweepResult
-from bench.report.document import Table
+from bench.core.script import command_words
+from bench.report.document import Command, Table
 from bench.report.numbers import cell_name, counted, mean_and_spread, qualified, ratio_and_interval
 from bench.report.studies import Findings
+from bench.report.studies.script_change import change_for
 from bench.sweep.plan.search import SLIGHT_WAIT
 
 _NOTHING = "Nothing beats what you have"
@@ -15,7 +19,7 @@ _NOTHING = "Nothing beats what you have"
 def of_search(result: SweepResult) -> Findings:
     start = result.cells[0]
     ranked = sorted(result.cells, key=_speed, reverse=True)
-    table = Table(["tried", "samples/s", "trials"], right=("samples/s", "trials"))
+    table = Table(["tried", result.unit, "trials"], right=(result.unit, "trials"))
     for cell in ranked:
         speed = mean_and_spread(cell.points()) if cell.finished else cell.trials[0].status
         table.add(cell_name(cell), speed, str(len(cell.trials)))
@@ -61,7 +65,26 @@ def of_confirmation(result: SweepResult) -> Findings:
             f"rounds cannot tell it from the starting point: {ratio_and_interval(found)}."
         )
     sentence = qualified(sentence, cell.emulated)
-    return Findings([sentence], content=content, has_winner=content["gain"] is not None)
+    findings = Findings([sentence], content=content, has_winner=content["gain"] is not None)
+    if cell.spec.config.runs_script:
+        _add_change(findings, cell)
+    return findings
+
+
+def _add_change(findings: Findings, winner: CellResult) -> None:
+    findings.content["change"] = None
+    if not findings.has_winner:
+        return
+    if change := change_for(winner.finished[0]):
+        findings.sentences.append(change.sentence)
+        findings.content["change"] = asdict(change)
+        if change.after:
+            findings.commands.append(Command(change.after, f"Change the call at {change.line} to"))
+    config = winner.spec.config
+    if any(key.startswith("args.") for key in winner.spec.axes):
+        words = command_words(config.script.command or "", config.args, "{data}")
+        why = "Run it as this, though other arguments may change what it learns"
+        findings.commands.append(Command(shlex.join(words), why))
 
 
 def _speed(cell: CellResult) -> float:

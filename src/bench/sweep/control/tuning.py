@@ -16,6 +16,7 @@ from bench.sweep.control.controller import Ran, run_plan
 from bench.sweep.control.precheck import NOT_ASKED, Checker, check_command, was_asked
 from bench.sweep.control.start import Setup
 from bench.sweep.plan.planner import Cell, DryRun, Plan
+from bench.sweep.plan.script_space import ScriptSpace
 from bench.sweep.plan.search import Point, Search
 from bench.sweep.plan.space import Space, without_emulated_batch_sizes
 from bench.sweep.plan.studies import refuse_stage, replanned, steady, steady_notes, window_seconds
@@ -59,10 +60,15 @@ def tune(setup: Setup, deadline: float, kept: Collection[str]) -> Tuned | DryRun
         raise InputError(f"The starting point cannot run here. {reason}")
     if plan.settings.dry_run:
         return DryRun(plan, [skip_reason(cell.config) for cell in plan.cells])
-    notes = [] if "loader" in kept else _why_loader_stays(plan, datasets)
-    if notes:
-        kept = [*kept, "loader"]
-    space = Space(plan, datasets.index_of(plan.cells[0].config), set(kept), skip_reason)
+    space: Space | ScriptSpace
+    notes: list[str] = []
+    if plan.cells[0].config.runs_script:
+        space = ScriptSpace(plan, kept)
+    else:
+        notes = [] if "loader" in kept else _why_loader_stays(plan, datasets)
+        if notes:
+            kept = [*kept, "loader"]
+        space = Space(plan, datasets.index_of(plan.cells[0].config), set(kept), skip_reason)
     plan = dataclasses.replace(plan, notes=[*steady_notes(plan), *notes, *space.notes])
     tuner = _Tuner(plan, space, datasets, deadline)
     searched = run_plan(tuner.first_plan(), setup.executor, datasets, tuner.next_trial)
@@ -93,7 +99,9 @@ def _why_loader_stays(plan: Plan, datasets: Datasets) -> list[str]:
 
 
 class _Tuner:
-    def __init__(self, plan: Plan, space: Space, datasets: Datasets, deadline: float) -> None:
+    def __init__(
+        self, plan: Plan, space: Space | ScriptSpace, datasets: Datasets, deadline: float
+    ) -> None:
         self._plan, self._space, self._datasets = plan, space, datasets
         self._began, self._deadline = time.monotonic(), deadline
         self.search = Search(space.axes, space.start, space.is_possible)
@@ -126,8 +134,14 @@ class _Tuner:
         trial = sweep.read_trial(sweep.manifest.trials - 1)
         if trial.status == "interrupted":
             return None
+        if isinstance(self._space, ScriptSpace) and not self._trials and trial.script:
+            self._space.learn(trial.params, trial.script.window == "epochs")
+            self.search = Search(self._space.axes, self._space.start, self._space.is_possible)
+            self._running, self._numbers = self._space.start, {self._space.start: 0}
         self._trials.setdefault(self._running, []).append(trial)
         metrics = trial.metrics | {"workers": trial.params.get("loader.workers", 0)}
+        if trial.finished:
+            metrics["samples_per_sec"] = trial.rate
         if trial.spec.config.builds_model and trial.params.get("device.kind") == "cpu":
             metrics.pop("data_wait_fraction", None)  # the loader also takes the step's cores
         self.search.note(self._running, metrics if trial.status == "finished" else None)
@@ -157,6 +171,7 @@ class _Tuner:
 
     def _closing_notes(self) -> Iterator[str]:
         """What the search could not see. The confirming sweep shows them too."""
+        yield from (note for note in self._space.notes if note not in self._plan.notes)
         if untried := self.search.untried():
             best = self.cell(self.search.ranked()[0]).axes
             changes = (pair for point in untried for pair in self.cell(point).axes.items())
@@ -220,4 +235,6 @@ class _Tuner:
         longer = self._confirm_window - self._window
         trials = [self._trials[point][0] for point in pair]
         imports = {t.params["loader"]: t.metrics.get("setup_sec", 0.0) for t in trials}
+        if trials[0].script:  # it imports anew in every trial
+            imports = {}
         return sum(self._seconds(point) + longer + 1 for point in pair) + sum(imports.values())

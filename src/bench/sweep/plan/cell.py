@@ -8,7 +8,7 @@ import re
 import shutil
 import symtable
 import typing
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -32,6 +32,7 @@ from bench.core.upgrade import with_current_names
 from bench.sweep.plan.completing import settle_place, settle_training
 from bench.sweep.plan.input.explain import unknown_key
 from bench.sweep.plan.schema import SETTINGS, Config, SweepWide, check_rules, reads_key, settings
+from bench.sweep.plan.script import settle_script
 from bench.workload.availability import missing_parts
 
 T = TypeVar("T")
@@ -54,7 +55,9 @@ def as_composed(composed: DictConfig) -> TrialConfig:
     return _typed(TrialConfig, composed)
 
 
-def trial_config(composed: DictConfig, on_sagemaker: bool = False) -> tuple[TrialConfig, list[str]]:
+def trial_config(
+    composed: DictConfig, on_sagemaker: bool = False, given: Collection[str] = ()
+) -> tuple[TrialConfig, list[str]]:
     """The cell's settings, and the keys that were dropped because its options do not read them."""
     config = as_composed(composed)
     choices = cast(dict[str, str], composed.hydra.runtime.choices)
@@ -62,7 +65,8 @@ def trial_config(composed: DictConfig, on_sagemaker: bool = False) -> tuple[Tria
         if group.name:
             raise InputError(f"{key}.name cannot be set. Choose an option with {key}=NAME.")
         group.name = choices[key]
-    unread = settle_place(config, on_sagemaker)
+    unread = settle_script(config, given)
+    unread += settle_place(config, on_sagemaker)
     unread += [*_drop_unread(config), *_settle_dataset(config.dataset)]
     settle_training(config)
     _anchor_paths(config)

@@ -64,8 +64,7 @@ def _check_own_data(config: TrialConfig) -> None:
             f"dataset={dataset.name} has nothing for loader={config.loader.name} to read. "
             "Add loader=custom and loader.factory, or choose another dataset."
         )
-    reshaped = dataset.format or dataset.copies > 1 or dataset.val_fraction
-    if reshaped or config.data_source.name != "local" or config.data_source.cache:
+    if dataset.is_reshaped or config.data_source.name != "local" or config.data_source.cache:
         raise InputError(
             f"dataset={dataset.name} has no files to convert, split or serve. Leave out "
             "data_source and the dataset.* keys."

@@ -9,8 +9,8 @@ from bench.core.config import TrialConfig
 from bench.core.secrets import HIDDEN
 from bench.sweep.plan.cell import as_composed
 from bench.sweep.plan.hydra_app import composed
+from bench.sweep.plan.input.overrides import escaped
 from bench.sweep.plan.input.spelling import guessed
-from bench.sweep.plan.replay import escaped
 from bench.sweep.plan.schema import GROUPS, is_within, settings
 
 # The planner works these out.

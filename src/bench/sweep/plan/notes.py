@@ -11,6 +11,7 @@ from bench.core.config import TrialConfig
 from bench.core.errors import InputError
 from bench.core.groups import Group
 from bench.core.options import SCENARIOS, DataSource
+from bench.core.script import LOADER_ARGUMENTS
 from bench.core.settings import from_dict
 from bench.sweep.plan.cell import SHARD_KEYS, group_content
 from bench.sweep.plan.folders import builtin_options
@@ -35,6 +36,9 @@ def unread_keys(grid: Grid, composed: Composed, chose_launcher: bool) -> Iterato
             )
         group, name = [*key.split("."), ""][:2]
         configs = [config for _, config, _ in composed]
+        if configs[0].runs_script and group == "loader":
+            why = "with loader.workers=0" if key in LOADER_ARGUMENTS else "on a script"
+            raise InputError(f"{key} has no effect {why}. Leave it out.")
         on_sagemaker = configs[0].on_sagemaker
         readers = options_reading(group, name, on_sagemaker) if group in configs[0].groups() else []
         if readers:

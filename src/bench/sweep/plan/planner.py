@@ -29,6 +29,7 @@ from bench.sweep.plan.hydra_app import USER_PROVIDER, Composer, typed_overrides
 from bench.sweep.plan.notes import Composed, idle_keys, repeated_keys, shadowed_plugins, unread_keys
 from bench.sweep.plan.replay import Replay
 from bench.sweep.plan.schema import SweepWide, is_free_key, is_within, known_keys
+from bench.sweep.plan.script import script_name, script_notes
 
 # Stands in a launcher's settings for its folder, which does not exist yet and may move later.
 SWEEP_DIR = "<sweep>"
@@ -44,6 +45,8 @@ class Cell:
 
     @staticmethod
     def along(axes: dict[str, str], config: TrialConfig) -> "Cell":
+        if config.runs_script and not axes:
+            return Cell(script_name(config), axes, config)
         shown = axes or {key: config.groups()[key].name for key in _naming_groups(config)}
         return Cell(" ".join(f"{key}={text}" for key, text in shown.items()), axes, config)
 
@@ -97,7 +100,9 @@ def make_plan(
         configs = (compose([choice.override for choice in p.values()]) for p in grid.points)
     composed: Composed = []
     for point, written in zip(grid.points, configs, strict=True):
-        config, unread = trial_config(written, on_sagemaker)
+        # A stored cell's mode was chosen, if it is not the script's own.
+        given = [*point, "determinism"] if replay else list(point)
+        config, unread = trial_config(written, on_sagemaker, given)
         hide_interpolated(config, written)
         composed.append((point, config, unread))
     check_hiding([config for _, config, _ in composed])
@@ -105,7 +110,7 @@ def make_plan(
     notes = [*wide.sweep.notes, *unread_keys(grid, composed, chose_launcher)]
     cells = _distinct_cells(grid, composed)
     notes += [*idle_keys(grid, [cell.config for cell in cells]), *repeated_keys(arguments)]
-    notes += shadowed_plugins()
+    notes += [*shadowed_plugins(), *script_notes(cells[0].config, wide, master)]
     notes += shadowed_notes(_config_dirs(master))
     of_loaders = (cell.config.loader.option.note for cell in cells if cell.config.aug_load)
     notes += dict.fromkeys(filter(None, of_loaders))

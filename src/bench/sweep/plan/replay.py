@@ -20,6 +20,7 @@ from bench.sweep.plan.cell import as_composed
 from bench.sweep.plan.folders import builtin_options
 from bench.sweep.plan.grid import Choice, Grid, Point, check_size
 from bench.sweep.plan.hiding import lacks_number
+from bench.sweep.plan.input.overrides import escaped
 from bench.sweep.plan.schema import SweepWide, is_within, settings
 
 Compose = Callable[[list[str]], DictConfig]
@@ -166,12 +167,3 @@ def _filled_in(stored: TrialConfig, typed: Sequence[str]) -> Iterator[str]:
         yield "sagemaker.image_uri"
     else:
         yield from _VERSIONS
-
-
-def escaped(value: Any) -> Any:
-    """Stored text is never an interpolation, which could read this machine's environment."""
-    if isinstance(value, dict):
-        return {key: escaped(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return list(map(escaped, value))
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

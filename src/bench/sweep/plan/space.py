@@ -100,7 +100,7 @@ class Space:
         cores = cores_each(config.device.count)
         # More workers than cores can still hide a store's latency.
         counts = {2**n for n in range(11) if 2**n <= max(16, 2 * cores)} | {cores, workers}
-        depths = {prefetch, *(depth for depth in (4, 8) if depth > config.loader.prefetch)}
+        depths = {prefetch, *(depth for depth in (4, 8) if depth > config.loader.batches_ahead)}
         formats = list(dict.fromkeys([format, *self._formats(config)]))
         # Against slow storage, shards take one trial, where workers take several ever longer ones.
         # A loader comes later, since it has to be imported.
@@ -111,7 +111,7 @@ class Space:
                 sorted(counts),
                 is_amount=True,
                 goes_first=True,
-                may_help=_workers_may_help,
+                may_help=workers_may_help,
             ),
             Axis("loader", list(dict.fromkeys([loader, *loaders]))),
             Axis("loader.prefetch", sorted(depths), is_amount=True),
@@ -164,7 +164,7 @@ def _differing_across_epochs(cells: list[Cell]) -> set[int]:
     return found
 
 
-def _workers_may_help(metrics: Mapping[str, float], now: int, other: int) -> bool:
+def workers_may_help(metrics: Mapping[str, float], now: int, other: int) -> bool:
     """More need an idle core, and fewer help only where they are in each other's way."""
     cores = whole_cores()
     is_full = metrics.get("trial_cores", 0.0) > _FULL * cores

@@ -70,6 +70,8 @@ def as_check(config: TrialConfig) -> TrialConfig:
 
 def check_plan(plan: Plan) -> Plan:
     refuse_stage(plan, "check")
+    if plan.cells[0].config.runs_script:
+        raise InputError("`check` gives a loader probe images, which a script cannot take.")
     cells = [Cell.along(cell.axes, as_check(cell.config)) for cell in plan.cells]
     return replace(replanned(plan, cells, 1, compare=None, study="check"), verb="check")
 
@@ -102,6 +104,10 @@ def _stages(config: TrialConfig, may_have_gpu: bool) -> Iterator[str]:
     yield from ("all", "loader")
     if config.takes_steps:
         yield "step"
+    if config.loader.is_users:
+        yield "transforms"
+    if config.runs_script:  # its files need not be its samples, so they are not read alone
+        return
     on_gpu = may_have_gpu and config.may_use_gpu
     if on_gpu and config.builds_model and not config.loader.option.needs_gpu:
         yield "transfer"

@@ -7,6 +7,8 @@ from bench.core.config import TrialConfig
 from bench.core.errors import InputError
 from bench.data.index import DatasetIndex
 from bench.data.prepare import Preparer
+from bench.data.scan import all_files
+from bench.data.storage import open_storage
 from bench.data.work import Say
 from bench.workload.job import makes_labels_up
 
@@ -22,10 +24,14 @@ class Datasets:
         """Where in `indexes` the cell's dataset is."""
         source = config.data_source
         stage = source.option.stage if staged else None
-        key = repr((config.dataset, stage, source.uri, source.endpoint, source.path))
+        own_folder = config.runs_script and not config.dataset.is_reshaped and config.dataset.path
+        key = repr((config.dataset, stage, source.uri, source.endpoint, source.path, own_folder))
         if key not in self._numbers:
-            index = self._preparer.prepare(config.dataset, source.endpoint)
-            self.notes += [note for note in _notes(index) if note not in self.notes]
+            if own_folder:  # a script knows its own files, whatever they are
+                index = all_files(open_storage(own_folder, source.endpoint), self._say)
+            else:
+                index = self._preparer.prepare(config.dataset, source.endpoint)
+                self.notes += [note for note in _notes(index) if note not in self.notes]
             self._numbers[key] = len(self.indexes)
             self.indexes.append(load_function(stage)(index, source, self._say) if stage else index)
         _check_classes(config, self.indexes[self._numbers[key]])

@@ -52,7 +52,12 @@ class Manifest:
     @property
     def command(self) -> str:
         start = ["rerun", self.rerun_of] if self.rerun_of else [self.verb]
-        return shlex.join(["python", "-m", "bench", *start, *self.arguments])
+        words = [*start, *self.arguments]
+        if not any(word.startswith("script.command=") for word in words):
+            return shlex.join(["python", "-m", "bench", *words])
+        from bench.sweep.plan.input.overrides import command_line  # Hydra is slow to import
+
+        return command_line(words)
 
     def write(self, folder: Path) -> None:
         write_json(folder / MANIFEST, asdict(self), SWEEP_FORMAT)

@@ -156,7 +156,7 @@ def define(job: Job, split: Split, gpu: int | None, read: Callable[[], tuple[Any
         num_threads=max(1, job.workers),
         device_id=gpu,
         seed=job.data_seed,
-        prefetch_queue_depth=job.config.loader.prefetch,
+        prefetch_queue_depth=job.config.loader.batches_ahead,
         # The older executor overwrites outputs that are still in use.
         exec_dynamic=True,
     )

@@ -59,7 +59,7 @@ def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Pairs]:
             _Images(job, split),
             batch_sampler=Passes(one_pass),
             num_workers=job.workers,
-            prefetch=job.workers * job.config.loader.prefetch,
+            prefetch=job.workers * job.config.loader.batches_ahead,
             timeout=job.config.timeout,
         )
         if job.workers:

@@ -113,7 +113,7 @@ def _data_loader(job: Job, work: dict[str, Any]) -> DataLoader[Any]:
     return DataLoader(
         **work,
         num_workers=job.workers,
-        prefetch_factor=job.config.loader.prefetch if job.workers else None,
+        prefetch_factor=job.config.loader.batches_ahead if job.workers else None,
         persistent_workers=job.workers > 0,
         pin_memory=job.pins_batches,
         # Gives each worker its own seed.

@@ -79,7 +79,7 @@ def batches_on(
     with (
         closing(decoder),
         closing(Prefetcher(job, split, job.workers, for_nvjpeg).batches(epochs)) as files,
-        closing(ahead(prepare, files, 1, job.config.loader.prefetch)) as prepared,
+        closing(ahead(prepare, files, 1, job.config.loader.batches_ahead)) as prepared,
     ):
         for batch in prepared:
             if stream is not None:

@@ -102,7 +102,7 @@ class _Stored:
 
 
 def _pipeline(job: Job, split: Split, stored: Any, epochs: int | None) -> Any:
-    prefetch = job.config.loader.prefetch
+    prefetch = job.config.loader.batches_ahead
     settings = _keys(job)
     recipe = recipe_for(job, split)
     size = job.config.batch_size

@@ -1,13 +1,18 @@
 """Overrides as people type them, put into Hydra's grammar."""
 
+import contextlib
 import json
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from bench.core.errors import InputError
 from bench.sweep.plan.input.spelling import guessed, value_of
@@ -23,6 +28,7 @@ _NOT_TEXT = re.compile(
 )
 # Not one within a requirement, as in torch>=2,<3.
 _LIST_COMMA = re.compile(r",(?!\s*(?:[<>]=?|[=!~]=)\s*\d)")
+_COMMAND = "script.command"
 _OWN_SWEEPER = "Rounds and verdicts need bench's own sweeper"
 
 
@@ -55,6 +61,35 @@ def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
+def escaped(value: Any) -> Any:
+    """The same, with no text that would be an interpolation and could read the environment."""
+    if isinstance(value, dict):
+        return {key: escaped(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(escaped, value))
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def command_override(words: Sequence[str]) -> str:
+    """What `-- WORDS` stands for."""
+    return f"{_COMMAND}={quoted(escaped(shlex.join(words)))}"
+
+
+def command_line(words: Sequence[str]) -> str:
+    """bench's arguments as a line for a shell, with a script's command after `--` again."""
+    line = ["python", "-m", "bench", *words]
+    for word in line:
+        if key_of(word) != _COMMAND:
+            continue
+        with contextlib.suppress(HydraException, OmegaConfBaseException, ValueError):
+            parsed = OverridesParser.create().parse_override(word)
+            text = None if parsed.is_sweep_override() else parsed.value()
+            if isinstance(text, str) and not re.search(r"(?<!\\)\$\{", text):
+                script = shlex.split(OmegaConf.create({"text": text}).text)
+                return shlex.join([*(other for other in line if other != word), "--", *script])
+    return shlex.join(line)
+
+
 def _tidied(override: str) -> str:
     written, equals, text = (part.strip() for part in override.partition("="))
     key = key_of(written)
@@ -64,7 +99,8 @@ def _tidied(override: str) -> str:
         return override
     if written == "experiment":  # none is the default, so Hydra wants a plus
         written = "+experiment"
-    elif key.split(".")[1:2] == ["impl"]:  # an option's file holds only the fields that it changes
+    # An option's file holds only the fields of `impl` that it changes.
+    elif key.startswith("args.") or key.split(".")[1:2] == ["impl"]:
         written = f"++{key}"
     return f"{written}={_values(key, text)}"
 
@@ -108,6 +144,8 @@ def _values(key: str, text: str) -> str:
 
 def _untyped(key: str, word: str) -> str:
     """An option of the user's own means what it would in a file: the text `no` would be true."""
+    if key.startswith("args."):  # the script gets it as it was typed
+        return literal(word)
     if ".options." in key and (word == "~" or isinstance(guessed(word), bool)):
         return literal(None if word == "~" else guessed(word))
     return word if _UNQUOTED.fullmatch(word) else quoted(word)

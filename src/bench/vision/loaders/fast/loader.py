@@ -98,7 +98,7 @@ def _host_batches(
         return task
 
     threads = max(1, job.workers)
-    depth = max(2 * threads, job.config.loader.prefetch * math.ceil(size / _SAMPLES_A_TASK))
+    depth = max(2 * threads, job.config.loader.batches_ahead * math.ceil(size / _SAMPLES_A_TASK))
     with (
         open_order(job, split) as order,
         closing(ahead(fill, tasks(order.batches(epochs)), threads, depth)) as filled,
