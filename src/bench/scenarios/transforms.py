@@ -19,12 +19,15 @@ def time_split(trial: Trial) -> None:
     with trial.open_job() as job:
         trial.build(job)  # imports the user's files, and seeds the generators
         job.source.for_user_code()
+        folder = job.scratch / "time-split"
+        folder.mkdir()
         trial.end_setup()
         trial.reporter.phase("window")
         split = transforms.split_any_loader(
             lambda: custom_loader.build(job, job.timed_split),
             trial.config.measure.seconds,
             _Counter(job),
+            str(folder),
             trial.reporter.tick,
         )
     if not split.samples:

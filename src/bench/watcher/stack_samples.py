@@ -14,6 +14,8 @@ from typing import NamedTuple
 from .patching import is_users_file
 
 _INTERVAL_SECONDS = 0.002
+# Sampling disturbs the threads, so it slows down after so many samples that found none wanted.
+_MOST_EMPTY_SAMPLES, _LONG_INTERVAL_SECONDS = 10, 0.025
 # With Python's 5 ms, most samples would fall on the next call that releases the GIL.
 _SWITCH_SECONDS = 1e-5
 _PYTHON = f"{os.path.dirname(os.__file__)}/"
@@ -59,15 +61,18 @@ class StackSampler:
         sys.setswitchinterval(self._switch_seconds)
 
     def _run(self) -> None:
-        last = time.perf_counter()
+        last, empty = time.perf_counter(), 0
         while not self._is_stopped:
-            time.sleep(max(0.0, last + _INTERVAL_SECONDS - time.perf_counter()))
+            interval = _INTERVAL_SECONDS if empty < _MOST_EMPTY_SAMPLES else _LONG_INTERVAL_SECONDS
+            time.sleep(max(0.0, last + interval - time.perf_counter()))
             # A native call that holds the GIL delays the sample until it returns. So a sample
             # counts for all those that were due meanwhile.
-            due = (time.perf_counter() - last) // _INTERVAL_SECONDS * _INTERVAL_SECONDS
+            due = (time.perf_counter() - last) // interval * interval
             last += due
-            for place in self._places():
+            places = self._places()
+            for place in places:
                 self.seconds[place] += due
+            empty = 0 if places else empty + 1
             if self._after_sample:
                 self._after_sample()
 

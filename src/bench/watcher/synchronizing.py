@@ -11,10 +11,15 @@ from contextlib import ExitStack
 from types import FrameType
 from typing import Any
 
-from .patching import is_users_file
+from .patching import users_frame
 
 _MESSAGE = "called a synchronizing CUDA operation"
 _WATCHER = f"{os.path.dirname(__file__)}/"
+# Modules that lie between a call that synchronises and the noting of it.
+_PASSING_ON = (
+    *("warnings", "_py_warnings", "torch._tensor", "torch._tensor_str"),
+    *("torch.accelerator", "torch.cuda", "torch.cuda.streams"),
+)
 
 
 class SyncLog:
@@ -70,11 +75,11 @@ class SyncLog:
         self._undo.callback(setattr, owner, name, original)
 
     def _note(self, frame: FrameType | None) -> None:
-        while frame is not None:
-            file = frame.f_code.co_filename
-            if file.startswith(_WATCHER):
-                return
-            if is_users_file(file):
-                self._calls[f"{os.path.abspath(file)}:{frame.f_lineno}"] += 1
-                return
+        while frame is not None and frame.f_globals.get("__name__") in _PASSING_ON:
             frame = frame.f_back
+        # Further out, the watcher only wraps the script's call.
+        if frame is None or frame.f_code.co_filename.startswith(_WATCHER):
+            return
+        frame = users_frame(frame)
+        if frame is not None:
+            self._calls[f"{os.path.abspath(frame.f_code.co_filename)}:{frame.f_lineno}"] += 1

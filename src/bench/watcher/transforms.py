@@ -152,16 +152,16 @@ def split_any_loader(
     build: Callable[[], Any],
     seconds: float,
     count: Callable[[Any, Any], int],
+    folder: str,
     on_batch: Callable[[], None] | None = None,
 ) -> Split:
     """Build a loader and run it as it is, watching the threads and workers that it starts.
 
     A plain DataLoader is run in this thread instead. `count` is given the loader and a batch.
+    Forked workers write their totals to `folder`, which must be empty.
     """
-    import tempfile  # too slow for the start of every interpreter
-
     others = set(sys._current_frames()) - {threading.get_ident()}
-    with tempfile.TemporaryDirectory(prefix="bench-stacks-") as folder, _Profile(
+    with _Profile(
         lambda thread: thread not in others, counts_waits=False, folder=folder
     ) as profile:
         loader = build()
@@ -420,7 +420,7 @@ class _Profile:
         self._saved_at = perf_counter()
         totals = [list(each.copy().items()) for each in (self._seconds, self._sampler.seconds)]
         path = f"{self._folder}/{os.getpid()}"
-        with self._saving, suppress(OSError):  # the folder goes once the window is over
+        with self._saving, suppress(OSError):  # a worker may outlive the folder
             with io.FileIO(path, "w") as file:
                 file.write(json.dumps(totals).encode())
             os.replace(path, f"{path}.json")
@@ -510,7 +510,8 @@ class _Profile:
         def timed_open(*args: Any, **kwargs: Any) -> Any:
             file = self.call(_READING, original, *args, **kwargs)
             if type(file) is io.BufferedReader and self._is_watched(threading.get_ident()):
-                return _TimedReader(file.detach(), self)
+                buffering = args[2] if len(args) > 2 else kwargs.get("buffering", -1)
+                return _TimedReader(file.detach(), buffering, self)
             return file
 
         return timed_open
@@ -618,8 +619,9 @@ class _Profile:
 class _TimedReader(io.BufferedReader):
     """A real file object, since libraries check for one."""
 
-    def __init__(self, raw: Any, profile: _Profile) -> None:
-        super().__init__(raw)
+    def __init__(self, raw: Any, buffering: int, profile: _Profile) -> None:
+        usual = getattr(raw, "_blksize", io.DEFAULT_BUFFER_SIZE)
+        super().__init__(raw, buffering if buffering > 1 else usual)
         self._profile = profile
 
     def read(self, *size: Any) -> Any:
