@@ -16,12 +16,11 @@ from .patching import after_import
 _OVERWRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 _UPDATE = os.O_RDWR | os.O_CREAT
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-# As h5py, pyarrow and TensorFlow write them, without a "b".
+# As h5py and pyarrow write them, without a "b".
 _FLAGS_OF_MODES = {
+    "r": os.O_RDONLY,
     "w": _OVERWRITE,
-    "w+": _OVERWRITE,
     "a": _UPDATE,
-    "a+": _UPDATE,
     "r+": os.O_RDWR,
     "x": _CREATE,
     "w-": _CREATE,
@@ -34,12 +33,14 @@ _Flags = Callable[..., int]
 def install(overlay: Overlay) -> None:
     for module, patch in (
         ("torch", _patch_torch),
+        ("torchvision.io.image", _patch_torchvision),
         ("safetensors", _patch_safetensors),
         ("h5py", _patch_h5py),
         ("sqlite3.dbapi2", _patch_sqlite),
         ("cv2", _patch_opencv),
         ("pyarrow", _patch_arrow),
         ("pyarrow.parquet.core", _patch_parquet),
+        ("pyarrow.ipc", _patch_arrow_ipc),
         ("pyarrow.feather", _patch_feather),
         ("tensorflow.python.lib.io.file_io", _patch_gfile),
         ("tensorflow.python.lib.io.tf_record", _patch_tf_record),
@@ -48,7 +49,15 @@ def install(overlay: Overlay) -> None:
         ("tensorflow.python.ops.gen_io_ops", _patch_tf_ops),
         ("tensorflow.python.ops.gen_summary_ops", _patch_tf_summaries),
     ):
-        after_import(module, partial(patch, overlay))
+        after_import(module, partial(_apply, overlay, patch))
+
+
+def _apply(overlay: Overlay, patch: Callable[[Overlay, Any], None], module: Any) -> None:
+    try:
+        patch(overlay, module)
+    except (AttributeError, TypeError):  # a release that is built otherwise must still import
+        with overlay.log:
+            overlay.log.append("unguarded", "", module.__name__.partition(".")[0])
 
 
 def _local_path(path: Any) -> str | None:
@@ -125,7 +134,7 @@ def _class_calling(construct: Callable[..., Any], original: type) -> type:
 
 
 def _flags_of_mode(path: Any = None, mode: Any = "r", *args: Any, **options: Any) -> int:
-    return _FLAGS_OF_MODES.get(str(mode).replace("b", ""), os.O_RDONLY)
+    return _FLAGS_OF_MODES.get(str(mode or "r").replace("b", ""), _UPDATE)
 
 
 def _patch_torch(overlay: Overlay, torch: Any) -> None:
@@ -140,9 +149,15 @@ def _patch_torch(overlay: Overlay, torch: Any) -> None:
     _wrap(overlay, native.ScriptModule, "_save_for_mobile", 1, "filename", _OVERWRITE)
     _wrap(overlay, native.ScriptFunction, "save", 1, "filename", _OVERWRITE)
     _wrap(overlay, native, "import_ir_module", 1, "filename", os.O_RDONLY)
+    _wrap(overlay, torch.autograd.profiler.profile, "export_chrome_trace", 1, "path", _OVERWRITE)
     if hasattr(torch, "UntypedStorage"):
         _wrap(overlay, torch.UntypedStorage, "from_file", 0, "filename", storage_flags)
         torch.UntypedStorage.from_file = staticmethod(torch.UntypedStorage.from_file)
+
+
+def _patch_torchvision(overlay: Overlay, image: Any) -> None:
+    _wrap(overlay, image, "write_file", 0, "filename", _OVERWRITE)
+    _wrap(overlay, image, "read_file", 0, "path", os.O_RDONLY)
 
 
 def _patch_safetensors(overlay: Overlay, safetensors: Any) -> None:
@@ -167,6 +182,13 @@ def _patch_arrow(overlay: Overlay, pyarrow: Any) -> None:
     _wrap(overlay, pyarrow, "memory_map", 0, "path", _flags_of_mode)
     _wrap(overlay, pyarrow, "output_stream", 0, "source", _OVERWRITE)
     _wrap(overlay, pyarrow, "input_stream", 0, "source", os.O_RDONLY)
+
+
+def _patch_arrow_ipc(overlay: Overlay, ipc: Any) -> None:
+    for writer in (ipc.RecordBatchFileWriter, ipc.RecordBatchStreamWriter):
+        _wrap(overlay, writer, "__init__", 1, "sink", _OVERWRITE)
+    for reader in (ipc.RecordBatchFileReader, ipc.RecordBatchStreamReader):
+        _wrap(overlay, reader, "__init__", 1, "source", os.O_RDONLY)
 
 
 def _patch_parquet(overlay: Overlay, parquet: Any) -> None:
@@ -234,8 +256,11 @@ def _database_to_open(overlay: Overlay, path: str, query: str) -> tuple[str, str
 def _patch_gfile(overlay: Overlay, file_io: Any) -> None:
     import shutil
 
+    def write_flags(filename: bytes, mode: bytes) -> int:
+        return _UPDATE if b"a" in mode else _OVERWRITE
+
     native, errors = file_io._pywrap_file_io, file_io.errors
-    _wrap(overlay, native, "WritableFile", 0, "filename", _flags_of_mode)
+    _wrap(overlay, native, "WritableFile", 0, "filename", write_flags)
     for name in ("BufferedInputStream", "FileExists", "IsDirectory", "Stat"):
         _wrap(overlay, native, name, 0, "filename", os.O_RDONLY)
 

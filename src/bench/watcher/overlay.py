@@ -112,7 +112,8 @@ class Overlay:
                 current = os.path.dirname(current)
                 continue
             entry = self._child(current, name)
-            if entry.path in _SYSTEM_FOLDERS:
+            if entry.path in _SYSTEM_FOLDERS and ".." not in pending and pending[-1:] != ["shm"]:
+                # Their symlinks, such as /dev/stdout, lead to what is already open.
                 whole = os.path.join(entry.path, *reversed(pending))
                 return Entry(whole, whole)
             if entry.is_symlink and (pending or follow):
@@ -166,7 +167,7 @@ class Overlay:
     def _cache_folders(self) -> tuple[str, ...]:
         settings = tuple(map(os.environ.get, _CACHE_VARIABLES))  # the script may set them itself
         if settings not in self._caches:
-            self._caches[settings] = _find_caches(self._working_folder)
+            self._caches[settings] = find_caches(self._working_folder)
         return self._caches[settings]
 
     def _is_unguarded(self, path: str) -> bool:
@@ -520,7 +521,7 @@ def _like(given: Any, path: str) -> Any:
     return os.fsencode(path) if isinstance(given, bytes) else path
 
 
-def _find_caches(working_folder: str) -> tuple[str, ...]:
+def find_caches(working_folder: str) -> tuple[str, ...]:
     """The libraries' download and compile caches, each with a slash at its end."""
     default_root = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     folders = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, wraps
@@ -17,9 +18,10 @@ FOLDER = "trackers"
 
 def install(folder: str) -> None:
     folder = os.path.join(os.path.realpath(folder), FOLDER)
-    # For programs that are not watched, such as the trackers' own commands.
     os.environ["WANDB_MODE"] = "disabled"
-    os.environ["MLFLOW_TRACKING_URI"] = f"file://{folder}/mlruns"
+    os.environ["WANDB_DATA_DIR"] = f"{folder}/wandb"  # where it stages artifacts even so
+    if "MLFLOW_TRACKING_URI" in os.environ:  # a script may log only if it is set
+        os.environ["MLFLOW_TRACKING_URI"] = f"file://{folder}/mlruns"
     # Creating an SQLite store takes seconds.
     os.environ["MLFLOW_ALLOW_FILE_STORE"] = "true"
 
@@ -50,7 +52,7 @@ def _locked(folder: str, action: Callable[[], Any]) -> Any:
 def _redirect_tracking(folder: str, module: Any) -> None:
     """Every client gets its store here, whichever way it was given an address."""
     original = module.TrackingStoreRegistry.get_store
-    stores = []
+    stores: list[Any] = []
 
     def get_store(self: Any, *args: Any, **options: Any) -> Any:
         if not stores:
@@ -110,8 +112,6 @@ def _accept_unknown_ids(folder: str, module: Any) -> None:
 
 
 def _create_run_with_id(store: Any, run_id: str) -> None:
-    import sys
-
     if store._find_run_root(run_id)[1] is not None:
         return
     # MLflow refuses to resume a run outside the active experiment.

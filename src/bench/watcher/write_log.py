@@ -31,6 +31,7 @@ class WriteLog:
         self.inner_names: set[str] = set()
         self.linked_inodes: set[str] = set()
         self.folder_mtimes: dict[str, int] = {}
+        self.unguarded_libraries: set[str] = set()
         self.position = 0
         self._reset_lock()
         os.register_at_fork(after_in_child=self._reset_lock)
@@ -124,6 +125,8 @@ class WriteLog:
             self.inner_names.add(name)
         elif kind == "linked":
             self.linked_inodes.add(value)
+        elif kind == "unguarded":
+            self.unguarded_libraries.add(value)
         elif kind == "mtime":
             self.folder_mtimes[path] = int(value)
 

@@ -18,6 +18,7 @@ from typing import Any
 
 from bench.core.events import Event, FilesWritten, Warned
 from bench.watcher import commands, trackers
+from bench.watcher.overlay import find_caches
 from bench.watcher.write_log import WriteLog
 
 MAX_LISTED = 200
@@ -39,7 +40,7 @@ def prepare(folder: Path, workdir: Path, words: Sequence[str], ignored: Sequence
     programs.mkdir(parents=True, exist_ok=True)
     _write_stand_ins(programs, folder)
 
-    skipped = {folder, *(path.resolve() for path in ignored)}
+    skipped = {folder, *(path.resolve() for path in ignored), *map(Path, find_caches(str(workdir)))}
     snapshot: dict[str, Listing] = {}
     for root in (workdir, *_named_folders(workdir, words)):
         if str(root) not in snapshot and not any(root.is_relative_to(path) for path in skipped):
@@ -60,7 +61,7 @@ def put_away(folder: Path, destination: Path) -> list[Event]:
     workdir = Path(state["workdir"])
     cleanup = _Cleanup(folder, workdir, destination)
     cleanup.run()
-    changes = _unseen_changes(state, cleanup.left)
+    changes = _unseen_changes(state, destination.resolve(), cleanup.left)
     cleanup.restore_mtimes(except_for={path.parent for path in changes})
 
     events: list[Event] = []
@@ -82,6 +83,12 @@ def put_away(folder: Path, destination: Path) -> list[Event]:
             "command did this, point that output at a folder that you can spare."
         )
         events.append(Warned("files_changed", message))
+    for library in sorted(cleanup.unguarded_libraries):
+        message = (
+            f"bench could not guard the files that this release of {library} writes in native "
+            "code. Point the script's output at a folder that you can spare."
+        )
+        events.append(Warned("guard_incomplete", message))
     events += _large_writes(files) + _tracker_warnings(folder)
 
     with suppress(OSError):
@@ -108,13 +115,11 @@ def _write_stand_ins(programs: Path, folder: Path) -> None:
 
 
 def _named_folders(workdir: Path, words: Sequence[str]) -> Iterator[Path]:
-    """The folders that the arguments name, also as --output=folder, or by a file in them."""
+    """The folders that the arguments name, also as --output=folder."""
     for word in words[1:]:
         text = word.rpartition("=")[2]
         with suppress(OSError, ValueError, RuntimeError):  # a word need not be a valid path
             path = (workdir / Path(text).expanduser()).resolve()
-            if path.is_file():
-                path = path.parent
             is_system = path.parts[1:2] in ((), ("dev",), ("proc",), ("sys",))
             if text and path.is_dir() and not is_system:
                 yield path
@@ -162,8 +167,10 @@ def _take_snapshot(root: Path, skipped: set[Path]) -> dict[str, Listing]:
     return snapshot
 
 
-def _unseen_changes(state: dict[str, Any], left: dict[Path, str]) -> dict[Path, str]:
-    skipped = [Path(path) for path in state["skipped"]]
+def _unseen_changes(
+    state: dict[str, Any], destination: Path, left: dict[Path, str]
+) -> dict[Path, str]:
+    skipped = [destination, *map(Path, state["skipped"])]
     own_outputs = _own_output_files()
     changes = {}
     for folder, before in state["folders"].items():
@@ -208,6 +215,7 @@ class _Cleanup:
         self._mtimes: dict[str, int] = {}
         self.files: list[dict[str, Any]] = []
         self.left: dict[Path, str] = {}
+        self.unguarded_libraries: set[str] = set()
 
     def run(self) -> None:
         if not (self._folder / "log").exists():
@@ -218,7 +226,7 @@ class _Cleanup:
         except OSError as error:
             self.left[self._folder / "log"] = str(error.strerror)
             return
-        self._mtimes = log.folder_mtimes
+        self._mtimes, self.unguarded_libraries = log.folder_mtimes, log.unguarded_libraries
         # Those inside a copied folder come first, before that is moved.
         for path, actual in sorted(
             log.replaced.items(), key=lambda item: not self._is_copy(item[0])
@@ -264,13 +272,13 @@ class _Cleanup:
         """Move `source`, which the script knows as `path`."""
         if _is_folder(source):
             _allow_changes(source)
-            count = len(self.files)
             for folder, subfolders, names in os.walk(source):
                 for name in names + subfolders:
                     file = Path(folder, name)
                     if not _is_folder(file):
                         self._note(path / file.relative_to(source), "created", file)
-            if len(self.files) == count:
+            prefix = f"{_shown(path, self._workdir)}/"
+            if not any(file["path"].startswith(prefix) for file in reversed(self.files)):
                 self._note(path, action, source, is_written=False)
         else:
             self._note(path, action, source)
