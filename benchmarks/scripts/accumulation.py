@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, Dataset
 
-reading = Pace(0.02)
+reading = Pace(0.02, slack=0)
 
 ACCUMULATE = 4
 VALIDATE_EVERY = 25

@@ -45,6 +45,7 @@ def main_worker(rank, world_size, epochs):
             total += loss.detach()
             truth.step(len(inputs))
         truth.pause()
+        pace.restart()
         dist.all_reduce(total)
         if rank == 0:
             print(f"epoch {epoch}: loss {total.item() / len(loader) / world_size:.3f}")

@@ -37,6 +37,7 @@ def main():
             optimizer.step()
             truth.step(len(source))
         truth.pause()
+        pace.restart()
         if dist.get_rank() == 0:
             print(f"epoch {epoch}: loss {loss.item():.3f}")
             torch.save(model.module.state_dict(), "snapshot.pt")

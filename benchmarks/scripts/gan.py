@@ -65,5 +65,6 @@ for epoch in range(opt.epochs):
         truth.step(size)
 
     truth.pause()
+    pace.restart()
     with torch.no_grad():
         print(f"[{epoch}] loss_g {loss_g.item():.3f}, spread {net_g(fixed_noise).std():.3f}")

@@ -72,6 +72,7 @@ for iter_num in range(max_iters):
         group["lr"] = 5e-4 * (1 + math.cos(math.pi * iter_num / max_iters))
     if iter_num % eval_interval == 0:
         truth.pause()
+        pace.restart()
         print(f"step {iter_num}: {estimate_loss()}")
         if iter_num > 0:
             torch.save({"model": raw_model.state_dict(), "iter_num": iter_num}, "ckpt.pt")

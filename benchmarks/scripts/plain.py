@@ -9,7 +9,7 @@ from pace import Pace
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-reading = Pace(0.02)
+reading = Pace(0.02, slack=0)
 
 
 class Photos(Dataset):

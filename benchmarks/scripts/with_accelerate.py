@@ -47,6 +47,7 @@ def main():
                 optimizer.zero_grad()
             truth.step(len(batch["target"]))
         truth.pause()
+        pace.restart()
 
         model.eval()
         errors = []

@@ -30,6 +30,11 @@ class Slow(keras.layers.Layer):
         return tf.ensure_shape(tf.numpy_function(wait, [images], images.dtype), images.shape)
 
 
+def end_epoch(epoch, logs):
+    truth.pause()
+    pace.restart()
+
+
 def flip(image, label):
     return tf.image.random_flip_left_right(image), label
 
@@ -45,7 +50,7 @@ model = keras.Sequential(
 model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"], jit_compile=False)
 callbacks = [
     keras.callbacks.ModelCheckpoint("model.keras"),
-    keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: truth.pause()),
+    keras.callbacks.LambdaCallback(on_epoch_end=end_epoch),
 ]
 
 if args.arrays:

@@ -42,6 +42,7 @@ class Classifier(L.LightningModule):
 
     def validation_step(self, batch, batch_idx):
         truth.pause()
+        pace.restart()
         images, labels = batch
         time.sleep(0.05)
         self.log("val_loss", nn.functional.cross_entropy(self.net(images), labels))

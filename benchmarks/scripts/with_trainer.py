@@ -43,6 +43,7 @@ def before_forward(model, args, inputs):
 class Pauses(TrainerCallback):
     def on_epoch_end(self, args, state, control, **kwargs):
         truth.pause()
+        pace.restart()
 
 
 def main():

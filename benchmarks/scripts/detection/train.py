@@ -42,6 +42,7 @@ def train_one_epoch(model, optimizer, loader):
         optimizer.step()
         truth.step(len(images))
     truth.pause()
+    pace.restart()
     return loss.item()
 
 
