@@ -244,14 +244,13 @@ def _of_input(found: Diagnosis) -> dict[str, float]:
 
 
 def _by_time_split(found: Diagnosis) -> str | None:
-    """None if most of the time is in the user's own lines, which may be either."""
+    """None if much of the time is in the user's own lines, which may be either."""
     split = found.profiled.time_split if found.profiled else None
-    parts = split.parts if split else []
-    reading = sum(part["share"] for part in parts if part["name"] == "reading")
-    computing = sum(part["share"] for part in parts if not part.get("is_sampled")) - reading
-    if max(reading, computing) < 0.5:
+    if split is None or not split.parts:
         return None
-    return "storage" if reading > computing else "preprocessing"
+    if sum(part["share"] for part in split.parts if part["name"] == "reading") > 0.5:
+        return "storage"
+    return "preprocessing" if split.method == "timed" else None
 
 
 def _loader_rate(found: Diagnosis, stage: str) -> float:

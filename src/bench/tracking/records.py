@@ -101,6 +101,7 @@ def trial_tags(trial: TrialResult) -> dict[str, str]:
         "bench.status": trial.status,
         "bench.reason": trial.reason,
         "bench.digest": trial.digest,
+        "bench.counted": trial.script.counted if trial.script else None,
         "bench.same_work": check.get("same_work"),
         "bench.emulated": trial.emulated or None,
         "bench.warnings": ",".join(caveat.code for caveat in caveats) or None,

@@ -6,6 +6,7 @@ Until the installing is done, only the standard library and the toolkit's boto3 
 import dataclasses
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -104,6 +105,12 @@ def _point_at_user_code(trial: TrialFolder, user: Path) -> None:
     for number, folder in enumerate(spec.config.env.paths):
         if Path(f"{user}{folder}").is_dir():  # or else it may be a folder of the image
             spec.config.env.paths[number] = f"{user}{folder}"
+    if command := spec.config.script.command:
+        words = shlex.split(command)
+        moved = (
+            f"{user}{w}" if w[:1] == "/" and Path(f"{user}{w}").is_file() else w for w in words
+        )
+        spec.config.script.command = shlex.join(moved)
     if path := spec.config.weights.path:
         spec.config.weights.path = f"{user}{path}"
     workdir = Path(f"{user}{spec.workdir}")

@@ -24,6 +24,7 @@ from bench.core.job_order import (
     WORKER_MODULES,
     JobOrder,
 )
+from bench.core.script import named_files
 from bench.core.spec import TrialFolder, TrialSpec
 from bench.data.index import DatasetIndex, Split
 from bench.executors.sagemaker.aws import call
@@ -104,6 +105,8 @@ def _archive(trial: TrialFolder, spec: TrialSpec, order: JobOrder, user_files: l
         for name, content in contents.items():
             member = tarfile.TarInfo(name)
             member.size = len(content)
+            if name in files and os.access(files[name], os.X_OK):
+                member.mode = 0o755
             archive.addfile(member, io.BytesIO(content))
     return buffer.getvalue()
 
@@ -116,7 +119,7 @@ class UserCode:
 
 
 def user_code(config: TrialConfig, workdir: Path) -> UserCode:
-    """Each factory's file, the user's modules that those import, and `sagemaker.files`."""
+    """Each factory's or script's file, the modules that those import, and `sagemaker.files`."""
     on_path = [*config.env.paths, *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     roots = [workdir, *(Path(path).absolute() for path in on_path if path)]
     files: dict[Path, None] = {}
@@ -135,6 +138,13 @@ def user_code(config: TrialConfig, workdir: Path) -> UserCode:
             roots.append(import_root(reference, path))
             for found in _module_files(source, roots):
                 _follow(found, roots, files)
+    if config.runs_script:
+        for path in named_files(config.script.command or "", config.args, workdir):
+            packages = (
+                folder / "__init__.py" for folder in path.parents if workdir in folder.parents
+            )
+            for found in (path, *filter(Path.is_file, packages)):
+                _follow(found, [path.parent, *roots], files)
     for name in config.sagemaker.files:
         if not (path := Path(name)).exists():
             raise InputError(f"sagemaker.files: there is no {name}. Check the name.")

@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import io
+import os
+import shlex
 import tokenize
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +19,7 @@ from bench.core.config import TrialConfig
 from bench.core.errors import InputError
 from bench.core.events import Resolved, SourceCode
 from bench.core.journal import DamagedJournalError, JournalReader, altered_files
+from bench.core.script import command_words
 from bench.core.secrets import HIDDEN, redact
 from bench.core.spec import TrialFolder, TrialSpec
 from bench.data.cache import built_once, hash_of
@@ -86,10 +89,7 @@ def restore_code(
     if not stored or not files:
         return
     root, paths = Path(source["root"]), source["paths"]
-    if any(
-        PurePosixPath(n).is_absolute() or ".." in PurePosixPath(n).parts for n in (*files, *paths)
-    ):
-        raise InputError("The stored source names files outside its own folder, and is refused.")
+    _check_names([*files, *paths])
     home, originals = root, {}
     for name in files.keys() & altered_files(source):
         originals[name] = _original(root / name, files[name], source["hashes"], config, stored)
@@ -112,6 +112,58 @@ def restore_code(
     while wanted and wanted[-1] in found_anyway.difference(config.env.paths):
         wanted.pop()
     config.env.paths = wanted
+
+
+def restore_script(spec: TrialSpec, source: dict[str, Any], risks: Risks) -> None:
+    """Point the command at the stored code, if today's files are not that."""
+    config, files = spec.config, source["files"]
+    command = config.script.command or ""
+    risks.add(f"the command {shlex.join(command_words(command, config.args, '{data}'))}")
+    if not config.script.guard:
+        risks.add("script.guard=false, with which it may overwrite your files")
+    if not files:
+        return
+    root, workdir = Path(source["root"]), Path(spec.workdir)
+    _check_names(files)
+    true = files | {
+        name: _original(root / name, files[name], source["hashes"], config, ["script.command"])
+        for name in files.keys() & altered_files(source)
+    }
+
+    def here(name: str) -> Path:
+        """Where the command would find the file from this folder."""
+        is_inside = (root / name).is_relative_to(workdir)
+        return Path.cwd() / (root / name).relative_to(workdir) if is_inside else root / name
+
+    changed = [name for name, text in true.items() if _text_of(here(name)) != text]
+    if not changed:
+        risks.sources |= {here(name): text for name, text in files.items()}
+        return
+    # A file that the command names is run from a copy, and imports those beside it from there.
+    home = built_once(f"code-{hash_of(sorted(true.items()))}", lambda to: _write(true, to))
+    words, reached = shlex.split(command), set()
+    for place, word in enumerate(words):
+        flag, equals, file = word.rpartition("=")
+        name = os.path.relpath(workdir / file, root)
+        if name in files and not name.endswith((".sh", ".bash")) and place:
+            words[place] = f"{flag}{equals}{home / name}"
+            reached.add(name)
+            if name.endswith(".py"):
+                beside = (other for other in files if Path(other).is_relative_to(Path(name).parent))
+                reached.update(other for other in beside if other.endswith(".py"))
+    if missed := [name for name in changed if name not in reached]:
+        raise InputError(
+            f"{here(missed[0])} is not as it was in that sweep, and its command cannot be pointed "
+            f"at the stored copy. Put it back from {home / missed[0]}, or run today's code with "
+            f"`bench rerun ID -- {config.hider().text(command)}`."
+        )
+    config.script.command = shlex.join(words)
+    risks.sources |= {home / name: text for name, text in files.items()}
+
+
+def _check_names(names: Iterable[str]) -> None:
+    if any(PurePosixPath(n).is_absolute() or ".." in PurePosixPath(n).parts for n in names):
+        raise InputError("The stored source names files outside its own folder, and is refused.")
 
 
 def other_risks(config: TrialConfig, typed: Sequence[str], is_received: bool) -> Iterator[str]:
@@ -248,6 +300,8 @@ def _replay(found: Found, typed: Sequence[str], risks: Risks) -> Replay:
             spec.config.env.paths = []
         source = stored_source(trials) if spec.config.factories() else {"files": {}}
         restore_code(spec.config, source, typed, risks)
+        if spec.config.runs_script and "script.command" not in typed:
+            restore_script(spec, stored_source(trials), risks)
         for line in other_risks(spec.config, typed, runs.received):
             risks.add(line)
         cells.append(StoredCell(spec.axes, spec.config))

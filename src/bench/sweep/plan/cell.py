@@ -65,7 +65,7 @@ def trial_config(
         if group.name:
             raise InputError(f"{key}.name cannot be set. Choose an option with {key}=NAME.")
         group.name = choices[key]
-    unread = settle_script(config, given)
+    unread = settle_script(config, given, on_sagemaker)
     unread += settle_place(config, on_sagemaker)
     unread += [*_drop_unread(config), *_settle_dataset(config.dataset)]
     settle_training(config)

@@ -34,13 +34,13 @@ _FILLED_IN = ("optimizer", "schedule", "model", "image_size", "device.index")
 _FOR_WORKERS = ("prefetch", "persistent_workers")
 
 
-def settle_script(config: TrialConfig, given: Collection[str]) -> list[str]:
+def settle_script(config: TrialConfig, given: Collection[str], on_sagemaker: bool) -> list[str]:
     """`given` are the keys that were typed or swept. Return those that this cell does not read."""
     if not config.runs_script:
         _refuse_script_keys(config, given)
         return []
     _check_command(config)
-    _refuse_own_loop_keys(config, given)
+    _refuse_own_loop_keys(config, given, on_sagemaker)
     if config.scenario.entry is None:
         raise InputError(f"stage={config.stage} cannot run a script. Leave out one of them.")
     _settle_data(config, given)
@@ -129,7 +129,7 @@ def _check_command(config: TrialConfig) -> None:
         raise InputError("The command names no program. Write it as in `-- python train.py`.")
 
 
-def _refuse_own_loop_keys(config: TrialConfig, given: Collection[str]) -> None:
+def _refuse_own_loop_keys(config: TrialConfig, given: Collection[str], on_sagemaker: bool) -> None:
     keys = [key for key in given if is_within(key, _OF_OWN_LOOP)]
     keys += [key for key, name in _DEFAULT_OPTIONS.items() if config.groups()[key].name != name]
     for item, default in zip(settings(config), settings(TrialConfig()), strict=False):
@@ -140,6 +140,8 @@ def _refuse_own_loop_keys(config: TrialConfig, given: Collection[str]) -> None:
         "loader" in given and config.loader.name != _AS_WRITTEN
     ):
         keys.append("loader")
+    if on_sagemaker:  # it chooses the image
+        keys = [key for key in keys if key != "framework"]
     if keys:
         name = keys[0].rpartition(".")[2]
         raise InputError(
