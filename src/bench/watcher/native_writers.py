@@ -26,9 +26,6 @@ _FLAGS_OF_MODES = {
     "w-": _CREATE,
 }
 
-# From a call's arguments, the flags with which it opens its file.
-_Flags = Callable[..., int]
-
 
 def install(overlay: Overlay) -> None:
     for module, patch in (
@@ -96,9 +93,17 @@ def _is_on_disk(path: str) -> bool:
 
 
 def _wrap(
-    overlay: Overlay, owner: Any, name: str, index: int, keyword: str, flags: int | _Flags
+    overlay: Overlay,
+    owner: Any,
+    name: str,
+    index: int,
+    keyword: str,
+    flags: int | Callable[..., int],
 ) -> None:
-    """Map the path at this index or keyword of a function, if this release has the function."""
+    """Map the path at this index or keyword of a function, if this release has the function.
+
+    `flags` are those with which it opens the file, or a function of its arguments that gives them.
+    """
     original = getattr(owner, name, None)
     if original is None:
         return

@@ -252,6 +252,8 @@ class Overlay:
             is_exclusive = bool(flags & os.O_CREAT and flags & os.O_EXCL)
             follow = not is_exclusive and not flags & os.O_NOFOLLOW
             entry = self.locate(path, dir_fd, follow)
+            if not entry.is_folder and os.fsdecode(path).endswith("/"):
+                raise error(errno.EISDIR, path)
             if not entry.exists:
                 if not flags & os.O_CREAT:
                     raise error(errno.ENOENT, path)
