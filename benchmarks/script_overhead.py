@@ -2,15 +2,17 @@
 
 import argparse
 import sys
+import timeit
 
 import numpy as np
+import torch
 from scipy import stats
 
 from script_runs import read_truth, run_bare, run_under_bench, steady_rate
 
 SCRIPT = ["python", "short_steps.py"]
 BATCH = 8
-STEP_MS = 5
+WORK_MS = 4.5  # the rest of a step is the model's
 TARGET = 1.01
 
 
@@ -18,8 +20,8 @@ def step_ms(records):
     return 1000 * BATCH / steady_rate(records[0], BATCH)
 
 
-def bare(command, epochs=4):
-    return step_ms(run_bare([*command, "--epochs", str(epochs)]))
+def bare(command):
+    return step_ms(run_bare([*command, "--epochs", "4"]))
 
 
 def watched(command):
@@ -28,10 +30,11 @@ def watched(command):
 
 
 def cpu_work():
-    """The command whose steps take about STEP_MS on this CPU."""
-    command = [*SCRIPT, "--sleep-ms", "0", "--products"]
-    empty, loaded = bare([*command, "0"], epochs=2), bare([*command, "50"], epochs=2)
-    return [*command, str(round(50 * (STEP_MS - empty) / (loaded - empty)))]
+    """The command whose steps have WORK_MS of matrix products, when this CPU is at its fastest."""
+    torch.set_num_threads(1)
+    matrix = torch.randn(128, 128)
+    seconds = min(timeit.repeat(lambda: matrix @ matrix, number=10, repeat=200)) / 10
+    return [*SCRIPT, "--sleep-ms", "0", "--products", str(round(WORK_MS / 1000 / seconds))]
 
 
 def compare(name, command, rounds):

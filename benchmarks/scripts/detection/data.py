@@ -11,7 +11,7 @@ class Scenes(Dataset):
         return 183
 
     def __getitem__(self, index):
-        time.sleep(0.003)
+        time.sleep(0.001)
         objects = 1 + index % 6
         target = {
             "boxes": torch.rand(objects, 4),
