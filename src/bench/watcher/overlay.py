@@ -196,6 +196,12 @@ class Overlay:
                     return False
         return not entry.exists or entry.is_special or self.may_change(entry.path)
 
+    def _are_real(self, old: Entry, new: Entry) -> bool:
+        # The guard's folder may be on another device.
+        if is_within(old.path, self.folder) != is_within(new.path, self.folder):
+            return False
+        return self._is_real(old) and self._is_real(new)
+
     def claim(self, path: str, temporary: bool = False) -> None:
         """Record a new path before it is made, so that a killed process leaves nothing unknown."""
         folder = os.path.dirname(path)
@@ -368,7 +374,7 @@ class Overlay:
                 raise error(errno.EEXIST, path)
             if old.is_folder:
                 raise error(errno.EPERM, source)
-            if self._is_real(old) and self._is_real(new):
+            if self._are_real(old, new):
                 place = self._place_for(new)
                 posix.link(old.actual, place, src_dir_fd=source_fd, follow_symlinks=follow)
                 self.log.append("linked", place, str(posix.lstat(place).st_ino))
@@ -405,7 +411,7 @@ class Overlay:
                     raise _too_large(folder.path)
 
     def _rename(self, old: Entry, new: Entry) -> None:
-        if self._is_real(old) and self._is_real(new):
+        if self._are_real(old, new):
             self.claim(new.path)
             posix.rename(old.path, new.path)
             if old.is_symlink:
