@@ -90,9 +90,9 @@ def name_of(transform):
 
 
 class Photos:
-    """One set-up, with all five of its transforms or `without` one."""
+    """One set-up, which `names` five of its `steps`."""
 
-    def __init__(self, folder, seed, without=None):
+    def __init__(self, folder, seed):
         rng = random.Random(seed)
         self.library = LIBRARIES[seed % len(LIBRARIES)]
         if self.library == "albumentations":
@@ -101,8 +101,7 @@ class Photos:
             compose, steps, five = of_timm(rng)
         else:
             compose, steps, five = of_torchvision(v1 if self.library == "torchvision" else v2, rng)
-        self.names = list(map(name_of, five))
-        self.transform = compose([step for step in steps if name_of(step) != without])
+        self.steps, self.names, self.transform = steps, list(map(name_of, five)), compose(steps)
         files = Path(folder).rglob("*")
         self.files = sorted(file for file in files if file.suffix.lower() in (".jpg", ".jpeg"))
 
@@ -110,12 +109,37 @@ class Photos:
         return len(self.files)
 
     def __getitem__(self, number):
+        return self.apply(self.transform, self.read(number)), 0
+
+    def read(self, number):
         if self.library != "albumentations":
-            return self.transform(Image.open(self.files[number]).convert("RGB")), 0
+            return Image.open(self.files[number]).convert("RGB")
         import cv2
 
-        image = cv2.imread(str(self.files[number]), cv2.IMREAD_COLOR_RGB)
-        return np.ascontiguousarray(self.transform(image=image)["image"]), 0
+        return cv2.imread(str(self.files[number]), cv2.IMREAD_COLOR_RGB)
+
+    def apply(self, transform, image):
+        if self.library != "albumentations":
+            return transform(image)
+        return np.ascontiguousarray(transform(image=image)["image"])
+
+    def without(self, name, number, seed):
+        """A sample for which each step draws the same numbers, whichever is removed."""
+        image = self.read(number)
+        for place, step in enumerate(self.steps):
+            seed_step(step, seed + place)
+            if name_of(step) != name:
+                image = self.apply(step, image)
+        return image, 0
+
+
+def seed_step(step, seed):
+    if hasattr(step, "set_random_seed"):
+        step.set_random_seed(seed)
+    else:
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
 
 
 def loader(context):
@@ -153,36 +177,36 @@ def by_command(images, seeds, seconds, folder):
     return shares
 
 
-def by_removing(images, seed, seconds):
-    """The six pipelines take turns on the same batch. Processor time leaves out other programs."""
-    whole = Photos(images, seed)
-    variants = {None: whole} | {name: Photos(images, seed, name) for name in whole.names}
-    spent = dict.fromkeys(variants, 0.0)
-    deadline, is_warm = time.perf_counter() + seconds, False
-    while time.perf_counter() < deadline or not spent[None]:
-        numbers = random.sample(range(len(whole)), BATCH_SIZE)
-        for name in random.sample(list(variants), len(variants)):
+def by_removing(images, seed, samples):
+    """For each sample, the seconds without each of the five, and under None with all of them.
+
+    The six take turns on the same image. Processor time leaves out the waits for other programs.
+    """
+    photos, rng, found = Photos(images, seed), random.Random(), []
+    removed = [None, *photos.names]
+    for _ in range(1 + samples):
+        number, draws, spent = rng.randrange(len(photos)), rng.getrandbits(31), {}
+        for name in rng.sample(removed, len(removed)):
             began = time.process_time()
-            default_collate([variants[name][number] for number in numbers])
-            if is_warm:
-                spent[name] += time.process_time() - began
-        is_warm = True
-    return {name: 1 - spent[name] / spent[None] for name in whole.names}
+            default_collate([photos.without(name, number, draws)])
+            spent[name] = time.process_time() - began
+        found.append(spent)
+    return found[1:]
 
 
-def mean_shares(turns, names):
-    return {name: statistics.fmean(turn.get(name, 0) for turn in turns) for name in names}
-
-
-def compare(seed, split_turns, removal_turns):
+def compare(seed, turns, samples):
     """Whether the costly transform was named, and the largest difference in points."""
-    names = list(removal_turns[0])
-    split, removal = mean_shares(split_turns, names), mean_shares(removal_turns, names)
+    names = [name for name in samples[0] if name]
+    whole = statistics.fmean(sample[None] for sample in samples)
+    saved = {name: [(sample[None] - sample[name]) / whole for sample in samples] for name in names}
+    removal = {name: statistics.fmean(saved[name]) for name in names}
+    error = 100 * max(map(statistics.stdev, saved.values())) / len(samples) ** 0.5
+    split = {name: statistics.fmean(turn.get(name, 0) for turn in turns) for name in names}
     named, costly = max(names, key=split.get), max(names, key=removal.get)
     points = 100 * max(abs(split[name] - removal[name]) for name in names)
     print(
         f"| {seed} | {LIBRARIES[seed % len(LIBRARIES)]} | {costly} | {removal[costly]:.0%} | "
-        f"{named} | {split[named]:.0%} | {points:.1f} |"
+        f"{named} | {split[named]:.0%} | {points:.1f} | {error:.1f} |"
     )
     return named == costly, points
 
@@ -192,6 +216,7 @@ def main():
     parser.add_argument("--images", type=Path, help="a folder of JPEG files; else some are made")
     parser.add_argument("--seed", type=int, default=0, help="that of the first set-up")
     parser.add_argument("--seconds", type=float, default=2, help="for a pipeline, in each turn")
+    parser.add_argument("--samples", type=int, default=30, help="to remove from, in each turn")
     parser.add_argument("--turns", type=int, default=2)
     options = parser.parse_args()
     os.environ.update(
@@ -212,9 +237,12 @@ def main():
             shares = by_command(images, seeds, options.seconds, folder)
             for seed in seeds:
                 splits[seed].append(shares[seed])
-                removals[seed].append(by_removing(images, seed, 6 * options.seconds))
-    print("| Seed | Library | Costly | By removing | Named | Share | Worst of five, points |")
-    print("|---" * 7 + "|")
+                removals[seed] += by_removing(images, seed, options.samples)
+    print(
+        "| Seed | Library | Costly | By removing | Named | Share | Worst of five, points "
+        "| Standard error of removing |"
+    )
+    print("|---" * 8 + "|")
     named, points = zip(*(compare(n, splits[n], removals[n]) for n in seeds), strict=True)
     print(
         f"\nNamed: {sum(named)} of {SET_UPS}. The worst share is off by {max(points):.1f} points."
