@@ -19,6 +19,7 @@ from bench.core.groups import (
     ScheduleConfig,
 )
 from bench.core.options import FRAMEWORKS, SCENARIOS, Framework, Scenario
+from bench.core.script import command_words
 from bench.core.secrets import Hider, secrets_in
 from bench.core.sections import (
     BUILT_IN_METERS,
@@ -145,6 +146,10 @@ class TrialConfig:
     @property
     def runs_script(self) -> bool:
         return self.script.command is not None
+
+    def command(self, data: str = "{data}") -> list[str]:
+        """The words of its script's command, with `data` as the dataset's folder."""
+        return command_words(self.script.command or "", self.args, data)
 
     @property
     def takes_steps(self) -> bool:

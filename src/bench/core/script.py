@@ -30,7 +30,7 @@ def placeholders(command: str) -> list[str]:
     return list(dict.fromkeys(filter(None, names)))
 
 
-def command_words(command: str, args: Mapping[str, Any], data: str = "") -> list[str]:
+def command_words(command: str, args: Mapping[str, Any], data: str) -> list[str]:
     """A value stays within its word. A word that is only an empty value is left out."""
     values = {name: "" if value is None else as_text(value) for name, value in args.items()}
     values[DATA] = data
@@ -51,10 +51,10 @@ def split_variables(words: list[str]) -> tuple[dict[str, str], list[str]]:
     return variables, words
 
 
-def named_files(command: str, args: Mapping[str, Any], workdir: Path) -> list[Path]:
-    """The code and config files that the command names, and those that its shell scripts name."""
+def named_files(command: list[str], workdir: Path) -> list[Path]:
+    """The code and config files that the words name, and those that their shell scripts name."""
     found: dict[Path, None] = {}
-    words = [part for word in command_words(command, args) for part in (word, *word.split())]
+    words = [part for word in command for part in (word, *word.split())]
     while words:
         word, *words = words
         if word == "-m" and words:

@@ -25,10 +25,13 @@ _HELD_BATCHES, _LONGEST_HOLDING_SECONDS = 8, 2.0
 class Watched:
     """One DataLoader."""
 
-    def __init__(self, loader: Any, number: int, counter: Counter) -> None:
-        self.loader, self.number, self.counter = weakref.ref(loader), number, counter
-        # The script's own arguments.
-        self.written = {name: getattr(loader, name) for name in ARGUMENTS}
+    def __init__(self, number: int, counter: Counter) -> None:
+        self.number, self.counter = number, counter
+        # Only a stage that runs it alone holds it, since that keeps its workers alive.
+        self.loader: Any = None
+        # Where it was made, and its arguments as it was last started.
+        self.origin: tuple[str | None, str | None] = (None, None)
+        self.arguments: dict[str, Any] = {}
         self.is_training = self.is_described = False
         # For a replay: batches with their counts, and when the first was taken.
         self.held: list[tuple[Any, int | None, Any]] = []
@@ -48,9 +51,10 @@ class DataLoaders:
         self._torch, self._log, self._facts = torch, log, facts
         self._typed, self._axis = orders["loader"], orders["batch_axis"]
         self._replays = orders["stage"] == "step"
+        self._runs_alone = orders["stage"] in ("loader", "transforms")
         self._watched: MutableMapping[Any, Watched] = weakref.WeakKeyDictionary()
         self._numbers = itertools.count()
-        # By the ID of a dataset: where its first loader was made. Libraries make it again.
+        # By the ID of a dataset: where its loader was made. Libraries make the script's again.
         self._origins: dict[int, tuple[str | None, str | None]] = {}
         self._training_origin: object = None
         # The loader that last gave a batch with gradients on, and its iterator.
@@ -76,9 +80,8 @@ class DataLoaders:
 
     def note_training(self) -> None:
         """A backward pass has followed the latest batch."""
-        if self.latest and not self.latest.is_training and (loader := self.latest.loader()):
-            self.latest.is_training = True
-            self._training_origin = self._origins.get(id(loader.dataset))
+        if self.latest:
+            self.latest.is_training, self._training_origin = True, self.latest.origin
 
     def stop_workers(self) -> None:
         """Those of the latest loader, unless another thread may be waiting for them."""
@@ -90,7 +93,10 @@ class DataLoaders:
         @functools.wraps(init)
         def watched_init(loader: Any, *arguments: Any, **keywords: Any) -> None:
             init(loader, *arguments, **keywords)
-            self._origins.setdefault(id(loader.dataset), (users_line(), _making_library()))
+            library = _making_library()
+            if library is None or id(loader.dataset) not in self._origins:
+                self._origins[id(loader.dataset)] = (users_line(), library)
+            loader.__dict__["_bench_origin"] = self._origins[id(loader.dataset)]
 
         return watched_init
 
@@ -102,11 +108,14 @@ class DataLoaders:
                 return make_iterator(loader)
             if (watched := self._watched.get(loader)) is None:
                 counter = Counter(self._facts, self._axis)
-                watched = self._watched[loader] = Watched(loader, next(self._numbers), counter)
+                watched = self._watched[loader] = Watched(next(self._numbers), counter)
+                watched.origin = getattr(loader, "_bench_origin", (None, None))
+                watched.loader = loader if self._runs_alone else None
             if self._typed and self._may_train(loader, watched):
                 _set_arguments(loader, self._typed)
             if watched.is_replayed:
                 _set_arguments(loader, {"num_workers": 0})
+            watched.arguments = {name: getattr(loader, name) for name in ARGUMENTS}
             if loader._iterator is not None:  # persistent workers start their sampler again
                 vars(loader._iterator).pop("_bench_sizes", None)
             mark = log.mark if threading.get_ident() == log.thread else time.perf_counter
@@ -171,13 +180,12 @@ class DataLoaders:
             return True
         if not self._torch.is_grad_enabled():
             return False
-        origin = self._origins.get(id(loader.dataset))
         if type(loader.sampler).__name__.endswith("RandomSampler"):
             return True
         model = self.evaluated()
         if model is not None and not model.training and self._log.passes:
             return False
-        return not self._log.passes or origin == self._training_origin
+        return not self._log.passes or watched.origin == self._training_origin
 
     def _hold(self, watched: Watched, iterator: Any, counted: tuple[Any, int | None, Any]) -> Any:
         watched.holding_since = watched.holding_since or time.perf_counter()
@@ -192,19 +200,15 @@ class DataLoaders:
 
     def _describe(self, watched: Watched, iterator: Any, batch: Any) -> None:
         watched.is_described = True
-        if (loader := watched.loader()) is None:
-            return
-        line, library = self._origins.get(id(loader.dataset), (None, None))
+        line, library = watched.origin
         first = first_array(batch)
         self._log.note(
             "loader",
             number=watched.number,
             line=line,
             library=library,
-            written=watched.written,
-            used={name: getattr(loader, name) for name in ARGUMENTS},
+            used=watched.arguments,
             pins=bool(iterator._pin_memory),
-            collates=bool(iterator._auto_collation),
             shape=None if first is None else list(first.shape),
             has_mask=watched.counter.has_mask,
             batches=_length(iterator),
@@ -240,12 +244,11 @@ def _count(counter: Counter, iterator: Any, batch: Any) -> int | None:
 
 
 def _ready_batches(iterator: Any) -> int | None:
-    """Those that wait in its queue. None at an epoch's end, when the queue empties anyway."""
+    """Those that wait in its queue. None if it is emptying anyway, at an epoch's end."""
     try:
-        if iterator._bench_is_ending:
-            return None
-        arrived: int = iterator._send_idx - iterator._rcvd_idx - iterator._tasks_outstanding
-        return arrived + int(iterator._data_queue.qsize())
+        ready: int = iterator._send_idx - iterator._rcvd_idx - iterator._tasks_outstanding
+        ready += iterator._data_queue.qsize()
+        return None if ready and iterator._bench_is_ending else ready
     except (AttributeError, NotImplementedError):  # another kind of iterator, or macOS
         return None
 

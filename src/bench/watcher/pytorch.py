@@ -187,17 +187,16 @@ class PyTorchWatcher:
         log, watched = self._log, self._loaders.latest
         if stage == "transforms" and self._on_gpu and not self._has_found_syncs():
             return
-        loader = watched.loader() if watched and watched.is_training else None
-        if loader is None or self._calls.is_searching or self._calls.model is not None:
+        if watched is None or self._calls.is_searching or self._calls.model is not None:
             log.note("skipped", reason="no_loader")
             log.stop()
         elif stage == "loader":
-            self._run_loader_alone(loader)
+            self._run_loader_alone(watched.loader)
         elif stage == "transforms":
             from .transforms import split_time
 
             self._loaders.stop_workers()
-            log.note("time_split", **split_time(loader, self._orders["seconds"]))
+            log.note("time_split", **split_time(watched.loader, self._orders["seconds"]))
             log.stop()
 
     def _has_found_syncs(self) -> bool:

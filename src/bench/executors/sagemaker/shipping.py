@@ -139,7 +139,7 @@ def user_code(config: TrialConfig, workdir: Path) -> UserCode:
             for found in _module_files(source, roots):
                 _follow(found, roots, files)
     if config.runs_script:
-        for path in named_files(config.script.command or "", config.args, workdir):
+        for path in named_files(config.command(), workdir):
             packages = (
                 folder / "__init__.py" for folder in path.parents if workdir in folder.parents
             )

@@ -6,7 +6,6 @@ from dataclasses import asdict
 
 from bench.analysis.checks import is_unfair
 from bench.analysis.sweep import CellResult, SweepResult
-from bench.core.script import command_words
 from bench.report.document import Command, Table
 from bench.report.numbers import cell_name, counted, mean_and_spread, qualified, ratio_and_interval
 from bench.report.studies import Findings
@@ -82,9 +81,8 @@ def _add_change(findings: Findings, winner: CellResult) -> None:
             findings.commands.append(Command(change.after, f"Change the call at {change.line} to"))
     config = winner.spec.config
     if any(key.startswith("args.") for key in winner.spec.axes):
-        words = command_words(config.script.command or "", config.args, "{data}")
         why = "Run it as this, though other arguments may change what it learns"
-        findings.commands.append(Command(shlex.join(words), why))
+        findings.commands.append(Command(shlex.join(config.command()), why))
 
 
 def _speed(cell: CellResult) -> float:

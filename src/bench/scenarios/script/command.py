@@ -1,6 +1,7 @@
 """Starts a script's command under the watcher, reads its processes' records, and ends it."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -19,9 +20,10 @@ import psutil
 import bench.watcher
 from bench.core.config import TrialConfig
 from bench.core.errors import WorkloadError
-from bench.core.script import split_variables
+from bench.core.script import named_files, split_variables
 from bench.scenarios.script.steps import Steps
 from bench.watcher.log import STOP_FILE
+from bench.watcher.patching import is_users_file
 from bench.watcher.start import ORDERS, STACK_SIGNAL, STACKS
 
 _SITE = str(Path(bench.watcher.__file__).with_name("site"))
@@ -120,6 +122,21 @@ class Command:
         """A shell script may leave the training running behind it."""
         return self.exit_code is None or not all(each.is_gone() for each in self.stepping)
 
+    def unwatched(self) -> str | None:
+        """A script of the user's that a Python is running without the watcher, and its guard."""
+        for process in self._family():
+            with contextlib.suppress(psutil.Error):
+                if Path(process.exe()).name.startswith("python") and (
+                    script := _script_of(process)
+                ):
+                    flags = itertools.takewhile(lambda w: w[:1] == "-", process.cmdline()[1:])
+                    is_isolated = any(re.fullmatch(r"-[a-zA-Z]*[IES][a-zA-Z]*", f) for f in flags)
+                    paths = process.environ().get("PYTHONPATH", "").split(os.pathsep)
+                    # One that has just ended shows no variables.
+                    if (is_isolated or _SITE not in paths) and process.cmdline():
+                        return script
+        return None
+
     def read(self) -> bool:
         """Return whether the script has done anything since the last call."""
         has_news = False
@@ -184,6 +201,11 @@ class Command:
             return [first, *first.children(recursive=True)] if first else []
         except psutil.Error:
             return []
+
+
+def _script_of(process: psutil.Process) -> str | None:
+    files = named_files(process.cmdline(), Path(process.cwd()))
+    return next((f.name for f in files if f.suffix == ".py" and is_users_file(str(f))), None)
 
 
 def _new_records(process: Process, entry: os.DirEntry[str]) -> Iterator[list[Any]]:

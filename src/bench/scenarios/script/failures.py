@@ -24,6 +24,10 @@ NOT_THROTTLED = (
     "data_source=throttled had no effect: the script opened no file below {data} in Python. It "
     "cannot slow a C library's reads. For those, use data_source=fastfile."
 )
+_HOW_TO_JOIN = (
+    "bench joins a script through PYTHONPATH. Add to that, as in PYTHONPATH=src:$PYTHONPATH, and "
+    "run Python without -I, -E or -S, and outside any container."
+)
 _WHAT_COUNTS = (
     "A step is a backward pass or an optimizer step of PyTorch, or a batch of `fit` in Keras 3."
 )
@@ -54,12 +58,12 @@ def ending(command: Command, trial: Trial) -> str:
             )
         return _explained(found[-1], opening, "its Python") if found else f"{opening}."
     if not command.was_watched:
-        return (
-            "The command ended, and no Python that it started could be watched, so its files were "
-            "not guarded either. bench joins a script through PYTHONPATH: have the command add to "
-            "that and not replace it, without -I, -E or -S, and outside any container."
-        )
+        return f"The command ended, and started no Python that could be watched. {_HOW_TO_JOIN}"
     return f"The script ended without taking a training step. {_WHAT_COUNTS} Check that it trains."
+
+
+def not_watched(script: str) -> str:
+    return f"{script} was killed as it started, since it could not be watched. {_HOW_TO_JOIN}"
 
 
 def hang(command: Command, config: TrialConfig) -> str:

@@ -19,7 +19,7 @@ from bench.workload.user_code import source_texts
 def report_code(trial: Trial, first_step: dict[str, Any] | None) -> None:
     """Without a first step, only the files that the command names are known."""
     config, workdir = trial.config, Path(trial.spec.workdir)
-    named = named_files(config.script.command or "", config.args, workdir)
+    named = named_files(config.command(), workdir)
     hashes = {_name(path, workdir): hash_of_source(path.read_bytes()) for path in named}
     trial.reporter.send(Resolved({}, code=hashes))
     own = dict.fromkeys(named)

@@ -21,6 +21,8 @@ _SETTLE = "To get samples/s, add script.samples_per_step=N"
 _SETTLE_AXIS = f"{_SETTLE}, or script.batch_axis=0 or 1."
 # Of the steps: with more batches that had no backward pass, some step holds several.
 _MANY_UNUSED = 0.5
+# Of the window.
+_NOTABLE_SHARE = 0.03
 
 
 def workers_of(command: Command, steps: Sequence[Step]) -> int:
@@ -182,7 +184,7 @@ def _counted(trial: Trial, command: Command, windows: list[Window], doubt: str |
     if script.samples_per_step:
         text = f"Counted {script.samples_per_step} samples a step, as script.samples_per_step says"
     elif doubt:
-        text = "Counted steps, and not samples"
+        text = "Counted steps in place of samples"
     else:
         each = (size or 0) * len(windows) / processes
         text = f"Counted the samples {how} ({each:g} a step)"
@@ -258,9 +260,10 @@ def _warn(trial: Trial, command: Command, window: Window) -> None:
     if window.queued_batches:
         reporter.warn(
             "queue_refilled",
-            f"The script paused so often that its loader's queue never emptied: "
-            f"{window.queued_batches} of the {steps} batches were made outside the window, so the "
-            "throughput is too high. Validate and save less often, or lower loader.prefetch.",
+            "The script paused or ended before its loader's queue had emptied, and "
+            f"{window.queued_batches} of the {steps} batches may have been made outside the "
+            "window. If the loader is the bottleneck, the throughput is too high. Let it train for "
+            "longer between pauses, or lower loader.prefetch.",
         )
     is_asked = config.measure.epochs or config.script.count_epoch_starts
     if window.kind != "steady" and not (is_asked and window.kind == "epochs"):
@@ -268,6 +271,15 @@ def _warn(trial: Trial, command: Command, window: Window) -> None:
             "never_steady",
             "The script's epochs, or its spans between pauses, are too short to show a steady "
             "speed, so the window holds their starts too. Give it more data.",
+        )
+    usual = statistics.median(step.seconds - step.paused_sec for step in window.timed)
+    slow = [s for n, s in zip(window.numbers, window.timed, strict=True) if n < 2 or s.is_warmup]
+    extra = sum(s.seconds - s.paused_sec - (s.waited or 0.0) - usual for s in slow)
+    if extra > _NOTABLE_SHARE * (seconds := window.meter.totals.seconds):
+        reporter.warn(
+            "slow_first_steps",
+            f"Warming up took {extra:.2g} s of the {seconds:.2g} s window, and a job pays that "
+            "once. For the steady speed, leave out measure.epochs, or raise it.",
         )
     if config.measure.fixed_work and not window.is_complete:
         key = "measure.epochs" if config.measure.epochs else "measure.steps"

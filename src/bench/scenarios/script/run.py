@@ -10,7 +10,7 @@ from typing import Any
 
 from bench.core.errors import CannotRunError, WorkloadError
 from bench.core.events import PAUSED, Synchronizations, TimeSplit
-from bench.core.script import LOADER_ARGUMENTS, command_words
+from bench.core.script import LOADER_ARGUMENTS
 from bench.host.disks import bytes_read
 from bench.host.folders import cache_root, guard_folder
 from bench.measure.meter import Totals
@@ -31,8 +31,12 @@ _STOP_AHEAD_SECONDS = 0.6
 
 
 def watch(trial: Trial) -> None:
-    with trial.open_job() as job:
-        _watch(trial, job)
+    try:
+        with trial.open_job() as job:
+            _watch(trial, job)
+    except WorkloadError as error:
+        # A traceback of bench's would push the script's own out of the log's tail.
+        trial.reporter.fail(str(error))
 
 
 def _watch(trial: Trial, job: Job) -> None:
@@ -67,7 +71,7 @@ def _watch(trial: Trial, job: Job) -> None:
 @contextmanager
 def _started(trial: Trial, job: Job) -> Iterator[Command]:
     config, folder = job.config, job.scratch / "watcher"
-    words = command_words(config.script.command or "", config.args, job.source.root)
+    words = config.command(job.source.root)
     folder.mkdir()
     programs, of_guard = [], guard_folder(trial.spec)
     if config.script.guard:
@@ -132,6 +136,8 @@ class _Watching:
                 return []
             if command.stepping and self._phase == "setup":
                 self._on_first_step()
+            if self._phase == "setup" and (unwatched := command.unwatched()):
+                raise WorkloadError(failures.not_watched(unwatched))
             if not is_running or self._has_trained_twice():
                 return self._at_end()
             if silent_polls * _POLL_SECONDS > self._config.timeout:
@@ -189,7 +195,8 @@ class _Watching:
         if not runs or not all(runs) or self._config.stage == "transforms":
             return []
         results.check_settings(self._trial, self._command)
-        workers = results.workers_of(self._command, runs[0])
+        # A replay has stopped them.
+        workers = 0 if self._config.stage == "step" else results.workers_of(self._command, runs[0])
         while len(self._finders) < len(runs):
             self._finders.append(WindowFinder(self._config, workers))
         found = [each.find(run, has_ended) for each, run in zip(self._finders, runs, strict=False)]

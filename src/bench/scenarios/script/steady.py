@@ -23,6 +23,8 @@ _LEAST_EVAL_TURNS, _RARE = 2.0, 0.1
 # Of the speed: what the first steps of a stretch must change to be left out.
 _NOTABLE_CHANGE = 0.005
 _STEPS_A_MEAN = 8
+# In batches a step: a queue that shrinks more slowly does not flatter the speed.
+_NOTABLE_LOSS = 0.01
 
 
 @dataclass
@@ -30,7 +32,7 @@ class Steady:
     """Each stretch is the numbers of steps that follow each other."""
 
     stretches: list[range] = field(default_factory=list)
-    # Those that ended while a queue from the pause before them was still emptying.
+    # Those that may have ended before a queue from the pause before them was empty.
     draining: list[range] = field(default_factory=list)
     # The usual wait for the loader, where that sets the pace.
     stall: float = 0.0
@@ -54,6 +56,7 @@ def steady_steps(
     is_paused = paused_steps(steps)
     warm = _first_warm(steps, warmup_steps, has_ended)
     found, stalls = Steady(), []
+    has_queue = any(step.ready is not None for step in steps) or workers > 0
     edges = [warm - 1, *(n for n in range(warm, len(steps)) if is_paused[n]), len(steps)]
     for opener, end in itertools.pairwise(edges):
         if opener + 1 >= end:
@@ -63,7 +66,7 @@ def steady_steps(
         if waits := _between_stalls(steps, stretch, workers, is_closed):
             found.stretches.append(range(waits[0] + 1, waits[-1] + 1 if is_closed else end))
             stalls += [steps[number].waited or 0.0 for number in waits[1:]]
-        elif _is_draining(steps[opener:end], workers):
+        elif has_queue and _may_be_draining(steps, stretch, workers):
             found.draining.append(stretch)
         else:
             if steps[opener].starts_epoch:  # each worker's first batch is part of the start
@@ -133,13 +136,22 @@ def _between_stalls(
     return stalls if gap > workers else []
 
 
-def _is_draining(steps: Sequence[Step], workers: int) -> bool:
-    """`steps` begin with the one that opened the stretch."""
-    ready = [step.ready for step in steps[1:] if step.ready is not None]
-    if len(ready) < 2:
-        return False
-    latest = ready[len(ready) // 2 :][-workers - 1 :]
-    return max(ready[:2]) - max(latest) > max(1.0, _SLIGHT_WAIT * len(steps))
+def _may_be_draining(steps: Sequence[Step], stretch: range, workers: int) -> bool:
+    """For a stretch without stalls: whether it may have lived on a queue from before it.
+
+    If the loader keeps up, a full queue loses no more than the batches that the workers have in
+    hand. Near an epoch's end it empties anyway, and shows nothing.
+    """
+    opener = steps[stretch[0] - 1]
+    if opener.ready == 0 and stretch[0] > 1 and opener.starts_epoch:
+        return len(stretch) < 2 * workers
+    ready = [count for number in stretch if (count := steps[number].ready) is not None]
+    if len(ready) < 2 or len(stretch) <= 2 * workers:
+        return workers > 0
+    last_seen = max(number for number in stretch if steps[number].ready is not None)
+    lost = max(ready[:2]) - min(ready[-max(1, workers) :])
+    is_seen_long = last_seen - stretch[0] >= 2 * workers
+    return not is_seen_long or lost > workers + 1 + _NOTABLE_LOSS * len(stretch)
 
 
 def _unsettled(turns: np.ndarray, may_be_slow: bool) -> int:

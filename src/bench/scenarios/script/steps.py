@@ -93,8 +93,6 @@ class _Pass:
     has_ended: bool = False
     # Set once it has fed a step.
     epoch: int | None = None
-    # How many batches the loop keeps in hand between two steps.
-    ahead: int | None = None
 
 
 class Steps:
@@ -109,6 +107,8 @@ class Steps:
         self._passes: dict[int, _Pass] = {}
         # The epochs that each training loader has begun.
         self._epochs: dict[int, int] = {}
+        # How many of its batches the loop keeps in hand between two steps.
+        self._ahead: dict[int, int] = {}
         # The records since the last backward pass or optimizer step.
         self._since: list[list[Any]] = []
         self._unused = self._keras_epoch = 0
@@ -141,14 +141,22 @@ class Steps:
             through.has_ended = True
             return
         batch = _Batch(asked, got, *fields)
-        if through.epoch is not None and batch.is_own_thread and not through.taken:
-            if through.ahead is None:
-                through.ahead = len(through.queue)
-            while len(through.queue) > through.ahead:
-                through.queue.popleft()
-                self._unused += 1
+        if through.loader in self._epochs and batch.is_own_thread and not through.taken:
+            self._drop_unused(through.loader)
         through.queue.append(batch)
         through.taken.append(batch)
+
+    def _drop_unused(self, loader: int) -> None:
+        """As a turn takes its first batch, a loop has as many in hand as it had the first time."""
+        passes = [through for through in self._passes.values() if through.loader == loader]
+        if any(through.taken for through in passes):
+            return
+        in_hand = sum(len(through.queue) for through in passes)
+        surplus = in_hand - self._ahead.setdefault(loader, in_hand)
+        for through in passes:
+            while surplus > 0 and through.queue:
+                through.queue.popleft()
+                surplus, self._unused = surplus - 1, self._unused + 1
 
     def _on_backward(self, now: float, site: int) -> None:
         feeding = self._feeding_pass()

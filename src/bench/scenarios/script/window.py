@@ -178,7 +178,8 @@ class WindowFinder:
             window = self._play_all("steady", steps, list(itertools.chain(*draining)))
             for stretch in draining:
                 ready = [count for n in stretch if (count := steps[n].ready) is not None]
-                window.queued_batches += max(ready) - ready[-1]
+                lost = max(ready) - ready[-1] if ready else len(stretch)
+                window.queued_batches += max(1, lost)
             return window
         if of_epochs := self._later_epochs(steps, has_ended):
             return of_epochs

@@ -19,7 +19,6 @@ from bench.core.config import TrialConfig
 from bench.core.errors import InputError
 from bench.core.events import Resolved, SourceCode
 from bench.core.journal import DamagedJournalError, JournalReader, altered_files
-from bench.core.script import command_words
 from bench.core.secrets import HIDDEN, redact
 from bench.core.spec import TrialFolder, TrialSpec
 from bench.data.cache import built_once, hash_of
@@ -118,7 +117,7 @@ def restore_script(spec: TrialSpec, source: dict[str, Any], risks: Risks) -> Non
     """Point the command at the stored code, if today's files are not that."""
     config, files = spec.config, source["files"]
     command = config.script.command or ""
-    risks.add(f"the command {shlex.join(command_words(command, config.args, '{data}'))}")
+    risks.add(f"the command {shlex.join(config.command())}")
     if not config.script.guard:
         risks.add("script.guard=false, with which it may overwrite your files")
     if not files:

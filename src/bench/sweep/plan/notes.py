@@ -41,6 +41,8 @@ def unread_keys(grid: Grid, composed: Composed, chose_launcher: bool) -> Iterato
             raise InputError(f"{key} has no effect {why}. Leave it out.")
         on_sagemaker = configs[0].on_sagemaker
         readers = options_reading(group, name, on_sagemaker) if group in configs[0].groups() else []
+        if readers == ["script"]:
+            raise InputError(f"{key} is for a script. End the command with `-- python train.py`.")
         if readers:
             used = sorted({config.groups()[group].name for config in configs})
             problem = f"{key} has no effect with {group}={','.join(used)}."

@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError, nearest_hint
 from bench.core.groups import DatasetConfig, DeterminismConfig, LoaderConfig
-from bench.core.script import DATA, command_words, placeholders, split_variables
+from bench.core.script import DATA, placeholders, split_variables
 from bench.sweep.plan.schema import SweepWide, is_within, settings
 
 _AS_WRITTEN = "script"
@@ -72,7 +72,7 @@ def script_notes(config: TrialConfig, wide: SweepWide, master: DictConfig) -> li
 
 
 def _check_program(config: TrialConfig) -> None:
-    variables, words = split_variables(command_words(config.script.command or "", config.args))
+    variables, words = split_variables(config.command())
     program = words[0]
     if config.has_own_python or shutil.which(program, path=variables.get("PATH")):
         return
@@ -125,7 +125,7 @@ def _check_command(config: TrialConfig) -> None:
                 f"The command has {{{name}}}, and nothing fills it. Add args.{name}=VALUE, or "
                 f"write {{{{{name}}}}} for the text itself."
             )
-    if not split_variables(command_words(command, config.args))[1]:
+    if not split_variables(config.command())[1]:
         raise InputError("The command names no program. Write it as in `-- python train.py`.")
 
 
