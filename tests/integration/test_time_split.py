@@ -308,6 +308,10 @@ def test_a_loaders_thread_is_sampled_and_not_the_wait_for_it(tmp_path):
     assert not any("batches" in name for name in names(parts))
 
 
+def test_a_loader_that_does_no_work_is_not_said_to_wait(tmp_path):
+    assert "waiting for workers" not in names(split_any(lambda: [0, 1], tmp_path))
+
+
 LOADER = """\
 import time
 import numpy as np

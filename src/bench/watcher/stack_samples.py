@@ -84,11 +84,7 @@ class StackSampler:
             for thread, frame in sys._current_frames().items()
             if thread != own and self._is_wanted(thread)
         ]
-        return [
-            _place(stack)
-            for stack in stacks
-            if stack and (self._counts_waits or not _is_waiting(stack))
-        ]
+        return [_place(stack) for stack in stacks if self._counts_waits or not _is_waiting(stack)]
 
 
 class _Call(NamedTuple):
@@ -103,7 +99,7 @@ def _stack(frame: FrameType | None) -> Iterator[_Call]:
     while frame is not None:
         code = frame.f_code
         if code.co_filename.startswith(_BENCH):
-            if code.co_name == "_next_batch":
+            if code.co_name == "_take_batches":
                 return
         elif code.co_name == "_bootstrap" and code.co_filename.startswith(_PYTHON):
             return  # a forked worker's stack goes on with its parent's
@@ -128,6 +124,8 @@ def _is_waiting(stack: list[_Call]) -> bool:
 
 
 def _place(stack: list[_Call]) -> Place:
+    if not stack:  # in bench's own code
+        return Place("other", None, None)
     inner = None
     for call in stack:
         # Generated code, such as a dataclass's, has a name like <string> for a file.

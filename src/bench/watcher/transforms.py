@@ -171,11 +171,11 @@ def split_any_loader(
             window = _run(profile, _iterated(loader, count), seconds, on_batch)
     if window is None:
         return _split_data_loader(loader, seconds, functools.partial(count, loader), on_batch)
-    timed = window.timed
-    unseen = window.seconds - sum(timed.values()) - sum(window.sampled.values())
+    sampled = window.sampled
+    unseen = window.seconds - sum(window.timed.values()) - sum(sampled.values())
     if unseen > window.seconds / 2:  # as with workers that were spawned, and not forked
-        timed = {**timed, Part("waiting for workers"): unseen}
-    return Split(_fields(timed, window.sampled, window.samples), window.samples, window.seconds)
+        sampled = {**sampled, Place("waiting for workers", None, None): unseen}
+    return Split(_fields(window.timed, sampled, window.samples), window.samples, window.seconds)
 
 
 def _is_plain_data_loader(loader: Any) -> bool:
@@ -280,18 +280,19 @@ def _run(
     profile: _Profile, batches: Iterator[int], seconds: float, on_batch: Callable[[], None] | None
 ) -> _Window:
     """If the batches run out during the warm-up, that is all there is to report."""
-    window = _measure(profile, batches, _WARMUP_SHARE * seconds, on_batch)
-    warm = _measure(profile, batches, seconds, on_batch)
+    window = _take_batches(profile, batches, _WARMUP_SHARE * seconds, on_batch)
+    warm = _take_batches(profile, batches, seconds, on_batch)
     return warm if warm.samples else window
 
 
-def _measure(
+def _take_batches(
     profile: _Profile, batches: Iterator[int], seconds: float, on_batch: Callable[[], None] | None
 ) -> _Window:
+    """The stack sampler knows this function by its name, and looks no further out."""
     timed_before, sampled_before = profile.totals()
     began, samples = perf_counter(), 0
     while True:
-        more = _next_batch(batches)
+        more = next(batches, None)
         samples += more or 0
         if on_batch:
             on_batch()
@@ -300,11 +301,6 @@ def _measure(
             break
     timed, sampled = profile.totals()
     return _Window(_growth(timed_before, timed), _growth(sampled_before, sampled), samples, elapsed)
-
-
-def _next_batch(batches: Iterator[int]) -> int | None:
-    """The stack sampler knows this function by its name, and looks no further out."""
-    return next(batches, None)
 
 
 def _growth(before: dict[Any, float], after: dict[Any, float]) -> dict[Any, float]:
