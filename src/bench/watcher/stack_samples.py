@@ -16,8 +16,11 @@ from .patching import is_users_file
 _INTERVAL_SECONDS = 0.002
 # Sampling disturbs the threads, so it slows down after so many samples that found none wanted.
 _MOST_EMPTY_SAMPLES, _LONG_INTERVAL_SECONDS = 10, 0.025
-# With Python's 5 ms, most samples would fall on the next call that releases the GIL.
-_SWITCH_SECONDS = 1e-5
+# With Python's 5 ms, most samples would fall on the next call that releases the GIL. With less
+# than this, the sampled thread may take the GIL back and move on before its line is read.
+_SWITCH_SECONDS = 1e-4
+# While a sample is taken, no other thread is to get the GIL back.
+_SAMPLING_SWITCH_SECONDS = 0.005
 _PYTHON = f"{os.path.dirname(os.__file__)}/"
 _BENCH = f"{os.path.dirname(os.path.dirname(__file__))}/"
 _WAITING = tuple(
@@ -52,7 +55,6 @@ class StackSampler:
         self.thread = threading.Thread(target=self._run, name="bench-stacks", daemon=True)
 
     def start(self) -> None:
-        sys.setswitchinterval(_SWITCH_SECONDS)
         self.thread.start()
 
     def stop(self) -> None:
@@ -64,7 +66,11 @@ class StackSampler:
         last, empty = time.perf_counter(), 0
         while not self._is_stopped:
             interval = _INTERVAL_SECONDS if empty < _MOST_EMPTY_SAMPLES else _LONG_INTERVAL_SECONDS
-            time.sleep(max(0.0, last + interval - time.perf_counter()))
+            sys.setswitchinterval(_SWITCH_SECONDS)
+            # Even a sleep of no time would let the other threads run on to their next line.
+            if (pause := last + interval - time.perf_counter()) > 0:
+                time.sleep(pause)
+            sys.setswitchinterval(_SAMPLING_SWITCH_SECONDS)
             # A native call that holds the GIL delays the sample until it returns. So a sample
             # counts for all those that were due meanwhile.
             due = (time.perf_counter() - last) // interval * interval
@@ -78,7 +84,6 @@ class StackSampler:
 
     def _places(self) -> list[Place]:
         own = threading.get_ident()
-        # Other threads may run on at any time, so their lines are noted before all else.
         stacks = [
             list(_stack(frame))
             for thread, frame in sys._current_frames().items()
