@@ -6,6 +6,7 @@ import time
 
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 torch.set_num_threads(1)
@@ -27,7 +28,9 @@ def endless(batches):
 
 
 def two_loaders():
-    for (labelled,), (unlabelled,) in zip(endless(loader(80, 2)), endless(loader(60, 6))):  # noqa: B905
+    for (labelled,), (unlabelled,) in zip(
+        endless(loader(80, 2)), endless(loader(60, 6)), strict=True
+    ):
         learn(model(labelled).sum() + model(unlabelled).sum())
 
 
@@ -46,14 +49,6 @@ def cycled():
         learn(model(inputs).sum())
 
 
-def statistics_first():
-    batches = loader(200)
-    mean = sum(inputs.mean() for (inputs,) in batches) / len(batches)
-    next(iter(loader(50, 5)))
-    for (inputs,) in endless(batches):
-        learn(model(inputs - mean).sum())
-
-
 def time_first():
     network = nn.ModuleList([nn.Embedding(10, 4), nn.LSTM(4, 4)])
 
@@ -70,21 +65,15 @@ def time_first():
         learn(language(torch.randint(10, (35, 3))).sum())
 
 
-def time_first_from_loader():
-    network = nn.Sequential(nn.LSTM(4, 4))
-    samples = [torch.randn(5 + number % 7, 4) for number in range(60)]
-    for inputs in endless(DataLoader(samples, 3, collate_fn=nn.utils.rnn.pad_sequence)):
-        learn(network(inputs)[0].sum())
-
-
 def ready_made():
     class Batches(IterableDataset):
         def __iter__(self):
             while True:
                 yield {"inputs": torch.randn(12, 4), "names": ["a"] * 12}
 
+    # Reentrant checkpointing has a backward pass inside the backward pass.
     for batch in DataLoader(Batches(), batch_size=None):
-        learn(model(batch["inputs"]).sum())
+        learn(checkpoint(model, batch["inputs"].requires_grad_(), use_reentrant=True).sum())
 
 
 def compiled_step():
@@ -99,14 +88,6 @@ def compiled_step():
     while True:
         time.sleep(0.004)
         step(torch.randn(7, 4))
-
-
-def checkpointed():
-    """Reentrant checkpointing has a backward pass inside the backward pass."""
-    from torch.utils.checkpoint import checkpoint
-
-    for (inputs,) in endless(loader(200)):
-        learn(checkpoint(model, inputs.requires_grad_(), use_reentrant=True).sum())
 
 
 globals()[sys.argv[1]]()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _io
 import builtins
 import contextlib
 import fcntl
@@ -19,6 +20,8 @@ CHUNK, _USERS_BUFFER = 1 << 18, 1 << 13
 _LEAST_SLEEP_SECONDS = 0.002
 # When the link is next free, and how many bytes it has been given.
 _STATE = struct.Struct("dq")
+# Not `io.FileIO`, through which the guard of a script's files would give each write a copy.
+_FileIO = _io.FileIO
 
 
 class Link:
@@ -29,7 +32,7 @@ class Link:
 
     def transmit(self, size: int) -> None:
         """Wait as long as the link takes for these bytes, behind those that are queued already."""
-        with io.FileIO(self.file, "r+") as link:
+        with _FileIO(self.file, "r+") as link:
             fcntl.flock(link, fcntl.LOCK_EX)
             free, total = _STATE.unpack(link.read(_STATE.size) or bytes(_STATE.size))
             done = max(free, time.monotonic()) + self.seconds_for(size)
@@ -41,7 +44,7 @@ class Link:
 
     def bytes_served(self) -> float:
         """Without those that are still queued."""
-        with io.FileIO(self.file) as link:
+        with _FileIO(self.file) as link:
             free, total = _STATE.unpack(link.read(_STATE.size) or bytes(_STATE.size))
         return float(total - max(0.0, free - time.monotonic()) * (self.rate or 0))
 

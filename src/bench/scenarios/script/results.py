@@ -1,7 +1,6 @@
 """A watched script's metrics, the line that says what was counted, and its warnings."""
 
 import statistics
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -180,13 +179,13 @@ def _counted(trial: Trial, command: Command, windows: list[Window], doubt: str |
     else:
         fit = process.note("fit")
         how = f"as Keras counts them in `fit` at {short_line(fit['line'], workdir)}" if fit else ""
-    size = Counter(step.samples for step in timed).most_common(1)[0][0]
+    size = statistics.median_high(step.samples or 0 for step in timed)
     if script.samples_per_step:
         text = f"Counted {script.samples_per_step} samples a step, as script.samples_per_step says"
     elif doubt:
         text = "Counted steps in place of samples"
     else:
-        each = (size or 0) * len(windows) / processes
+        each = size * len(windows) / processes
         text = f"Counted the samples {how} ({each:g} a step)"
     if any(step.tokens for step in timed) and _has_tokens(timed):
         has_mask = (loader or model or {}).get("has_mask")

@@ -60,15 +60,14 @@ class ScriptSpace:
         if params.get("device.kind") == "cuda":
             own.append(Axis("loader.pin_memory", [False, True], is_asked=True))
         self.axes += [axis for axis in own if axis.key not in self._fixed]
-        self.start = (0, *(self._present[axis.key] for axis in self.axes[1:]))
+        # Workers that start anew for each short epoch would lose, where lasting ones may win.
+        first = self._present | ({} if workers else {"loader.persistent_workers": True})
+        self.start = (0, *(first[axis.key] for axis in self.axes[1:]))
 
     def is_possible(self, point: Point) -> bool:
-        changed = self._changed(point)
-        typed = self._cells[point[0]].config.loader.workers
-        workers = self._present.get("loader.workers") if typed is None else typed
-        return bool(changed.get("loader.workers", workers)) or changed.keys().isdisjoint(
-            _OF_WORKERS
-        )
+        """Without workers, their settings make no other cell."""
+        values, first = self._values(point), self._values(self.start)
+        return self._has_workers(point) or all(values.get(k) == first.get(k) for k in _OF_WORKERS)
 
     def cell(self, point: Point) -> Cell:
         base, changed = self._cells[point[0]], self._changed(point)
@@ -80,7 +79,7 @@ class ScriptSpace:
                 setattr(config.loader, name, value)
             else:
                 config.loader.own_keys[name] = value
-        own = {key: str(value).lower() for key, value in self._values(point).items()}
+        own = {k: str(changed.get(k, self._present[k])).lower() for k in self._values(point)}
         return Cell.along(base.axes | own, config)
 
     def untried_across_epochs(self, tried: Collection[Point]) -> list[str]:
@@ -90,4 +89,11 @@ class ScriptSpace:
         return {axis.key: value for axis, value in zip(self.axes[1:], point[1:], strict=True)}
 
     def _changed(self, point: Point) -> dict[str, Any]:
-        return {k: value for k, value in self._values(point).items() if value != self._present[k]}
+        idle = () if self._has_workers(point) else _OF_WORKERS
+        values = self._values(point).items()
+        return {k: value for k, value in values if value != self._present[k] and k not in idle}
+
+    def _has_workers(self, point: Point) -> bool:
+        typed = self._cells[point[0]].config.loader.workers
+        usual = self._present.get("loader.workers") if typed is None else typed
+        return bool(self._values(point).get("loader.workers", usual))
