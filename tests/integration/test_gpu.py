@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 
 import pytest
 import torch
@@ -231,3 +232,43 @@ def test_the_version_of_pytorch_need_not_know_a_cards_uuid(monkeypatch):
     older = type("Properties", (), {"name": card.name, "major": card.major, "minor": card.minor})
     monkeypatch.setattr("torch.cuda.get_device_properties", lambda index: older)
     assert select_gpu(0) == (f"GPU-{card.uuid}", card.name)
+
+
+GPU_SCRIPT = """\
+import time, torch
+
+class Slow:
+    def __len__(self):
+        return 100_000
+
+    def __getitem__(self, number):
+        time.sleep(0.001)
+        return torch.ones(4)
+
+model = torch.nn.Linear(4, 1).cuda()
+for inputs in torch.utils.data.DataLoader(Slow(), 2, pin_memory=True):
+    torch.cuda._sleep(50_000_000)
+    loss = model(inputs.cuda(non_blocking=True)).sum()
+    loss.backward()
+    if SYNCS:
+        print(loss.item())
+"""
+
+
+@any_gpu
+def test_a_script_is_timed_on_the_gpu_and_its_synchronising_line_is_named(project):
+    """The host runs far ahead of the GPU, and waits for batches only while that is busy."""
+    (project.path / "ahead.py").write_text(GPU_SCRIPT.replace("SYNCS", "False"))
+    done = project.run(ONCE, "measure.steps=20", "--json", "--", sys.executable, "ahead.py")
+    (trial,) = json.loads(done.stdout)["trials"]
+    assert trial["params"]["device.kind"] == "cuda" and trial["metrics"]["samples"] == 40
+    assert trial["metrics"]["step_ms_p50"] > 15 and trial["metrics"]["data_wait_fraction"] < 0.5
+
+    (project.path / "syncs.py").write_text(GPU_SCRIPT.replace("SYNCS", "True"))
+    words = [ONCE, "stage=transforms", "measure.seconds=0.2", "--", sys.executable, "syncs.py"]
+    project.run(*words)
+    journal = max(project.path.glob("outputs/sweeps/*/trials/0000/journal.jsonl")).read_text()
+    (found,) = (
+        e for e in map(json.loads, journal.splitlines()) if e["event"] == "synchronizations"
+    )
+    assert found["lines"] == [{"line": f"{project.path}/syncs.py:17", "per_step": 1}]

@@ -72,9 +72,9 @@ class Diagnosis:
         return finished[0] if finished else None
 
     @property
-    def takes_several_batches(self) -> bool:
-        """Whether a script's step does, so that one loader alone is not its input."""
-        return any(t.script and t.script.batches_a_step >= 1.5 for t in self.whole.finished)
+    def has_one_loader(self) -> bool:
+        """False for a script whose steps do not each take one batch from a loader."""
+        return all(not t.script or round(t.script.batches_a_step) == 1 for t in self.whole.finished)
 
     @property
     def on_gpu(self) -> bool:
@@ -114,7 +114,7 @@ def diagnoses(result: SweepResult) -> list[Diagnosis]:
         needed = ["all", "loader"]
         if diagnosis.whole.spec.config.takes_steps:
             needed.append("step")
-        if all(map(diagnosis.metric, needed)) and not diagnosis.takes_several_batches:
+        if all(map(diagnosis.metric, needed)) and diagnosis.has_one_loader:
             _diagnose(diagnosis, [*result.design.what_if, *result.what_if])
     return found
 

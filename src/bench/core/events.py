@@ -218,7 +218,7 @@ class ScriptWatched(Event):
     loader_call: str | None = None
     # The shape of the first input of a batch.
     shape: list[int] | None = None
-    # How many batches a step takes from DataLoaders.
+    # How many batches a step takes from loaders.
     batches_a_step: float = 0.0
 
 
@@ -238,7 +238,8 @@ class TimeSplit(Event):
 
     kind = "time_split"
     parts: list[dict[str, Any]]
-    # "timed" if each part was, and "sampled" if they are from samples of the stack.
+    # "timed" if each part was, and "sampled" if some are from samples of the stack. With "loop"
+    # they are the sampled lines of a whole training loop, which has no loader to run alone.
     method: str
 
 

@@ -26,6 +26,8 @@ class ModelCalls:
         self.model: Any = None
         # Recomputing activations calls the model again.
         self.is_in_backward = False
+        # All that the model has been given with gradients on, as far as they could be counted.
+        self.samples = 0
 
     def search(self) -> None:
         def searching_call(module: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -94,6 +96,7 @@ class ModelCalls:
         log.at_step_edge()
         inputs = _as_batch(arguments, keywords)
         samples = self._counter.samples_in_input(inputs)
+        self.samples += samples or 0
         tokens = self._counter.tokens(inputs, samples)
         now = log.mark()
         log.add(("forward", now, now, samples, tokens))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -19,8 +20,8 @@ from .patching import is_users_file
 # With so many backward passes on no new batch, the batches do not come from a DataLoader. L-BFGS
 # takes up to 25 on one.
 _MOST_PASSES_A_BATCH = 48
-# On a GPU, a diagnosis looks for synchronising lines between these two backward passes.
-_SYNCS_FROM, _SYNCS_TO = 4, 12
+# A diagnosis lets so many backward passes go by, and then on a GPU looks for synchronising lines.
+_WARM_PASSES, _SYNC_PASSES = 4, 8
 
 
 class PyTorchWatcher:
@@ -39,6 +40,8 @@ class PyTorchWatcher:
         self._compiler_counts: Any = None
         self._graphs = 0
         self._syncs: Any = None
+        # The sampler of the loop's stack, when it is to end, and the samples before it began.
+        self._sampling: tuple[Any, float, int] | None = None
 
     def install(self) -> None:
         torch = self._torch
@@ -188,6 +191,9 @@ class PyTorchWatcher:
         if stage == "transforms" and self._on_gpu and not self._has_found_syncs():
             return
         if watched is None or self._calls.is_searching or self._calls.model is not None:
+            if stage == "transforms":
+                self._sample_loop()
+                return
             log.note("skipped", reason="no_loader")
             log.stop()
         elif stage == "loader":
@@ -195,19 +201,40 @@ class PyTorchWatcher:
         elif stage == "transforms":
             from .transforms import split_time
 
+            def count(batch: Any) -> int:
+                return watched.counter.samples_ready_made(batch) or 1
+
             self._loaders.stop_workers()
-            log.note("time_split", **split_time(watched.loader, self._orders["seconds"]))
+            split = split_time(watched.loader, self._orders["seconds"], count, log.flush_if_due)
+            log.note("time_split", **split)
+            log.stop()
+
+    def _sample_loop(self) -> None:
+        from .stack_samples import StackSampler
+        from .transforms import split_loop
+
+        log, now = self._log, time.perf_counter()
+        if self._sampling is None and log.passes >= _WARM_PASSES:
+            sampler = StackSampler(lambda thread: thread == log.thread, counts_waits=True)
+            sampler.start()
+            self._sampling = sampler, now + self._orders["seconds"], self._calls.samples
+        elif self._sampling and now >= self._sampling[1]:
+            sampler, _, samples_before = self._sampling
+            sampler.stop()
+            log.note(
+                "time_split", **split_loop(sampler.seconds, self._calls.samples - samples_before)
+            )
             log.stop()
 
     def _has_found_syncs(self) -> bool:
         from .synchronizing import SyncLog
 
-        if self._log.passes == _SYNCS_FROM:
+        if self._log.passes == _WARM_PASSES:
             self._syncs = SyncLog(self._torch)
             self._syncs.start()
-        elif self._log.passes == _SYNCS_TO:
-            self._log.note("synchronizations", lines=self._syncs.stop(_SYNCS_TO - _SYNCS_FROM))
-        return self._log.passes >= _SYNCS_TO
+        elif self._log.passes == _WARM_PASSES + _SYNC_PASSES:
+            self._log.note("synchronizations", lines=self._syncs.stop(_SYNC_PASSES))
+        return self._log.passes >= _WARM_PASSES + _SYNC_PASSES
 
     def _run_loader_alone(self, loader: Any) -> NoReturn:
         log = self._log

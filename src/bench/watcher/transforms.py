@@ -128,6 +128,11 @@ def split_time(
     return _split_data_loader(loader, seconds, count or _first_length, on_batch).fields
 
 
+def split_loop(sampled: dict[Place, float], samples: int) -> dict[str, Any]:
+    """The fields of a TimeSplit for a whole training loop, from samples of its stack."""
+    return {**_fields({}, sampled, samples), "method": "loop"}
+
+
 class Split(NamedTuple):
     fields: dict[str, Any]
     samples: int

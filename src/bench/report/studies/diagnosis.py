@@ -71,8 +71,8 @@ def _profile_tables(found: Diagnosis, of: str) -> dict[str, Table]:
 
 
 def _why_none(found: Diagnosis) -> str:
-    if found.takes_several_batches:
-        return "each step takes several batches, and so no one loader can be run in their place"
+    if not found.has_one_loader:
+        return "the script's steps do not each take one batch from a loader that could run alone"
     if any(trial.counts_only_steps for trial in found.whole.finished):
         return "the script's samples could not be counted"
     if found.whole.finished and found.whole.spec.config.runs_script:

@@ -36,8 +36,9 @@ def sentence(trial: TrialResult) -> str | None:
         return None
     part = max(named, key=lambda part: part["share"])
     where = f", at {_shown(part['line'], trial)}" if part["line"] else ""
+    whole = "loop" if trial.time_split and trial.time_split.method == "loop" else "loader"
     return (
-        f"The loader's costliest part is {part['name']}{where}, with "
+        f"The {whole}'s costliest part is {part['name']}{where}, with "
         f"{_percent(part['share'])} of a sample's time."
     )
 

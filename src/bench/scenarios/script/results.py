@@ -103,7 +103,7 @@ def report(trial: Trial, command: Command, windows: list[Window]) -> Totals:
     source = loader or command.stepping[0].note("model") or {}
     watched = ScriptWatched(_counted(trial, command, windows, doubt), window.kind)
     watched.shape = source.get("shape")
-    watched.batches_a_step = statistics.fmean(len(s.loaders) + s.unused_batches for s in timed)
+    watched.batches_a_step = statistics.fmean(map(_batches_taken, timed))
     if loader:
         watched.loader_line, watched.loader_library = loader["line"], loader["library"]
         if loader["line"] and not loader["library"]:
@@ -130,6 +130,10 @@ def report(trial: Trial, command: Command, windows: list[Window]) -> Totals:
     _warn(trial, command, window)
     samples = values.get("samples", values["steps"])
     return Totals(values["window_sec"], int(values["steps"]), int(samples))
+
+
+def _batches_taken(step: Step) -> int:
+    return 1 if step.counted_by == "keras" else len(step.loaders) + step.unused_batches
 
 
 def _loader_of(command: Command, steps: Sequence[Step]) -> dict[str, Any] | None:
