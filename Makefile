@@ -65,6 +65,9 @@ bench: install tools
 	$(BIN)/python benchmarks/checking.py
 	$(BIN)/python benchmarks/diagnosing.py
 	$(BIN)/python benchmarks/tuning.py
+	$(BIN)/python benchmarks/script_accuracy.py
+	$(BIN)/python benchmarks/script_overhead.py
+	$(BIN)/python benchmarks/transform_shares.py
 	$(BIN)/python benchmarks/indexing.py
 	$(BIN)/python benchmarks/data_sources.py
 

@@ -27,5 +27,5 @@ def names_under(heading):
 
 def sweeps_in(text):
     found = re.findall(r"^ +python -m bench (.+)", text.replace("\\\n", ""), re.MULTILINE)
-    commands = [[word for word in shlex.split(line) if word != "-m"] for line in found]
+    commands = [[w for w in shlex.split(line, comments=True) if w != "-m"] for line in found]
     return [words for words in commands if "=" in words[0]]

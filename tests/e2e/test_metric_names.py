@@ -66,7 +66,8 @@ def test_without_a_gpu(project, aws, s3):
     project.run("resume")
     project.run(*training, f"weights.path={weights}", "measure.epochs=1")
 
-    assert names_written(project) == set(names_under("Metrics")) - of_gpu()
+    of_script = set(names_under("Of a script"))  # test_script_styles has those
+    assert names_written(project) == set(names_under("Metrics")) - of_gpu() - of_script
 
 
 @pytest.mark.simulated

@@ -1,6 +1,6 @@
 """The README's commands, run as they stand but for overrides that make them small.
 
-`ui` runs in test_ui, and `doctor` in test_commands.
+`ui` runs in test_ui, `doctor` in test_commands, and those of a script in test_scripts.
 """
 
 import json

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+import readme
+from manual import names_under
 from s3_server import BUCKET
 from standin import ON_STANDIN
 from support import codes, is_alive, statuses, wait_for
@@ -27,6 +29,13 @@ def _script(project):
 def measured(project, *words, code=0):
     own = words.index("--") if "--" in words else len(words)
     return json.loads(project.run(*words[:own], "--json", *words[own:], code=code).stdout)
+
+
+def from_readme(words, *overrides):
+    """With this Python, which need not be in PATH."""
+    own = words.index("--")
+    assert words[own:] == ["--", "python", "train.py"]
+    return [*words[:own], *overrides, *TRAIN]
 
 
 def told(sweep, trial):
@@ -110,6 +119,11 @@ def test_typed_settings_reach_only_the_training_loader(project):
     )
 
 
+def test_the_readmes_sweep_of_workers_can_be_planned(project):
+    plan = measured(project, *from_readme(readme.SCRIPT_WORKERS, "dry_run=true"))
+    assert {trial["params"]["loader.workers"] for trial in plan["trials"]} == {2, 8}
+
+
 def test_a_typed_setting_without_effect_fails(project):
     cells = "['args.fault=none loader.prefetch=4','args.fault=own-seed determinism=unseeded']"
     sweep = measured(project, *BRIEF, f"sweep.cells={cells}", *TRAIN, "--fault={fault}", code=1)
@@ -136,10 +150,11 @@ def test_faults_before_a_step_are_named(project):
 
 
 def test_a_script_that_ends_is_measured_and_one_that_crashes_late_is_not(project):
-    words = [*TRAIN, "--steps=40", "--fault={fault}"]
-    sweep = measured(project, "sweep.rounds=1", "args.fault=none,late-crash", *words, code=1)
+    words = from_readme(readme.SCRIPT, "sweep.rounds=1", "args.fault=none,late-crash")
+    sweep = measured(project, *words, "--steps=40", "--fault={fault}", code=1)
     ended, crashed = (by_cell(sweep)[f"args.fault={name}"] for name in ("none", "late-crash"))
     assert 15 <= ended["metrics"]["steps"] < 40 and "short_window" in codes(ended)
+    assert ended["metrics"].keys() <= set(names_under("Metrics"))
     assert "after 30 steps: RuntimeError" in crashed["reason"] and not crashed["metrics"].get(
         "steps"
     )
@@ -206,7 +221,8 @@ def test_a_job_gets_the_script_and_what_it_imports(project, aws):
 
 
 def test_diagnose_names_the_loader_and_its_slow_line(project):
-    found = measured(project, "diagnose", "measure.seconds=1", *TRAIN, "--slow-ms=10")
+    words = from_readme(readme.SCRIPT_DIAGNOSE, "measure.seconds=1")
+    found = measured(project, *words, "--slow-ms=10")
     assert statuses(found) == ["finished"] * 4
     assert found["bottleneck"] in ("storage", "preprocessing") and found["max_speedup"] > 1
     assert found["stages"]["step"] > found["stages"]["loader"]
@@ -216,8 +232,8 @@ def test_diagnose_names_the_loader_and_its_slow_line(project):
 
 def test_tune_prints_the_line_to_change(project):
     """Its loader sleeps for 80 ms a batch, so any worker more is a gain."""
-    words = ["tune", "--budget=1s", "sweep.rounds=3", "measure.seconds=1"]
-    found = measured(project, *words, *TRAIN, "--slow-ms=20")
+    words = from_readme(readme.SCRIPT_TUNE, "--budget=1s", "sweep.rounds=3", "measure.seconds=1")
+    found = measured(project, *words, "--slow-ms=20")
     workers = int(found["winner"]["loader.workers"])
     assert workers > 1 and found["change"]["line"] == line_of("train = DataLoader")
     call = f"DataLoader(Samples(400), args.batch_size, num_workers={workers}"

@@ -1,12 +1,14 @@
 """The manual names what the product has, and its links and examples work."""
 
 import re
+import sys
 
 import pytest
 import yaml
 
 from bench.cli.help import COMMANDS
 from bench.sweep.plan.folders import builtin_folder, builtin_options
+from bench.sweep.plan.input.overrides import command_override
 from bench.sweep.plan.schema import GROUPS, SETTINGS
 from manual import PAGES, ROOT, names_under, quoted_in, rows_under, sweeps_in
 from support import planned
@@ -86,6 +88,9 @@ def test_each_sweep_in_the_manual_can_be_planned(words, monkeypatch, tmp_path):
     monkeypatch.chdir(ROOT)
     words = [re.sub(r"=~/\S+", f"={tmp_path}", word) for word in words]
     monkeypatch.setenv("BENCH_OUTPUTS", str(tmp_path / "outputs"))
+    if "--" in words:
+        own = words.index("--")
+        words = [*words[:own], command_override([sys.executable, *words[own + 2 :]])]
     folders = [word.partition("=")[2] for word in words if word.startswith("--config-dir=")]
     overrides = (word.replace("BUCKET", "bucket") for word in words if word[0] != "-")
     assert planned(*overrides, config_dirs=folders).cells
