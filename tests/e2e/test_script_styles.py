@@ -58,7 +58,9 @@ def test_an_unsure_count_gives_steps_and_the_key_that_settles_it(project):
     for trial in sweep["trials"]:
         assert "steps_per_sec" in trial["metrics"] and "samples_per_sec" not in trial["metrics"]
         assert "steps_only" in codes(trial)
-    assert set(names_under("Of a script")) <= {name for t in sweep["trials"] for name in t["metrics"]}
+    assert set(names_under("Of a script")) <= {
+        name for t in sweep["trials"] for name in t["metrics"]
+    }
     assert sweep["cells"][1]["comparison"]["withheld"]["code"] == "other_unit"
     shown = project.run("show").stdout
     assert "steps/s" in shown and "script.samples_per_step=N" in shown

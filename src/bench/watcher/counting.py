@@ -25,6 +25,8 @@ class Counter:
         self._facts, self._axis = facts, batch_axis
         # Where the batch has a mask for its token IDs, once that has been looked for.
         self._mask_keys: list[Any] | None = None
+        # Where the last batch had an array of its length, which spares the search.
+        self._first_key: Any = None
 
     @property
     def has_mask(self) -> bool:
@@ -32,6 +34,12 @@ class Counter:
 
     def samples_drawn(self, batch: Any, drawn: int) -> int:
         """For a batch that was collated from `drawn` samples, of which some may have been lost."""
+        if self._first_key is not None:
+            try:
+                if batch[self._first_key].shape[0] == drawn:
+                    return drawn
+            except (LookupError, AttributeError, TypeError):
+                self._first_key = None
         first = first_array(batch)
         if first is None:
             return drawn
@@ -39,6 +47,8 @@ class Counter:
         if self._axis is not None and len(shape) > self._axis:
             return int(shape[self._axis])
         if shape[0] == drawn:
+            if isinstance(batch, (Mapping, list, tuple)):
+                self._first_key = next(iter(batch)) if isinstance(batch, Mapping) else 0
             return drawn
         parts = list(_parts(batch))
         sizes = {_size(part, 0) for part in parts}
@@ -69,8 +79,9 @@ class Counter:
             return None
         return int(part.shape[0])
 
-    def tokens(self, batch: Any, samples: int | None) -> Any:
-        """0 if the inputs are no token IDs. From a GPU, a tensor that will hold the number."""
+    def tokens(self, batch: Any, samples: int | None, may_be_late: bool = False) -> Any:
+        """0 if the inputs are no token IDs. If it `may_be_late`, a count on a GPU is not waited
+        for, and is a tensor that will hold it."""
         if not self._facts.has_embedding:
             return 0
         ids, is_named = None, False
@@ -92,7 +103,7 @@ class Counter:
             real = batch[self._mask_keys[0]].count_nonzero()
         except (LookupError, AttributeError, TypeError):
             return count
-        return real.to("cpu", non_blocking=True) if real.is_cuda else int(real)
+        return real.to("cpu", non_blocking=True) if real.is_cuda and may_be_late else int(real)
 
 
 def first_array(batch: Any) -> Any:

@@ -62,6 +62,8 @@ class DataLoaders:
         self._latest_iterator: Callable[[], Any] = lambda: None
         # The batches that no backward pass has followed yet.
         self.unused = 0
+        # Whether one was taken since the last backward pass.
+        self.has_new_batch = False
         # Whether a thread of the script's takes the batches, and not the one that steps.
         self.is_in_background = False
         # The module on which eval() was last called.
@@ -128,22 +130,22 @@ class DataLoaders:
         return watched_iter
 
     def _wrap_next(self, take: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        log, is_grad_enabled = self._log, self._torch.is_grad_enabled
+        log, facts, is_grad_enabled = self._log, self._facts, self._torch.is_grad_enabled
+        get_ident, now = threading.get_ident, time.perf_counter
 
+        # After a step's wait the processor's caches are cold, so it calls as little as it can.
         @functools.wraps(take)
         def watched_next(iterator: Any) -> Any:
             epoch = getattr(iterator, "_bench_epoch", None)
             if epoch is None:
                 return take(iterator)
-            watched = epoch.watched
-            is_own_thread = threading.get_ident() == log.thread
-            mark: Callable[[], Any] = time.perf_counter
-            if is_own_thread:
+            watched, mark = epoch.watched, log.mark
+            is_own_thread = get_ident() == log.thread
+            if not is_own_thread:
+                self.is_in_background, mark = True, now
+            elif log.stop_after is not None:
                 log.at_step_edge()
-                mark = log.mark
-            else:
-                self.is_in_background = True
-            asked = mark()
+            asked, tokens = mark(), 0
             try:
                 if watched.is_replayed:
                     ready = None
@@ -151,25 +153,31 @@ class DataLoaders:
                 else:
                     ready = _ready_batches(iterator) if iterator._num_workers else 0
                     batch = take(iterator)
-                    samples = _count(watched.counter, iterator, batch)
-                    tokens = watched.counter.tokens(batch, samples)
+                    sizes = getattr(iterator, "_bench_sizes", None)
+                    if sizes and (drawn := sizes.popleft()) is not None:
+                        samples = watched.counter.samples_drawn(batch, drawn)
+                    else:
+                        samples = watched.counter.samples_ready_made(batch)
+                    if facts.has_embedding:
+                        tokens = watched.counter.tokens(batch, samples, mark is not now)
             except StopIteration:
                 log.add(("end", asked, mark(), epoch.number))
                 raise
             epoch.batches += 1
-            has_grad = is_grad_enabled()
-            where = (is_own_thread, has_grad)
-            log.add(("batch", asked, mark(), epoch.number, samples, tokens, ready, *where))
-            if not watched.is_described:
-                self._describe(watched, iterator, batch)
+            has_grad, number = is_grad_enabled(), epoch.number
+            log.add(
+                ("batch", asked, mark(), number, samples, tokens, ready, is_own_thread, has_grad)
+            )
             if has_grad or not log.passes:
-                self.unused += 1
+                self.unused, self.has_new_batch = self.unused + 1, True
                 if self.latest is not watched or epoch.batches == 1:
                     self.latest, self._latest_iterator = watched, weakref.ref(iterator)
+            if not watched.is_described:
+                self._describe(watched, iterator, batch)
+            if is_own_thread and (self.unused > 1 or not has_grad):
+                log.flush_if_due()  # a long validation is progress too
             if self._replays and watched.is_training and not watched.is_replayed:
                 batch = self._hold(watched, iterator, (batch, samples, tokens))
-            if is_own_thread:
-                log.flush_if_due()
             return batch
 
         return watched_next
@@ -228,19 +236,11 @@ def _noting_sizes(next_index: Callable[[Any], Any]) -> Callable[[Any], Any]:
         except AttributeError:
             sizes = iterator._bench_sizes = deque()
             iterator._bench_is_ending = False
-        is_batch = iterator._auto_collation or isinstance(index, list)
-        sizes.append(len(index) if is_batch and hasattr(index, "__len__") else None)
+        is_batch = type(index) is list or (iterator._auto_collation and hasattr(index, "__len__"))
+        sizes.append(len(index) if is_batch else None)
         return index
 
     return noted_next_index
-
-
-def _count(counter: Counter, iterator: Any, batch: Any) -> int | None:
-    sizes = getattr(iterator, "_bench_sizes", None)
-    drawn = sizes.popleft() if sizes else None
-    if drawn is None:
-        return counter.samples_ready_made(batch)
-    return counter.samples_drawn(batch, drawn)
 
 
 def _ready_batches(iterator: Any) -> int | None:

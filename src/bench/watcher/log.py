@@ -1,7 +1,8 @@
 """One process's records of what the script does, and the end of the script when the trial asks.
 
-The records go to a file of the process's own, a few times a second, as one JSON list a line. Each
-is `[KIND, START, END, ...]`. `scenarios/script/steps.py` reads them, and lists their kinds.
+The records go to a file of the process's own, a few times a second, as lists in the `marshal`
+format, which is the quickest to write. Each is `(KIND, START, END, ...)`, and a note ends in JSON.
+`scenarios/script/steps.py` reads them, and lists their kinds.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import atexit
 import contextlib
 import functools
 import json
+import marshal
 import os
 import sys
 import threading
@@ -20,7 +22,9 @@ from typing import Any, NoReturn
 
 from .patching import after_import, is_users_file
 
-FLUSH_SECONDS = 0.1
+FLUSH_SECONDS = 0.25
+# Every Python 3 reads and writes it alike.
+_MARSHAL_VERSION = 2
 # Holds the number of backward passes after which the script is to end, once the trial knows it.
 STOP_FILE = "stop"
 # By module: the functions that write a checkpoint.
@@ -74,16 +78,20 @@ class Log:
         self._pending.clear()
         self._file: int | None = None
         self._lock = threading.RLock()
-        self._flush_at = 0.0
+        self.flush_at = 0.0
         self._gpu: GpuMarks | None = None
         self.mark: Callable[[], Any] = time.perf_counter
         # The thread that takes the steps.
         self.thread = threading.get_ident()
         self.passes = 0
-        self._stop_after: int | None = None
+        self.stop_after: int | None = None
         self._is_stopping = self._is_saving = False
         # Whether Keras reports the steps, and so its PyTorch backend must not.
         self.is_in_keras = False
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return self._gpu is not None
 
     def use_gpu(self, marks: GpuMarks) -> None:
         self._gpu, self.mark = marks, marks.mark
@@ -91,7 +99,7 @@ class Log:
     def note(self, kind: str, **facts: Any) -> None:
         """Write a rare record at once, ahead of those that wait for the GPU."""
         now = time.perf_counter()
-        self._write([[kind, now, now, facts]])
+        self._write([("note", now, now, kind, json.dumps(facts, default=int))])
 
     def note_first_step(self, **facts: Any) -> None:
         self.thread = threading.get_ident()
@@ -102,25 +110,23 @@ class Log:
         self.note("first_step", modules=_imported(), python=python, **facts)
 
     def flush_if_due(self) -> None:
-        if time.perf_counter() >= self._flush_at:
+        if time.perf_counter() >= self.flush_at:
             self.flush()
 
     def flush(self, waits: bool = False) -> None:
         with self._lock:
-            self._flush_at = time.perf_counter() + FLUSH_SECONDS
-            records: list[Any] = []
-            if self._gpu is None:
-                while self._pending:
-                    records.append(self._pending.popleft())
-            else:
+            self.flush_at = time.perf_counter() + FLUSH_SECONDS
+            if self._gpu:
                 records = self._finished_on_gpu(self._gpu, waits)
+            else:
+                records = [self._pending.popleft() for _ in range(len(self._pending))]
             self._write([*records, ["passes", 0.0, 0.0, self.passes]])
             if asked := os.pread(self._stop_file, 32, 0):
-                self._stop_after = int(asked)
+                self.stop_after = int(asked)
 
     def at_step_edge(self) -> None:
         """End the script here if the trial has asked for that."""
-        if self._stop_after is not None and self.passes >= self._stop_after:
+        if self.stop_after is not None and self.passes >= self.stop_after:
             self.stop()
 
     def stop(self) -> NoReturn:
@@ -173,18 +179,19 @@ class Log:
             times = [
                 mark if isinstance(mark, float) else gpu.time_of(mark) for mark in (start, end)
             ]
-            records.append([kind, *times, *rest])
+            # A count of tokens may be a tensor that was on its way from the GPU.
+            numbers = [int(value) if hasattr(value, "item") else value for value in rest]
+            records.append([kind, *times, *numbers])
             self._pending.popleft()
         return records
 
     def _write(self, records: list[Any]) -> None:
-        # A count of tokens may be a tensor that was on its way from the GPU.
-        line = json.dumps(records, default=int).encode() + b"\n"
+        content = marshal.dumps(records, _MARSHAL_VERSION)
         with self._lock, contextlib.suppress(OSError):  # the trial may be over
             if self._file is None:
                 path = os.path.join(self._folder, f"records-{os.getpid()}")
                 self._file = self._open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-            os.write(self._file, line)
+            os.write(self._file, content)
 
     def _at_exit(self) -> None:
         """It was registered first, and so runs last."""

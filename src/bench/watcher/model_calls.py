@@ -97,7 +97,7 @@ class ModelCalls:
         inputs = _as_batch(arguments, keywords)
         samples = self._counter.samples_in_input(inputs)
         self.samples += samples or 0
-        tokens = self._counter.tokens(inputs, samples)
+        tokens = self._counter.tokens(inputs, samples, log.is_on_gpu)
         now = log.mark()
         log.add(("forward", now, now, samples, tokens))
         if not self._is_described:

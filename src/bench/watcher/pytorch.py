@@ -34,8 +34,10 @@ class PyTorchWatcher:
         self._is_users_code: dict[Any, bool] = {}
         self._passes_without_batch = 0
         self._has_backward = self._on_gpu = False
+        # Whether a backward pass needs only to be recorded.
+        self._is_plain = False
         # The first weights of the optimizers that have stepped since the last backward pass.
-        self._stepped: list[int] = []
+        self._stepped: tuple[int, ...] = ()
         # Set once the script uses torch.compile.
         self._compiler_counts: Any = None
         self._graphs = 0
@@ -92,7 +94,7 @@ class PyTorchWatcher:
     def _keep_out_of_compiler(self) -> None:
         """It would trace the wrappers that a compiled function reaches, and compile each call."""
         dynamo = self._torch._dynamo
-        self._compiler_counts = dynamo.utils.counters
+        self._compiler_counts, self._is_plain = dynamo.utils.counters, False
         for owner, name, wrapper in self._wrappers:
             if name != "__init__" and getattr(owner, name) is wrapper:
                 setattr(owner, name, dynamo.disable(wrapper))
@@ -100,17 +102,27 @@ class PyTorchWatcher:
         self._register(dynamo.disable(self._on_optimizer_step))
 
     def _wrap_backward(self, backward: Callable[..., None]) -> Callable[..., None]:
-        calls = self._calls
+        log, calls, loaders = self._log, self._calls, self._loaders
 
         @functools.wraps(backward)
         def watched_backward(*arguments: Any, **keywords: Any) -> None:
-            if calls.is_in_backward or self._log.is_in_keras:
+            if calls.is_in_backward or log.is_in_keras:
                 return backward(*arguments, **keywords)
             calls.is_in_backward = True
             try:
                 backward(*arguments, **keywords)
             finally:
                 calls.is_in_backward = False
+            if self._is_plain and loaders.unused == 1 and loaders.has_new_batch:
+                # The usual step, on the one batch in hand, in as few calls as can be.
+                loaders.unused, loaders.has_new_batch = 0, False
+                self._stepped, self._passes_without_batch = (), 0
+                log.passes += 1
+                now = log.mark()
+                log.add(("backward", now, now, 0))
+                if now >= log.flush_at:
+                    log.flush()
+                return None
             self._has_backward = True
             return self._on_pass(arguments[0] if arguments else keywords["tensors"])
 
@@ -128,7 +140,7 @@ class PyTorchWatcher:
             self._graphs = self._compiler_counts["stats"]["unique_graphs"]
             log.add(("compile", now, now))
         log.add(("backward", now, now, self._site()))
-        self._stepped.clear()
+        self._stepped, loaders.has_new_batch = (), False
         if loaders.unused:
             loaders.unused -= 1
             self._passes_without_batch = 0
@@ -137,20 +149,22 @@ class PyTorchWatcher:
             self._passes_without_batch += 1
             if loaders.latest is None or self._passes_without_batch > _MOST_PASSES_A_BATCH:
                 self._calls.search()
+        needs_more = self._on_gpu or loaders.is_in_background or self._compiler_counts is not None
+        self._is_plain = not needs_more and self._orders["stage"] == "all"
         if self._orders["stage"] != "all":
             self._run_stage(self._orders["stage"])
         log.flush_if_due()
 
-    def _on_optimizer_step(self, optimizer: Any, *arguments: Any) -> None:
+    def _on_optimizer_step(self, optimizer: Any, arguments: Any, keywords: Any) -> None:
         log = self._log
         if log.is_in_keras or (self._on_gpu and self._torch.cuda.is_current_stream_capturing()):
             return
-        weights = next((group["params"] for group in optimizer.param_groups if group["params"]), ())
+        weights = optimizer.param_groups[0]["params"] or optimizer.param_groups[-1]["params"]
         if weights and not self._has_backward:  # its gradients are from torch.autograd.grad
             self._on_pass(weights[0])
         # One optimizer may wrap another, or call its base class.
         if weights and id(weights[0]) not in self._stepped:
-            self._stepped.append(id(weights[0]))
+            self._stepped += (id(weights[0]),)
             now = log.mark()
             log.add(("optimizer", now, now))
         if self._loaders.is_in_background:

@@ -1,8 +1,10 @@
 """Starts a script's command under the watcher, reads its processes' records, and ends it."""
 
 import contextlib
+import io
 import itertools
 import json
+import marshal
 import os
 import re
 import shlex
@@ -212,17 +214,20 @@ def _new_records(process: Process, entry: os.DirEntry[str]) -> Iterator[list[Any
     if entry.stat().st_size > process.offset:
         with Path(entry).open("rb") as file:
             file.seek(process.offset)
-            *lines, _ = file.read().split(b"\n")
-        for line in lines:
-            process.offset += len(line) + 1
-            yield from json.loads(line)
+            content = io.BytesIO(file.read())
+        start = process.offset
+        with contextlib.suppress(EOFError, ValueError):  # the last may be half written
+            while True:
+                records = marshal.load(content)
+                process.offset = start + content.tell()
+                yield from map(list, records)
 
 
 def _take(process: Process, record: list[Any]) -> None:
     if record[0] == "passes":
         process.passes = record[3]
-    elif isinstance(record[-1], dict):
-        process.notes.setdefault(record[0], []).append(record[-1] | {"time": record[1]})
+    elif record[0] == "note":
+        process.notes.setdefault(record[3], []).append(json.loads(record[4]) | {"time": record[1]})
     else:
         process.steps.add(record)
 

@@ -23,11 +23,10 @@ from bench.scenarios.storage_check import StorageCheck
 from bench.scenarios.trial import Trial
 from bench.workload.job import Job
 
-_POLL_SECONDS = 0.1
-# The steps are looked through once in so many polls.
-_POLLS_A_SEARCH = 3
+# Until the first step it looks more often, for a script that has started unguarded.
+_POLL_SECONDS, _EARLY_POLL_SECONDS = 0.25, 0.05
 # Ranks learn of the end at different times, so it is put this far ahead.
-_STOP_AHEAD_SECONDS = 0.6
+_STOP_AHEAD_SECONDS = 1.0
 
 
 def watch(trial: Trial) -> None:
@@ -120,13 +119,14 @@ class _Watching:
         """One for all ranks, or one for each process that steps on its own."""
         command = self._command
         # Counted in polls and not by the clock, which runs on while the trial is paused.
-        polls = silent_polls = 0
+        silent_sec = 0.0
         while True:
-            time.sleep(_POLL_SECONDS)
+            nap = _EARLY_POLL_SECONDS if self._phase == "setup" else _POLL_SECONDS
+            time.sleep(nap)
             self._reporter.tick()
-            is_running, polls = command.is_running(), polls + 1
+            is_running = command.is_running()
             has_news = command.read()
-            silent_polls = 0 if has_news and command.stepping else silent_polls + 1
+            silent_sec = 0.0 if has_news and command.stepping else silent_sec + nap
             if (
                 command.notes("skipped")
                 or command.notes("time_split")
@@ -140,9 +140,9 @@ class _Watching:
                 raise WorkloadError(failures.not_watched(unwatched))
             if not is_running or self._has_trained_twice():
                 return self._at_end()
-            if silent_polls * _POLL_SECONDS > self._config.timeout:
+            if silent_sec > self._config.timeout:
                 raise WorkloadError(failures.hang(command, self._config))
-            if not polls % _POLLS_A_SEARCH and (windows := self._search(has_ended=False)):
+            if has_news and (windows := self._search(has_ended=False)):
                 self._close()
                 command.stop(self._last_pass(windows), self._reporter.tick)
                 return windows
