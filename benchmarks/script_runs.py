@@ -30,11 +30,19 @@ def copy_of_scripts():
         yield Path(shutil.copytree(SCRIPTS, Path(folder) / "scripts"))
 
 
-def run(command, folder, **variables):
+def environment(**variables):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | OFFLINE | variables | {"PATH": path, "KERAS_BACKEND": "tensorflow"}
+    return os.environ | OFFLINE | variables | {"PATH": path, "KERAS_BACKEND": "tensorflow"}
+
+
+def run(command, folder, **variables):
     done = subprocess.run(
-        command, cwd=folder, env=environment, capture_output=True, text=True, check=False
+        command,
+        cwd=folder,
+        env=environment(**variables),
+        capture_output=True,
+        text=True,
+        check=False,
     )
     if done.returncode:
         raise RunError(f"{' '.join(command)}\n{done.stdout[-2000:]}{done.stderr[-2000:]}")

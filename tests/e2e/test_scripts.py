@@ -227,6 +227,8 @@ def test_diagnose_names_the_loader_and_its_slow_line(project):
     assert found["bottleneck"] in ("storage", "preprocessing") and found["max_speedup"] > 1
     assert found["stages"]["step"] > found["stages"]["loader"]
     assert found["transforms"][0]["line"].endswith(line_of("args.slow_ms / 1000"))
+    project.run("report", "-o", "report.html")
+    assert line_of("args.slow_ms / 1000") in (project.path / "report.html").read_text()
     assert found["next_steps"][-1]["command"].endswith("train.py --slow-ms=10")
 
 

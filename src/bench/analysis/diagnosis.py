@@ -123,7 +123,7 @@ def step_of(result: SweepResult) -> tuple[float, int] | None:
     """The milliseconds and samples of the one step that these trials took, without its waits."""
     cells = [cell for cell in result.cells if cell.spec.config.stage == "step"] or result.cells
     steps = [c.metrics for c in cells if c.metrics.get("data_wait_fraction", 1) < 1]
-    if len(steps) != 1:
+    if len(steps) != 1 or "samples" not in steps[0]:
         return None
     (metrics,) = steps
     working = metrics["window_sec"] * (1 - metrics["data_wait_fraction"])

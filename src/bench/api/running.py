@@ -36,11 +36,12 @@ def run(
     """
     is_one = isinstance(config_dirs, (str, bytes, os.PathLike))
     folders = texts("config_dirs", [config_dirs] if is_one else config_dirs, "a folder's path")
-    words = [*_words(overrides), *(f"--config-dir={folder}" for folder in folders)]
+    words = _words(overrides)
     if words and "=" not in words[0] and not words[0].startswith("-"):
         raise InputError(f"{words[0]!r} is no override. Write KEY=VALUE.")
     # In a process of its own, since Hydra and a sweep's signal handlers are global.
-    command = [sys.executable, "-m", "bench", *words, "--json"]
+    options = ["--json", *(f"--config-dir={folder}" for folder in folders)]
+    command = [sys.executable, "-m", "bench", *options, *words]
     with tempfile.TemporaryFile() as output:
         code, error = _watch(command, output)
         output.seek(0)

@@ -195,6 +195,8 @@ class GpuSampler:
         joules = [usage.joules for usage in whole_cards if usage.joules]
         if not joules or len(joules) < len(self._uuids):
             return {}
+        if "samples" not in metrics:  # a script's could not be counted
+            return {"energy_joules": sum(joules)}
         return {"energy_joules": sum(joules), "joules_per_sample": sum(joules) / metrics["samples"]}
 
     def why_missing(self) -> str | None:

@@ -22,9 +22,10 @@ def answer(result: SweepResult) -> str:
 def sentences(result: SweepResult) -> list[str]:
     if own := findings_of(result).sentences:
         return own
-    measured = [cell for cell in result.cells if cell.finished]
+    measured = [cell for cell in result.cells if cell.points()]
     if not measured:
-        return ["There is no answer, since no trial finished."]
+        why = "gave a throughput" if result.finished else "finished"
+        return [f"There is no answer, since no trial {why}."]
     compared = [cell for cell in measured if cell.comparison]
     if not compared:
         found = [_speeds(measured)]

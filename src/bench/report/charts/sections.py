@@ -50,7 +50,7 @@ def _ranked(result: SweepResult) -> list[CellResult]:
     # The stages of a diagnosis are not alternatives, and lie orders of magnitude apart.
     if result.study.measures_stages or not result.study.is_timed:
         return []
-    return [cell for cell in result.beside_baselines if cell.finished]
+    return [cell for cell in result.beside_baselines if cell.points()]
 
 
 def _overview(cells: list[CellResult]) -> Columns:

@@ -178,7 +178,9 @@ class _Watching:
 
     def _at_end(self) -> list[Window]:
         command = self._command
-        if command.exit_code or not command.stepping:
+        # A pipe or a shell script may hide the exit code.
+        has_crashed = any(process.note("error") for process in command.stepping)
+        if command.exit_code or has_crashed or not command.stepping:
             raise WorkloadError(failures.ending(command, self._trial))
         if self._config.stage == "transforms":
             raise CannotRunError(failures.SKIP_REASONS["ended"])
