@@ -30,14 +30,16 @@ class Script:
     pause_every: int = 0
     # Batches that the loop takes at once, as Hugging Face's Trainer does.
     group: int = 1
+    # The mean time to take a batch that is ready, which varies much on a busy machine.
+    handover: float = 0.0
     noise: float = 0.0
     seed: int = 0
 
     @property
     def true_rate(self):
         if not self.workers:
-            return SIZE / (self.batch + self.step)
-        return SIZE / max(self.step, self.batch / self.workers)
+            return SIZE / (self.batch + self.step + self.handover)
+        return SIZE / max(self.step + self.handover, self.batch / self.workers)
 
     def records(self):
         rng, now, steps = random.Random(self.seed), 0.0, 0
@@ -64,6 +66,7 @@ class Script:
                     ready = sum(time <= now for time in done[place:])
                     is_ending = ready and len(done) == self.epoch
                     got = max(now, done[place]) if self.workers else now + varied(self.batch)
+                    got += self.handover * rng.expovariate(1)
                     yield ["batch", now, got, number, SIZE, 0, None if is_ending else ready, 1, 1]
                     request(now := got)
                 for _ in places:

@@ -72,6 +72,7 @@ def test_validation_is_timed_apart():
         Script(workers=2, batch=0.1, group=4, prefetch=8, pause_every=60),
         Script(workers=2, batch=0.024, prefetch=8, first_step=2),  # the queue empties slowly
         Script(workers=4, batch=0.01, epoch=25, first_step=3, worker_start=2),
+        Script(workers=1, batch=0.05, group=4, prefetch=8, epoch=50),
         Script(workers=0, epoch=12),
     ],
 )
@@ -79,6 +80,12 @@ def test_a_queue_that_filled_during_a_pause_is_not_speed(script):
     window = window_of(script.records(), script.workers)
     assert rate_of(window) == pytest.approx(script.true_rate, rel=0.01)
     assert (window.kind, window.queued_batches) == ("steady", 0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_slow_handover_is_not_taken_for_an_empty_queue(seed):
+    script = Script(step=0.022, handover=0.008, batch=0.08, prefetch=8, first_step=2, seed=seed)
+    assert rate_of(window_of(script.records(), 2)) == pytest.approx(script.true_rate, rel=0.02)
 
 
 def test_random_scripts_are_right_or_warned_of():

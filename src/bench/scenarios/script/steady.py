@@ -114,6 +114,10 @@ def _between_stalls(
     # The queue may have filled during a first step, which is slow.
     if opener and steps[opener].ready == 0 and stalled(steps[opener]):
         stalls.insert(0, opener)
+    # So is a short last group, in a loop that takes several batches at once.
+    if is_closed and len(stalls) > 2 and steps[stalls[-1]].taken < steps[stalls[-2]].taken:
+        stretch = range(stretch[0], stalls.pop())
+    stalls = _once_emptied(steps, stalls, stretch, workers)
     if len(stalls) < 2:
         return []
     gap = (stalls[-1] - stalls[0]) / (len(stalls) - 1)
@@ -134,6 +138,21 @@ def _between_stalls(
     if final:
         return [number for number in stalls if first <= number <= final]
     return stalls if gap > workers else []
+
+
+def _once_emptied(
+    steps: Sequence[Step], stalls: list[int], stretch: range, workers: int
+) -> list[int]:
+    """A wait with batches ready may be for one slow worker, or only a slow handover on a busy
+    machine. So those are dropped that came while the queue was fuller than it later stayed."""
+    levels = {number: ready for number in stalls if (ready := steps[number].ready) is not None}
+    if not levels or not workers:
+        return stalls
+    usual = statistics.median_low(list(levels.values())[-2 * workers - 1 :])
+    if usual >= workers and _may_be_draining(steps, stretch, workers):
+        return []
+    emptied = [number for number, ready in levels.items() if ready <= usual]
+    return [number for number in stalls if emptied[0] <= number <= emptied[-1]]
 
 
 def _may_be_draining(steps: Sequence[Step], stretch: range, workers: int) -> bool:

@@ -42,6 +42,8 @@ class Step:
     waited: float | None = None
     # The fewest batches that were ready as one was asked for, if that is known.
     ready: int | None = None
+    # The batches that its turn took, which may be for later steps.
+    taken: int = 0
     # What else happened in its turn.
     eval_sec: float = 0.0
     checkpoint_sec: float = 0.0
@@ -268,6 +270,7 @@ class Steps:
                 end_evaluation(start)
                 if step.waited is not None and kind == "batch":
                     step.waited += stop - start
+                    step.taken += 1
                     if fields[3] is not None and (step.ready is None or fields[3] < step.ready):
                         step.ready = fields[3]
                 # With batches in hand, the loop starts an epoch before its first step.
