@@ -232,7 +232,7 @@ def test_bad_config_files(conf, name, text, message):
 
 @pytest.mark.parametrize("group", ["loader", "device", "determinism", "optimizer"])
 def test_every_builtin_option_composes(group):
-    names = [name for name in builtin_options(group) if name != "custom"]
+    names = [name for name in builtin_options(group) if name not in ("custom", "script")]
     plan = planned(f"{group}={','.join(names)}")
     assert [cell.config.params()[group] for cell in plan.cells] == names
 

@@ -96,6 +96,11 @@ def test_a_scripts_keys_need_a_script(word):
         planned(word)
 
 
+def test_a_glob_leaves_out_the_option_for_scripts():
+    modes = [cell.config.determinism.name for cell in planned("determinism=glob(s*)").cells]
+    assert modes == ["seeded", "strict"]
+
+
 def counter(**facts):
     known = ModelFacts()
     vars(known).update(facts)

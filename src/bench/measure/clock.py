@@ -10,13 +10,11 @@ from typing import Any
 class Clock:
     # Whether a mark also waits for copies that PyTorch has queued on the GPU.
     marks_torch_stream = False
+    # Takes the place of `perf_counter` in the meter, for steps that are played back.
+    played_time: Callable[[], float] | None = None
 
     def mark(self) -> Any:
         return time.perf_counter()
-
-    def host_time(self) -> Callable[[], float]:
-        """What the meter reads the host's time with."""
-        return time.perf_counter
 
     @property
     def is_host(self) -> bool:

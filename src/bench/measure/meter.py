@@ -9,6 +9,7 @@ the workers are out of step a cycle has several waits, so a window also holds wh
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from time import perf_counter
 from typing import Any, Protocol, SupportsFloat
 
 from bench.core.config import MeasureConfig
@@ -149,7 +150,8 @@ class Meter:
         self.stalls = Stalls()
         self._clock, self._reporter, self._helpers = clock, reporter, helpers
         # After a step's sleep or wait the processor's caches are cold, and each call counts.
-        self._on_host, self._mark, self._now = clock.is_host, clock.mark, clock.host_time()
+        self._on_host, self._mark = clock.is_host, clock.mark
+        self._now = clock.played_time or perf_counter
         self._add = self.recorder.pending.append
         # The step that has yet to be recorded, since its turn ends only with the next batch.
         self._step: tuple[Any, SupportsFloat | None] | None = None

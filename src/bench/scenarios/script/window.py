@@ -7,7 +7,7 @@ a clock that skips all that is left out.
 import itertools
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from bench.core.config import MeasureConfig, TrialConfig
@@ -31,13 +31,10 @@ class _PlaybackClock(Clock):
     is_host = True
 
     def __init__(self) -> None:
-        self.now = 0.0
+        self.now, self.played_time = 0.0, self.mark
 
     def mark(self) -> float:
         return self.now
-
-    def host_time(self) -> Callable[[], float]:
-        return self.mark
 
 
 class _Unreported:

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, ValueType
 
 from bench.core.errors import InputError
 from bench.sweep.plan.input.overrides import literal, tidied
 from bench.sweep.plan.schema import SweepConfig, SweepWide, is_free_key
 
 MOST_TRIALS = 20_000
+_OF_SCRIPT = (("loader", "script"), ("determinism", "script"))
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,8 @@ def _choices(item: Override) -> list[Choice]:
         if not span.step or not (span.stop - span.start) / span.step <= MOST_TRIALS:
             raise InputError(f"{line} gives more than {MOST_TRIALS} values. Sweep fewer.")
     texts = list(item.sweep_string_iterator())
+    if item.value_type == ValueType.GLOB_CHOICE_SWEEP:  # that option is no choice without a script
+        texts = [text for text in texts if (key, text) not in _OF_SCRIPT]
     if not texts:
         raise InputError(f"{line} gives no values, so there is nothing to run.")
     if len(set(texts)) < len(texts):
