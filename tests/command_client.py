@@ -1,5 +1,6 @@
 """Runs commands in forks of a process that has loaded MLflow and Hydra, which takes seconds."""
 
+import contextlib
 import json
 import os
 import signal
@@ -71,7 +72,8 @@ class Fork:
 
     def send_signal(self, number):
         if self.poll() is None:
-            os.kill(self.pid, number)
+            with contextlib.suppress(ProcessLookupError):  # its exit code may be on its way
+                os.kill(self.pid, number)
 
     def terminate(self):
         self.send_signal(signal.SIGTERM)

@@ -26,6 +26,7 @@ class KerasWatcher:
         self._model: Any = None
         self._first_batch = self._samples = self._batches = 0
         self._evaluation_began = 0.0
+        self._sizes: set[int | None] = set()
 
     def install(self) -> None:
         keras = self._keras
@@ -80,6 +81,10 @@ class KerasWatcher:
             samples, self._samples = so_far - self._samples, so_far
             if samples <= 0:  # the data has ended, or a callback has reset the metrics
                 return
+        if samples not in self._sizes:  # Keras traces its step again, as for a short last batch
+            self._sizes.add(samples)
+            now = time.perf_counter()
+            self._log.add(("compile", now, now))
         before, batches = self._batches, batch - self._first_batch + 1
         self._batches += batches
         accumulated = getattr(model.optimizer, "gradient_accumulation_steps", None) or 1
