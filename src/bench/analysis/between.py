@@ -72,8 +72,11 @@ def contrast(
     if metric == THROUGHPUT:
         metric = comparison.rate_metric([*baseline.trials, *other.trials])
     looks = max(baseline.looks, other.looks)
+    has_budget = baseline.has_budget or other.has_budget
     margin = baseline.design.margin
-    question = Question(margin, metric, paired=False, threshold=threshold, looks=looks)
+    question = Question(
+        margin, metric, paired=False, threshold=threshold, looks=looks, has_budget=has_budget
+    )
     judgements = comparison.judge([(a.trials, b.trials) for a, b in pairs], question)
     matches = [_match(*pair, metric, found) for pair, found in zip(pairs, judgements, strict=True)]
     only_first = [cell.name for cell in baseline.cells if all(cell is not a for a, _ in pairs)]

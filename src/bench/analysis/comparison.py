@@ -8,7 +8,7 @@ from typing import Literal
 
 from bench.analysis import statistics
 from bench.analysis.premises import Doubt, doubts_about, failed_premise, least_reach
-from bench.analysis.statistics import Estimate, allowing_for
+from bench.analysis.statistics import Estimate
 from bench.analysis.trial import Caveat, TrialResult
 
 THROUGHPUT = "samples_per_sec"
@@ -42,6 +42,16 @@ class Question:
     threshold: float | None = None
     # How often the result has been looked at, with rounds added in between.
     looks: int = 1
+    # Whether it has also been looked at after every round, as under sweep.budget.
+    has_budget: bool = False
+
+    def allowing_for(self, comparisons: int, rounds: int) -> float:
+        """The number of comparisons that an interval of so many rounds is corrected for."""
+        factor = statistics.for_every_round(rounds) if self.has_budget else 1
+        return statistics.allowing_for(self.looks, comparisons) * factor
+
+    def at_next_look(self, comparisons: int) -> int:
+        return statistics.allowing_for(self.looks + (not self.has_budget), comparisons)
 
 
 @dataclass
@@ -61,6 +71,8 @@ class Judgement:
     # The total of rounds that would probably give a verdict: in a new sweep, and if added to this.
     rounds_needed: int | None = None
     rounds_if_resumed: int | None = None
+    # The same, if they are added under sweep.budget.
+    rounds_with_budget: int | None = None
     # The total that would probably decide the gate, if added to this sweep.
     rounds_for_gate: int | None = None
 
@@ -135,6 +147,9 @@ def _estimated(baseline: Trials, cell: Trials, question: Question) -> Judgement:
     found = Judgement(ratio=math.exp(estimate.mean))
     finished = [[trial for trial in trials if trial.finished] for trials in (baseline, cell)]
     found.withheld = failed_premise(finished[0], finished[1], metric)
+    if estimate.method == "paired":  # under a budget, a baseline may have had more rounds
+        shared = set.intersection(*({trial.spec.round for trial in each} for each in finished))
+        finished = [[trial for trial in each if trial.spec.round in shared] for each in finished]
     found.doubts = doubts_about(finished[0], finished[1], metric)
     found.estimate = replace(estimate, least_reach=least_reach(finished[0], finished[1], metric))
     return found
@@ -159,7 +174,7 @@ def _add_verdict(found: Judgement, question: Question, count: int) -> None:
     estimate, margin = found.estimate, question.margin
     if estimate is None or found.withheld:
         return
-    bounds = statistics.interval(estimate, allowing_for(question.looks, count))
+    bounds = statistics.interval(estimate, question.allowing_for(count, estimate.rounds))
     if bounds is None:
         return
     below, above = _reach(found.doubts)
@@ -171,9 +186,12 @@ def _add_verdict(found: Judgement, question: Question, count: int) -> None:
     if room <= (min(estimate.least_reach, margin / 2) if below or above else 0):
         found.verdict, found.withheld = None, _largest(found.doubts)
         return
-    at_next_look = allowing_for(question.looks + 1, count)
+    at_next_look = question.at_next_look(count)
     found.rounds_needed = statistics.rounds_for(room, estimate, count)
-    found.rounds_if_resumed = statistics.rounds_for(room, estimate, at_next_look)
+    found.rounds_if_resumed = statistics.rounds_for(
+        room, estimate, at_next_look, question.has_budget
+    )
+    found.rounds_with_budget = statistics.rounds_for(room, estimate, at_next_look, has_budget=True)
 
 
 def _reach(doubts: list[Doubt]) -> tuple[float, float]:
@@ -208,8 +226,9 @@ def _gate_on_interval(found: Judgement, question: Question, threshold: float, co
         distance = max(beyond - below, -beyond - above)
         if distance < 0:
             found.verdict, found.withheld = None, _largest(found.doubts)
-        at_next_look = allowing_for(question.looks + 1, count)
-        found.rounds_for_gate = statistics.rounds_for(distance, found.estimate, at_next_look)
+        found.rounds_for_gate = statistics.rounds_for(
+            distance, found.estimate, question.at_next_look(count), question.has_budget
+        )
     elif (found.low > limit) == wants_more:
         found.gate = "passed"
     else:

@@ -5,7 +5,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bench.analysis.statistics import allowing_for, interval, welch
+from bench.analysis.comparison import Question
+from bench.analysis.statistics import interval, welch
 from bench.analysis.sweep import CellResult, SweepResult
 
 DEFAULT_EPOCHS = 10
@@ -64,7 +65,7 @@ def project_costs(result: SweepResult) -> Costs:
     lines = {cell.name: line for cell in result.cells if (line := _line(cell))}
     groups: dict[str, list[Line]] = {}
     duels = {}
-    looks = result.looks
+    looks = Question(result.design.margin, looks=result.looks, has_budget=result.has_budget)
     for cell in result.cells:
         baseline = (cell.baseline or cell).name
         if cell.comparison and cell.comparison.withheld:
@@ -77,7 +78,8 @@ def project_costs(result: SweepResult) -> Costs:
     return Costs(epochs, lines, duels, winners)
 
 
-def cheapest(lines: Sequence[Line], looks: int = 1) -> Cheapest:
+def cheapest(lines: Sequence[Line], looks: Question | None = None) -> Cheapest:
+    """`looks` says how often the result has been looked at, if more than once."""
     first = leader = min(lines, key=lambda line: (line.at(1), line.slope))
     spans = [Span(leader.cell, 1)]
     epochs = 1
@@ -88,7 +90,8 @@ def cheapest(lines: Sequence[Line], looks: int = 1) -> Cheapest:
         spans.append(Span(leader.cell, epochs))
     claims = [(first.points(1), line.points(1)) for line in lines if line is not first]
     claims += [(leader.per_epoch, line.per_epoch) for line in lines if line is not leader]
-    count = allowing_for(looks, len(claims))
+    rounds = min(len(line.per_epoch) for line in lines)
+    count = looks.allowing_for(len(claims), rounds) if looks else len(claims)
     bounds = [interval(welch(lower, higher), count) for lower, higher in claims]
     return Cheapest(spans, all(found and found[0] > 1 for found in bounds))
 

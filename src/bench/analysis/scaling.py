@@ -34,7 +34,7 @@ def scalings(result: SweepResult) -> dict[str, Scaling]:
         smallest.setdefault(_apart_from_size(cell), cell)
     several = [(cell, smallest[_apart_from_size(cell)]) for cell in measured if _devices(cell) > 1]
     pairs = [(small, cell) for cell, small in several if _devices(small) < _devices(cell)]
-    question = Question(result.design.margin, looks=result.looks)
+    question = Question(result.design.margin, looks=result.looks, has_budget=result.has_budget)
     judgements = judge([(reference.trials, cell.trials) for reference, cell in pairs], question)
     found = {cell.name: Scaling(_devices(cell)) for cell, _ in several}
     for cell, _ in several:

@@ -64,7 +64,16 @@ def allowing_for(looks: int, comparisons: int) -> int:
     return comparisons * looks**2
 
 
-def interval(estimate: Estimate, comparisons: int) -> tuple[float, float] | None:
+def for_every_round(rounds: int) -> float:
+    """A further factor on that number, if the result is looked at after every round.
+
+    The look after n rounds gets 4%/n, and the one after two 0.2%. Looks that follow each other
+    mostly agree, so the chance that any is false stays under 5%: see benchmarks/budget_rules.py.
+    """
+    return ALPHA / (0.04 / rounds if rounds > 2 else 0.002)
+
+
+def interval(estimate: Estimate, comparisons: float) -> tuple[float, float] | None:
     """The ratio's bounds, such that all `comparisons` intervals hold at once (Bonferroni)."""
     if estimate.error is None:
         return None
@@ -88,12 +97,14 @@ def room_for_verdict(least: float, most: float, margin: float) -> float:
     return max(least, -most, within_margin)
 
 
-def rounds_for(room: float, estimate: Estimate, comparisons: int) -> int | None:
+def rounds_for(
+    room: float, estimate: Estimate, comparisons: int, has_budget: bool = False
+) -> int | None:
     """How many rounds in all would probably bring a bound to within `room` of the log ratio."""
     assert estimate.error is not None
     deviation = estimate.error * math.sqrt(estimate.rounds)
-    confidence = 1 - ALPHA / 2 / comparisons
     for rounds in range(estimate.rounds + 1, MOST_ROUNDS + 1):
+        confidence = 1 - ALPHA / 2 / comparisons / (for_every_round(rounds) if has_budget else 1)
         reach = _t_quantile(rounds - 1, confidence) + _t_quantile(rounds - 1, _POWER)
         least = estimate.least_reach * math.sqrt(estimate.rounds / rounds)
         if max(reach * deviation / math.sqrt(rounds), least) < room:

@@ -4,6 +4,7 @@ An interval knows only how rounds differ. If each meets the same costly batches,
 in the same way, they agree closely on a figure that a longer job would not give.
 """
 
+import bisect
 import itertools
 import math
 import statistics
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 from bench.analysis.trial import TrialResult
 
-_FEWEST_SPANS = 6
+_FEWEST_SPANS, _FEWEST_SPANS_IN_TURNS = 6, 4
 # Between rounds: with less, what they share may be chance.
 _LEAST_CORRELATION = 0.5
 # In standard errors: of the mean slope of the rounds, by the noise within them and between them.
@@ -63,6 +64,38 @@ class Luck(NamedTuple):
 
 
 def luck_of_order(baseline: Sequence[TrialResult], cell: Sequence[TrialResult]) -> Luck:
+    luck = _luck_by_batch(baseline, cell)
+    if len(baseline) != len(cell) or not all(t.took_turns for t in (*baseline, *cell)):
+        return luck
+    if not (errors := list(filter(None, map(_error_in_turns, baseline, cell)))):
+        return luck
+    in_turns = math.sqrt(statistics.fmean(error**2 for error in errors))
+    return Luck(luck.shared, min(luck.of_a_round, in_turns))
+
+
+def _error_in_turns(first: TrialResult, second: TrialResult) -> float | None:
+    """Trials in turns meet the same noise at the same time, and that cancels in their ratio."""
+    marks = [trial.window.marks or [] if trial.window else [] for trial in (first, second)]
+    spans = min(map(len, marks)) // 2
+    if spans < _FEWEST_SPANS_IN_TURNS:
+        return None
+    start, end = max(each[0][1] for each in marks), min(each[-1][1] for each in marks)
+    if end <= start:
+        return None
+    edges = [start + (end - start) * number / spans for number in range(spans + 1)]
+    steps = [[_step_at(each, seconds) for seconds in edges] for each in marks]
+    counts = ([later - earlier for earlier, later in itertools.pairwise(each)] for each in steps)
+    ratios = [math.log(own / other) for other, own in zip(*counts, strict=True)]
+    return statistics.stdev(ratios) / math.sqrt(spans)
+
+
+def _step_at(marks: Sequence[Sequence[float]], seconds: float) -> float:
+    after = min(len(marks) - 1, bisect.bisect(marks, seconds, key=lambda mark: mark[1]))
+    (step, earlier), (next_step, later) = marks[after - 1], marks[after]
+    return step + (next_step - step) * (seconds - earlier) / max(later - earlier, 1e-9)
+
+
+def _luck_by_batch(baseline: Sequence[TrialResult], cell: Sequence[TrialResult]) -> Luck:
     apart = Luck(*map(math.hypot, _luck(_of_sample(baseline)), _luck(_of_sample(cell))))
     together = _profiles([*baseline, *cell])
     if not together or len(baseline) != len(cell):

@@ -36,6 +36,13 @@ class Comparison:
     doubts: list[Caveat] = field(default_factory=list)
     # Whether the cells differ in their input pipeline, and neither kept the step waiting.
     step_is_limit: bool = False
+    # Like `rounds_if_resumed`, if they are added under sweep.budget.
+    rounds_with_budget: int | None = None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether further rounds would be wasted on it."""
+        return bool(self.withheld) or self.verdict not in (None, "inconclusive")
 
 
 @dataclass
@@ -122,9 +129,22 @@ class SweepResult:
     def looks(self) -> int:
         return looks_at(self.trials)
 
+    @property
+    def has_budget(self) -> bool:
+        return has_budget(self.trials)
+
+    @property
+    def rounds(self) -> int:
+        return 1 + max(trial.spec.round for trial in self.trials)
+
 
 def looks_at(trials: Iterable[TrialResult]) -> int:
     return max((t.spec.design.look for t in trials if t.finished), default=1)
+
+
+def has_budget(trials: Iterable[TrialResult]) -> bool:
+    """Whether the result was looked at after every round."""
+    return any(trial.spec.design.budget_sec for trial in trials if trial.finished)
 
 
 def sweep_status(of_trials: Iterable[Status]) -> Status:
@@ -151,7 +171,10 @@ def reduce_sweep(trials: Sequence[TrialResult], compare: str | None = None) -> S
     compare, caveats = compare or design.compare, []
     if compare:
         _assign_baselines(cells, compare)
-        caveats = _compare(cells, Question(design.margin, metric, looks=looks_at(trials)))
+        question = Question(
+            design.margin, metric, looks=looks_at(trials), has_budget=has_budget(trials)
+        )
+        caveats = _compare(cells, question)
     has_verdicts = any(cell.comparison and cell.comparison.verdict for cell in cells)
     warnings = dict.fromkeys([*caveats, *sweep_warnings(trials, has_verdicts)])
     return SweepResult(list(trials), cells, compare, list(warnings))
@@ -186,7 +209,7 @@ def _compare(cells: list[CellResult], question: Question) -> list[Caveat]:
         caveats += found.warnings(question.margin)
         step_is_limit = _step_is_limit(baseline, cell)
         if step_is_limit:  # more rounds would only show that they tie
-            found.rounds_needed = found.rounds_if_resumed = None
+            found.rounds_needed = found.rounds_if_resumed = found.rounds_with_budget = None
         cell.comparison = Comparison(
             baseline.name,
             found.ratio,
@@ -200,6 +223,7 @@ def _compare(cells: list[CellResult], question: Question) -> list[Caveat]:
             found.withheld,
             [doubt.caveat for doubt in found.doubts],
             step_is_limit,
+            found.rounds_with_budget,
         )
     return caveats
 

@@ -45,12 +45,27 @@ class TrialResult:
     written: events.FilesWritten | None = None
     time_split: events.TimeSplit | None = None
     synchronizations: events.Synchronizations | None = None
+    turns: events.Turns | None = None
     # Those that the worker raised. `analysis.warnings` adds what follows from the figures.
     reported: list[Caveat] = field(default_factory=list)
 
     @property
     def finished(self) -> bool:
         return self.status == "finished"
+
+    @property
+    def took_turns(self) -> bool:
+        return bool(self.turns and self.turns.count)
+
+    @property
+    def stopped_sec(self) -> float:
+        """How long it was stopped while other cells of its round ran."""
+        return self.turns.stopped_sec if self.turns else 0.0
+
+    @property
+    def own_sec(self) -> float:
+        """From its start to its end, less the time that it was stopped."""
+        return (self.ended or 0.0) - (self.started or 0.0) - self.stopped_sec
 
     @property
     def counts_only_steps(self) -> bool:
@@ -132,6 +147,8 @@ class TrialResult:
                 self.time_split = event
             case events.Synchronizations():
                 self.synchronizations = event
+            case events.Turns():
+                self.turns = event
             case events.SageMakerJob():
                 self.job = event
             case events.Warned():

@@ -184,6 +184,7 @@ def _shared_machine(trials: Sequence[TrialResult]) -> Iterator[Caveat]:
         (trial.environment["host"], trial.started, trial.ended)
         for trial in trials
         if trial.finished and "host" in trial.environment and trial.started and trial.ended
+        if not trial.stopped_sec
     )
     for (host, _, ended), (other, started, _) in itertools.pairwise(spans):
         if host == other and started < ended:

@@ -19,6 +19,7 @@ from bench.cli.parsing import (
 )
 from bench.core.errors import InputError
 from bench.core.secrets import HIDDEN
+from bench.core.settings import seconds_in
 from bench.report.console import print_document, say
 from bench.report.contrast import contrast_document, contrast_json
 from bench.sweep.control.sharing import find_or_fetch, runs_elsewhere
@@ -32,7 +33,7 @@ from bench.tracking.fetch import is_fetched
 if TYPE_CHECKING:
     from bench.sweep.control.rerun import Risks
 
-_ROUNDS = "sweep.rounds"
+_ROUNDS, _BUDGET = "sweep.rounds", "sweep.budget"
 _PLACES = ("dataset.path", "dataset.archive", "data_source.path", "data_source.scratch")
 _PLACES_OF_CODE = ("weights.path", "env.python")
 _RERUN_EXAMPLES = """\
@@ -46,7 +47,10 @@ _MOST_LINES = 200
 
 def resume(arguments: list[str]) -> int:
     parser = command_parser("resume", id_default="latest")
-    meaning = "sweep.rounds=N, to have N in all; for someone else's sweep, also where its files are"
+    meaning = (
+        "sweep.budget=5m, to measure for up to so much longer, or sweep.rounds=N, to have N in "
+        "all; for someone else's sweep, also where its files are"
+    )
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=meaning)
     _add_consent(parser)
     options = parser.parse_intermixed_args(arguments)
@@ -56,17 +60,21 @@ def resume(arguments: list[str]) -> int:
     rounds = values.pop(_ROUNDS, None)
     if rounds is not None and not (rounds.isascii() and rounds.isdigit() and len(rounds) < 10):
         raise InputError(f"{_ROUNDS}={rounds} is not possible. Give a whole number.")
+    budget = values.pop(_BUDGET, None)
+    budget_sec = None if budget is None else seconds_in(budget, f"{_BUDGET}={budget}")
+    if rounds and budget:
+        raise InputError(f"Give either {_ROUNDS} or {_BUDGET} to a resumed sweep.")
     found = find_or_fetch(options.id, options.tracking_uri)
     sweep, short = found.sweep, found.id[:SHORT_ID]
     for key in values.keys() - _open_keys(sweep):
         raise InputError(
-            f"A resumed sweep keeps its settings, and takes {_ROUNDS}=N. To change {key}: "
-            f"bench rerun {short} {shlex.quote(key)}=VALUE"
+            f"A resumed sweep keeps its settings, and takes {_ROUNDS}=N or {_BUDGET}=TIME. "
+            f"To change {key}: bench rerun {short} {shlex.quote(key)}=VALUE"
         )
     if runs_elsewhere(sweep):
         raise InputError(f"The sweep is running on another machine. Wait, or: bench stop {short}")
     is_received = Runs.read(sweep).received
-    if is_received and rounds is None and not (sweep.unfinished() or sweep.worth_repeating()):
+    if is_received and not (rounds or budget or sweep.unfinished() or sweep.worth_repeating()):
         return print_outcome(sweep, None, options.json)
     from bench.sweep.control.rerun import take_over
     from bench.sweep.control.resume import resume as resume_sweep
@@ -75,7 +83,7 @@ def resume(arguments: list[str]) -> int:
         if is_received:
             places = [f"{key}={value}" for key, value in values.items()]
             sweep = take_over(sweep, places, partial(_ask, options.yes))
-        outcome = resume_sweep(sweep, None if rounds is None else int(rounds))
+        outcome = resume_sweep(sweep, None if rounds is None else int(rounds), budget_sec)
     return print_outcome(*outcome, options.json)
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import re
 import sys
 import time
 from pathlib import Path
@@ -24,6 +23,7 @@ from bench.core.config import TrialConfig
 from bench.core.errors import InputError
 from bench.core.files import user_path
 from bench.core.script import LOADER_ARGUMENTS
+from bench.core.settings import seconds_in
 from bench.host.gpus import why_no_gpu
 from bench.report.answer import answer
 from bench.report.console import plain
@@ -50,7 +50,6 @@ examples:
   bench tune device=emulated device.step_ms=20 --budget 3m --keep dataset.format
   bench tune batch_size=32,64,128 precision=fp32,bf16 -o myconf/experiment/fast.yaml
 """
-_UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
 
 def diagnose(arguments: list[str]) -> int:
@@ -70,7 +69,8 @@ def diagnose(arguments: list[str]) -> int:
 def tune(arguments: list[str]) -> int:
     options = _tune_parser().parse_intermixed_args(arguments)
     spent = time.time() - psutil.Process().create_time()
-    deadline = time.monotonic() + _seconds(options.budget) - min(max(0.0, spent), 10)
+    budget = seconds_in(options.budget, f"--budget {options.budget}")
+    deadline = time.monotonic() + budget - min(max(0.0, spent), 10)
     if options.output:
         _check_new_experiment(options.output)
     from bench.sweep.control import tuning
@@ -128,13 +128,6 @@ def _tune_parser() -> argparse.ArgumentParser:
     meaning = "FOLDER/experiment/NAME.yaml (default: tuned/experiment/tuned-ID.yaml)"
     parser.add_argument("-o", "--output", type=user_path, metavar="FILE", help=meaning)
     return parser
-
-
-def _seconds(text: str) -> float:
-    found = re.fullmatch(r"(\d{1,9}\.?\d*) ?(s|m|min|h|)", text.strip().lower(), re.ASCII)
-    if not found or not float(found[1]):
-        raise InputError(f"--budget {text} is no length of time. Write it as in 90s, 10m or 1h.")
-    return float(found[1]) * _UNITS[found[2]]
 
 
 def _check_new_experiment(path: Path) -> None:

@@ -252,6 +252,19 @@ class Synchronizations(Event):
 
 
 @dataclass
+class Turns(Event):
+    """How a trial took turns with the other cells of its round."""
+
+    kind = "turns"
+    count: int
+    stopped_sec: float
+    # Why it took none, or no more.
+    reason: str | None = None
+    # Its speed in turns over that in an unbroken stretch, if this trial checked that.
+    unbroken_ratio: float | None = None
+
+
+@dataclass
 class Warned(Event):
     kind = "warning"
     code: str
@@ -323,6 +336,34 @@ class SetPaused(Event):
 
     kind = "set_paused"
     is_paused: bool
+
+
+@dataclass
+class TakeTurn(Event):
+    """From the controller, for a stopped trial. Without `seconds` it runs to its end."""
+
+    kind = "take_turn"
+    seconds: float | None
+    # Why it gets no turns after all.
+    reason: str | None = None
+
+
+@dataclass
+class TurnEnded(Event):
+    """To the controller: the trial is stopped, and waits for a turn."""
+
+    kind = "turn_ended"
+    memory_mb: float = 0.0
+
+
+@dataclass
+class TurnsChecked(Event):
+    """The trial's speed in turns over that in unbroken stretches, which took `seconds`."""
+
+    kind = "turns_checked"
+    ratio: float
+    agrees: bool
+    seconds: float
 
 
 class Reporting(Protocol):

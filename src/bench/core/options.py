@@ -165,6 +165,8 @@ class Scenario(Option):
     is_timed: bool = True
     # Whether it is all of training: only then may it evaluate, or use several devices.
     is_whole: bool = False
+    # Whether all that it times within its window goes by the job's clock, which turns can stop.
+    takes_turns: bool = False
 
 
 T = TypeVar("T", bound=Option)

@@ -2,11 +2,15 @@
 
 import dataclasses
 import json
+import re
 import typing
 from dataclasses import field
 from typing import Any, TypeVar
 
+from bench.core.errors import InputError
+
 T = TypeVar("T")
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
 
 def setting(default: Any, **rules: Any) -> Any:
@@ -41,6 +45,14 @@ def _hints(kind: type) -> dict[str, Any]:
     if kind not in _HINTS:
         _HINTS[kind] = typing.get_type_hints(kind)
     return _HINTS[kind]
+
+
+def seconds_in(text: str, typed: str) -> float:
+    """Of a length of time such as 90s or 5m. `typed` is the whole argument, for the message."""
+    found = re.fullmatch(r"(\d{1,9}\.?\d*) ?(s|m|min|h|)", text.strip().lower(), re.ASCII)
+    if not found or not float(found[1]):
+        raise InputError(f"{typed} is no length of time. Write it as in 90s, 10m or 1h.")
+    return float(found[1]) * _SECONDS_IN[found[2]]
 
 
 def as_text(value: Any) -> str:

@@ -1,6 +1,7 @@
 """The one JSON file that tells a worker what to run, and the folder that holds it."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,24 @@ from bench.core.upgrade import upgrade_spec
 SPEC_FORMAT = 2
 # Printing this much takes time, and MLflow gets no more of a log.
 LONG_LOG_BYTES = 10**7
+# How long a trial runs before another cell of its round has a turn.
+TURN_SECONDS = 0.1
 _STORAGE_KEYS = [f"dataset.{name}" for name in ("format", "shard_size", "gzip", "copies", "path")]
 
 
 def is_storage_key(key: str) -> bool:
     return key.partition(".")[0] == "data_source" or key in _STORAGE_KEYS
+
+
+def why_no_budget(configs: Sequence[TrialConfig], order: str) -> str | None:
+    """Why rounds cannot be added to such a sweep as it goes."""
+    if any(config.machine.is_rented for config in configs):
+        return "SageMaker's jobs must be known beforehand, so that their cost can be capped"
+    if any(config.parallel.hosts > 1 for config in configs):
+        return "the hosts might not agree on whether to go on"
+    if order == "sequential":
+        return "sweep.order=sequential runs all of a cell's rounds first"
+    return None
 
 
 @dataclass(frozen=True)
@@ -36,6 +50,10 @@ class Design:
     # Of a diagnosis: the overrides that its next steps build on, and the steps to predict for.
     overrides: list[str] = field(default_factory=list)
     what_if: list[dict[str, Any]] = field(default_factory=list)
+    # Whether a round's cells may take turns on a local machine.
+    turns: bool = True
+    # The seconds of sweep.budget. If it is set, the result is looked at after every round.
+    budget_sec: float | None = None
 
     @property
     def kind(self) -> Study:

@@ -38,6 +38,10 @@ def guard_folder(spec: TrialSpec) -> Path:
     return scratch_folder(spec) / "guard"
 
 
+def turn_clock_file(spec: TrialSpec) -> Path:
+    return scratch_folder(spec) / "turn-clock"
+
+
 def socket_folder(spec: TrialSpec) -> Path:
     """For multiprocessing, whose own is left behind by a kill. A socket's path must be short."""
     return temporary_root() / f"bench-{spec.sweep_key[:8]}-{spec.index}"

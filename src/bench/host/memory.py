@@ -7,12 +7,28 @@ import shutil
 import sys
 from pathlib import Path
 
+import psutil
+
 MB = 1e6
 
 
 def own_peak_mb() -> float:
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / MB
+
+
+def available_mb(cgroup: Path = Path("/sys/fs/cgroup")) -> float:
+    """On the machine, or within a container's limit if that is less."""
+    found = [psutil.virtual_memory().available]
+    # The first names are cgroup v2's, the others v1's.
+    for folder, limit, used in (
+        (cgroup, "memory.max", "anon|shmem"),
+        (cgroup / "memory", "memory.limit_in_bytes", "total_rss|total_shmem"),
+    ):
+        with contextlib.suppress(OSError, ValueError):  # no limit is written as "max"
+            counts = re.findall(rf"(?m)^(?:{used}) (\d+)", (folder / "memory.stat").read_text())
+            found.append(int((folder / limit).read_text()) - sum(map(int, counts)))
+    return float(min(found)) / MB
 
 
 def oom_kills() -> int:

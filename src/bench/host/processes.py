@@ -66,6 +66,14 @@ def kill_descendants(patience: float = 5.0) -> None:
         time.sleep(0.005)
 
 
+def kill_session(leader: int) -> None:
+    """Kill every process group of the session that `leader` started."""
+    for pid in psutil.pids():
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if os.getsid(pid) == leader:
+                os.killpg(os.getpgid(pid), signal.SIGKILL)
+
+
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
     """Put Ctrl-C and its kin off until the block is over."""

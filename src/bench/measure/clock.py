@@ -6,11 +6,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from bench.measure.turn_clock import TurnClock
+
 
 class Clock:
     # Whether a mark also waits for copies that PyTorch has queued on the GPU.
     marks_torch_stream = False
-    # Takes the place of `perf_counter` in the meter, for steps that are played back.
+    # Takes the place of `perf_counter` in the meter: for steps that are played back, or in turns.
     played_time: Callable[[], float] | None = None
 
     def mark(self) -> Any:
@@ -20,6 +22,11 @@ class Clock:
     def is_host(self) -> bool:
         """Whether a mark is the host's `perf_counter`, which the loop reads anyway."""
         return type(self).mark is Clock.mark
+
+    def follow(self, turns: TurnClock) -> None:
+        """Stand still while the trial is stopped. A device that works on its own cannot."""
+        if self.is_host:
+            vars(self).update(mark=turns.now, played_time=turns.now)
 
     def ready(self, mark: Any) -> bool:
         """Whether the work before the mark is done. Never waits."""

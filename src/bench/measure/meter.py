@@ -123,6 +123,22 @@ class MeterReporting(Protocol):
     def send_steps(self, final: bool = False) -> None: ...
 
 
+class Unreported:
+    """For a meter whose window is no part of the result, or not yet."""
+
+    recorder: Recorder | None = None
+    times_continued = 0
+
+    def phase(self, name: str) -> None:
+        pass
+
+    def warn(self, code: str, message: str) -> None:
+        pass
+
+    def send_steps(self, final: bool = False) -> None:
+        pass
+
+
 class Meter:
     """A loop reports to it like this:
 

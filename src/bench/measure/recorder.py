@@ -162,6 +162,8 @@ class Recorder:
 
     def elapsed_by_step(self) -> list[tuple[int, float]]:
         """The seconds up to each point of the series, and up to step 0."""
+        with self._lock:
+            self._fold()
         found = [(0, 0.0)]
         for point in self._points:
             step, (before, seconds) = int(point["step"]), found[-1]

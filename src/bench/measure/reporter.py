@@ -10,6 +10,7 @@ from bench.core import events
 from bench.core.channel import Channel
 from bench.host.memory import own_peak_mb
 from bench.measure.recorder import Recorder
+from bench.measure.turn_clock import TurnClock
 
 _REPORT_SECONDS = 0.5
 
@@ -25,6 +26,7 @@ class Reporter:
         # Counts what is done outside the window; a plain number, so that raising it costs nothing.
         self._progress = 0
         self.recorder: Recorder | None = None
+        self.turns: TurnClock | None = None
         # A process cannot notice that it is stopped, only that it is continued.
         self.times_continued = 0
         signal.signal(signal.SIGCONT, self._on_continue)
@@ -72,7 +74,9 @@ class Reporter:
         self.recorder = None
 
     def _on_continue(self, number: int, frame: object) -> None:
-        self.times_continued += 1
+        # In turns, the supervisor tells its own stops from any others.
+        if not (self.turns and self.turns.stops):
+            self.times_continued += 1
 
     def _run(self) -> None:
         last = None

@@ -34,14 +34,15 @@ class Sampler:
         self._self = psutil.Process()
         self._family, self._allowed = Descendants(), allowed_cores()
         self._memory = TreeMemory(fork_server)
-        self._cpu, self._io = self._cpu_totals([]), _io_totals()
+        self._machine = _MachineTotals()
+        self._cpu, self._io = self._cpu_totals([]), self._machine.io()
         self._window_opened: _CpuTotals | None = None
         self._windows = dict.fromkeys(("count", "seconds", "trial", "other"), 0.0)
         self._summary: dict[str, float] = {}
 
     def sample(self) -> dict[str, float]:
         tree = self._family.members()
-        cpu, io = self._cpu_totals(tree), _io_totals()
+        cpu, io = self._cpu_totals(tree), self._machine.io()
         seconds = cpu.at - self._cpu.at
         loads = _core_loads(self._cpu, cpu)
         values = {f"core_{core}_percent": 100 * load for core, load in loads.items()}
@@ -55,6 +56,10 @@ class Sampler:
         self._cpu, self._io = cpu, io
         values |= self.gpus.sample()
         return {f"system/{name}": round(value, 2) for name, value in values.items()}
+
+    def set_stopped(self, is_stopped: bool) -> None:
+        """What the machine does while the trial is stopped is left out of every figure."""
+        self._machine.set_stopped(is_stopped)
 
     def note_own_peak(self, megabytes: float) -> None:
         """The kernel knows a single process's peak exactly, even one between two samples."""
@@ -96,9 +101,44 @@ class Sampler:
         for process in tree:
             with contextlib.suppress(psutil.Error):
                 trial += sum(process.cpu_times()[:4])
-        # Idle time is measured exactly, where busy time is only sampled at the kernel's ticks.
-        idle = [core.idle + getattr(core, "iowait", 0.0) for core in psutil.cpu_times(percpu=True)]
-        return _CpuTotals(time.monotonic(), idle, trial, own.user + own.system)
+        at, *idle = self._machine.times().values()
+        return _CpuTotals(at, idle, trial, own.user + own.system)
+
+
+class _MachineTotals:
+    """The machine's running totals, which stand still while the trial is stopped."""
+
+    def __init__(self) -> None:
+        self._left_out: dict[str, float] = {}
+        self._at_stop: dict[str, float] = {}
+
+    def times(self) -> dict[str, float]:
+        return self._own(_times())
+
+    def io(self) -> dict[str, float]:
+        return self._own(_io_totals())
+
+    def set_stopped(self, is_stopped: bool) -> None:
+        totals = _io_totals() | _times()
+        if is_stopped:
+            self._at_stop = totals
+            return
+        for name in totals.keys() & self._at_stop.keys():
+            self._left_out[name] = self._left_out.get(name, 0) + totals[name] - self._at_stop[name]
+        self._at_stop = {}
+
+    def _own(self, totals: dict[str, float]) -> dict[str, float]:
+        return {
+            name: self._at_stop.get(name, value) - self._left_out.get(name, 0)
+            for name, value in totals.items()
+        }
+
+
+def _times() -> dict[str, float]:
+    """The time, and then each core's idle time."""
+    # Idle time is measured exactly, where busy time is only sampled at the kernel's ticks.
+    idle = [core.idle + getattr(core, "iowait", 0.0) for core in psutil.cpu_times(percpu=True)]
+    return {"now": time.monotonic()} | {f"idle_{core}": total for core, total in enumerate(idle)}
 
 
 def _core_loads(before: _CpuTotals, after: _CpuTotals) -> dict[int, float]:
@@ -107,8 +147,8 @@ def _core_loads(before: _CpuTotals, after: _CpuTotals) -> dict[int, float]:
     return {core: min(1.0, max(0.0, 1 - (b - a) / seconds)) for core, (a, b) in enumerate(pairs)}
 
 
-def _io_totals() -> dict[str, int]:
-    totals: dict[str, int] = {}
+def _io_totals() -> dict[str, float]:
+    totals: dict[str, float] = {}
     with contextlib.suppress(OSError, NotImplementedError):
         if disk := psutil.disk_io_counters(nowrap=False):
             totals |= {"disk_read": disk.read_bytes, "disk_write": disk.write_bytes}
@@ -157,6 +197,9 @@ class TreeMemory:
         # What the fork server shares, it shares with this tree.
         if self._fork_server and (server := _pages(self._fork_server)):
             heap += max(0, server["Pss_Anon"] - server["Private_Dirty"])
+        # That is too little while other trials from the server are alive, and take their shares.
+        private = (max(0, pages["Private_Dirty"] - pages["Pss_Shmem"]) for pages in members[1:])
+        heap = max(heap, sum(pages["Anonymous"] for pages in members[:1]) + sum(private))
         # Other processes map the same libraries, and must not take a share of them.
         files = [sum(pages["Pss_File"] for pages in members), *map(_file_bytes, tree)]
         shared = sum(pages["Pss_Shmem"] for pages in members)

@@ -10,6 +10,7 @@ from bench.analysis.sweep import CellResult, Comparison, SweepResult
 from bench.analysis.trial import Caveat
 from bench.analysis.warnings import trial_warnings
 from bench.report.numbers import counted, mean_and_spread, qualified, ratio_and_interval
+from bench.report.settling import advice, is_open
 from bench.report.studies import findings_of
 
 _MOST_SPELT_OUT = 2
@@ -50,19 +51,8 @@ def limits(result: SweepResult) -> list[str]:
     ]
 
 
-def rounds_to_settle(result: SweepResult) -> int | None:
-    """The smallest total of rounds that would probably give one more verdict."""
-    needed = (comparison.rounds_if_resumed for comparison in result.comparisons)
-    return min(filter(None, needed), default=None)
-
-
 def is_tied_by_step(found: Comparison) -> bool:
     return found.step_is_limit and found.verdict in ("equivalent", "inconclusive")
-
-
-def is_open(found: Comparison) -> bool:
-    """Whether more rounds are the remedy."""
-    return found.verdict == "inconclusive" and not found.step_is_limit
 
 
 def blind_spots(result: SweepResult) -> Iterator[str]:
@@ -170,15 +160,15 @@ def _of_statistics(result: SweepResult) -> Iterator[str]:
     if any(not found.verdict and not found.withheld for found in result.comparisons):
         yield "One round gives a ratio, and no verdict."
     if open_ := list(filter(is_open, result.comparisons)):
-        fewest = rounds_to_settle(result)
-        first = "it" if len(open_) == 1 else "the first"
-        remedy = f": about {fewest} rounds in all would settle {first}" if fewest else ""
-        yield f"The rounds leave {counted(len(open_), 'comparison')} open{remedy}."
+        yield f"The rounds leave {counted(len(open_), 'comparison')} open."
+        yield from advice(result)
     yield from widenings(result)
 
 
 def widenings(result: SweepResult) -> Iterator[str]:
-    if result.looks > 1:
+    if result.has_budget and result.comparisons:
+        yield "The intervals are widened, since the result was looked at after every round."
+    elif result.looks > 1:
         yield f"Rounds were added, so the intervals are widened for {result.looks} looks."
     # The larger ones are among the warnings.
     slight = (c for found in result.comparisons for c in found.doubts if c not in result.warnings)

@@ -13,6 +13,7 @@ from bench.analysis.trial import TrialResult
 from bench.analysis.warnings import trial_warnings
 from bench.core.secrets import redact
 from bench.report.answer import answer, limits
+from bench.report.settling import minutes_to_settle
 from bench.report.studies import findings_of
 from bench.sweep.store.runs import Runs
 from bench.sweep.store.sweep_folder import SweepFolder
@@ -43,6 +44,7 @@ def sweep_json(sweep: SweepFolder, result: SweepResult) -> dict[str, Any]:
         "limits": limits(result),
         "compare": result.compare,
         "looks": result.looks,
+        "minutes_to_settle": minutes_to_settle(result),
         "notes": sweep.manifest.notes,
         "warnings": [asdict(caveat) for caveat in result.warnings],
         "trials": [_trial(trial, runs) for trial in result.trials],
@@ -69,6 +71,7 @@ def _trial(trial: TrialResult, runs: Runs) -> dict[str, Any]:
         "job": trial.job.content() if trial.job else None,
         "ranks": trial.ranks,
         "script": trial.script.content() if trial.script else None,
+        "turns": trial.turns.content() if trial.turns else None,
         "files": trial.written.files if trial.written else [],
     }
 

@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 from bench.analysis.sweep import SweepResult
 from bench.core.events import UNFINISHED
-from bench.report.answer import rounds_to_settle
 from bench.report.numbers import counted
+from bench.report.settling import can_have_budget, minutes_to_settle, rounds_to_settle
 from bench.report.studies import findings_of
 from bench.sweep.store.jobs import JobRecords
 from bench.sweep.store.lookup import Found
@@ -52,14 +52,22 @@ def next_steps(sweep: SweepFolder, runs: Runs, result: SweepResult) -> Iterator[
                 yield f"Compare along {key}: {command}"
     if drawn := [trial for trial in result.finished if trial.spec.config.plots]:
         yield f"Plots of the first trial: {sweep.trial(drawn[0].spec.index).artifacts / 'plots'}"
-    if result.status != "interrupted" and (rounds := rounds_to_settle(result)):
-        yield f"Add the rounds: python -m bench resume {short} sweep.rounds={rounds}"
+    if result.status != "interrupted":
+        yield from _to_settle(result, short)
     yield f"Write a report: python -m bench report {short}"
     if server := runs.web_address():
         found = links(server, [Found(sweep, None)])
         yield from (f"{name}: {link}" for name, link in found.items())
     elif runs.sweep_run:
         yield f"Open in MLflow: python -m bench ui {short}"
+
+
+def _to_settle(result: SweepResult, short: str) -> Iterator[str]:
+    if not can_have_budget(result):
+        if rounds := rounds_to_settle(result):
+            yield f"Add the rounds: python -m bench resume {short} sweep.rounds={rounds}"
+    elif minutes := minutes_to_settle(result):
+        yield f"Measure until it is settled: python -m bench resume {short} sweep.budget={minutes}m"
 
 
 def links(server: str, wanted: Sequence[Found]) -> dict[str, str]:

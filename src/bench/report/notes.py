@@ -1,23 +1,22 @@
 """The words around a sweep's table: its conditions, and what limits it."""
 
-import statistics
 from collections.abc import Iterable, Iterator
 
 from bench.analysis.cost import Cheapest, project_costs
 from bench.analysis.environments import describe_cores, differences
 from bench.analysis.scaling import scalings
-from bench.analysis.statistics import MOST_ROUNDS
 from bench.analysis.sweep import SweepResult
 from bench.analysis.trial import Caveat, TrialResult
 from bench.analysis.warnings import trial_warnings
 from bench.report import script
-from bench.report.answer import is_open, is_tied_by_step, widenings
+from bench.report.answer import is_tied_by_step, widenings
 from bench.report.document import Remark
 from bench.report.numbers import counted, dollars, some
+from bench.report.settling import advice, of_turns
 from bench.sweep.store.jobs import JobRecords
 from bench.sweep.store.sweep_folder import SweepFolder
 
-_MOST_NAMED, _MOST_CHANGES, _MOST_TURNS = 4, 8, 4
+_MOST_CHANGES, _MOST_TURNS = 8, 4
 
 
 def conditions(result: SweepResult) -> Iterator[str]:
@@ -113,6 +112,7 @@ def how_to_read(result: SweepResult) -> Iterator[str]:
     verdicts = {comparison.verdict for comparison in result.comparisons}
     if "equivalent" in verdicts:
         yield f"Equivalent means within {result.design.margin * 100:g}%."
+    yield from of_turns(result)
     yield from widenings(result)
     if any(found.withheld for found in result.comparisons):
         yield "A warning says why a verdict is withheld."
@@ -123,17 +123,7 @@ def how_to_read(result: SweepResult) -> Iterator[str]:
             f"\nThe step is the limit: neither {some(tied)} nor the baseline keeps it waiting for "
             "data, so they tie. To rank the loaders themselves, use task=load."
         )
-    needed = {
-        cell.name: cell.comparison.rounds_if_resumed or MOST_ROUNDS + 1
-        for cell in result.cells
-        if cell.comparison and is_open(cell.comparison)
-    }
-    if len(needed) > _MOST_NAMED:
-        half = f"half of the {len(needed)} inconclusive cells"
-        needed = {half: statistics.median_high(needed.values()), "them all": max(needed.values())}
-    for what, count in needed.items():
-        rounds = f"about {count}" if count <= MOST_ROUNDS else f"more than {MOST_ROUNDS}"
-        yield f"\nTo settle {what} would take {rounds} rounds in all."
+    yield from (f"\n{sentence}" for sentence in advice(result))
 
 
 def of_scaling(result: SweepResult) -> Iterator[str]:

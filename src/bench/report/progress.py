@@ -37,7 +37,7 @@ class Progress:
         total = self._sweep.manifest.trials
         count = counted(total, "trial")
         if self.grows:
-            count = "short trials"
+            count = "trials"
         elif self._total < total:
             count = f"{self._total} of the sweep's {count}"
         self.say(f"Running {count} in {self._sweep.path}")
@@ -54,9 +54,10 @@ class Progress:
         with contextlib.suppress(OSError):
             self._console.print(plain(redact(message)), soft_wrap=True)
 
-    def expect(self, index: int) -> None:
-        self._total += 1
-        self._waiting = self._waiting | {index: self._sweep.trial(index).read_spec().cell_index}
+    def expect(self, indices: list[int]) -> None:
+        self._total += len(indices)
+        cells = {index: self._sweep.trial(index).read_spec().cell_index for index in indices}
+        self._waiting = self._waiting | cells
 
     def started(self, index: int) -> None:
         # These are replaced and never changed, since another thread draws from them.
@@ -67,7 +68,7 @@ class Progress:
     def ended(self, index: int) -> None:
         result = self._sweep.read_trial(index)
         if result.finished and index in self._running:
-            seconds = time.monotonic() - self._running[index][1]
+            seconds = time.monotonic() - self._running[index][1] - result.stopped_sec
             self._seconds_by_cell.setdefault(result.spec.cell_index, []).append(seconds)
         heading = self._heading(result.spec)
         self._running = {other: since for other, since in self._running.items() if other != index}
@@ -94,7 +95,11 @@ class Progress:
         if not usual or not self._waiting or self.grows:
             return ""
         fallback = statistics.fmean(usual.values())
-        spent = {index: time.monotonic() - began for index, (_, began) in self._running.items()}
+        # Trials that are alive together on one machine share the time, unless it is divided.
+        sharing = len(self._running) if self._sweep.manifest.parallelism == 1 else 1
+        spent = {
+            index: (time.monotonic() - at) / sharing for index, (_, at) in self._running.items()
+        }
         left = [
             max(0, usual.get(cell, fallback) - spent.get(index, 0))
             for index, cell in self._waiting.items()
@@ -111,4 +116,5 @@ def _outcome(trial: TrialResult) -> str:
     emulated = ", emulated" if trial.emulated else ""
     if not {"samples_per_sec", "steps_per_sec"} & trial.metrics.keys():
         return "finished"  # it only split a script's time
-    return f"{significant(trial.rate)} {trial.unit}{emulated}"
+    in_turns = ", in turns" if trial.took_turns else ""
+    return f"{significant(trial.rate)} {trial.unit}{emulated}{in_turns}"

@@ -11,6 +11,7 @@ SCENARIOS = {
         takes_steps=True,
         runs_model=True,
         is_whole=True,
+        takes_turns=True,
     ),
     "step": Scenario(
         entry="bench.scenarios.stages:step",
@@ -18,12 +19,17 @@ SCENARIOS = {
         takes_steps=True,
         runs_model=True,
         reads_storage=False,
+        takes_turns=True,
     ),
     "transfer": Scenario(
         entry="bench.scenarios.stages:transfer", takes_steps=True, reads_storage=False
     ),
-    "loader": Scenario(entry="bench.scenarios.stages:loader_alone", script_entry=_WATCH),
-    "preprocess": Scenario(entry="bench.scenarios.stages:preprocess", reads_storage=False),
+    "loader": Scenario(
+        entry="bench.scenarios.stages:loader_alone", script_entry=_WATCH, takes_turns=True
+    ),
+    "preprocess": Scenario(
+        entry="bench.scenarios.stages:preprocess", reads_storage=False, takes_turns=True
+    ),
     "transforms": Scenario(
         entry="bench.scenarios.transforms:time_split", script_entry=_WATCH, reads_storage=False
     ),

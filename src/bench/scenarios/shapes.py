@@ -4,7 +4,7 @@ cuDNN picks its algorithms for each shape, and a compiler builds a graph for eac
 that paid for that would charge the modes that autotune, and not the deterministic ones.
 """
 
-from time import perf_counter
+from collections.abc import Callable
 from typing import Any, SupportsFloat
 
 from bench.measure.reporter import Reporter
@@ -68,17 +68,17 @@ def _first_samples(batch: Batch, count: int) -> Batch:
 class ShapeWatcher(Stepper):
     """Times the first step of each shape, for those that could not be foreseen."""
 
-    def __init__(self, stepper: Stepper) -> None:
-        self.clock, self._step = stepper.clock, stepper.step
+    def __init__(self, stepper: Stepper, now: Callable[[], float]) -> None:
+        self.clock, self._step, self._now = stepper.clock, stepper.step, now
         self._seconds: dict[tuple[Any, ...], float] = {}
 
     def step(self, batch: Batch) -> SupportsFloat | None:
         shape = tuple(tuple(values.shape) for values in arrays_in(batch.content))
         if shape in self._seconds or len(self._seconds) >= _MOST_SHAPES:
             return self._step(batch)
-        began = perf_counter()
+        began = self._now()
         loss = self._step(batch)
-        self._seconds[shape] = perf_counter() - began
+        self._seconds[shape] = self._now() - began
         return loss
 
     def warn_of_slow_ones(self, reporter: Reporter, window_sec: float) -> None:

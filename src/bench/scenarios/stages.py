@@ -189,11 +189,11 @@ def _timing_handover(loader: OpenLoader) -> OpenLoader:
     def timing(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
         taken = itertools.count()
         with loader(job, split, epochs) as batches:
-            began = time.perf_counter()
+            began = job.now()
             yield (batch for batch, _ in zip(batches, taken, strict=False))
             if epochs or (count := next(taken)) < 2:  # a loader for the warm-up alone
                 return
-            period, waits = (time.perf_counter() - began) / count, []
+            period, waits = (job.now() - began) / count, []
             queued = min(_HANDOVERS, job.config.loader.batches_ahead)
             # Workers that share the cores each take as many periods for a batch.
             pause = min(_LONGEST_PAUSE_SECONDS, 1.5 * period * max(queued, job.workers))

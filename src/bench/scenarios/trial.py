@@ -22,11 +22,12 @@ from bench.data.index import DatasetIndex, Split
 from bench.data.sharding import share_for_rank
 from bench.data.sources.source import Request, Source
 from bench.host.cores import default_workers
-from bench.host.folders import clear_scratch, scratch_folder
+from bench.host.folders import clear_scratch, scratch_folder, turn_clock_file
 from bench.host.gpus import move_to_front
 from bench.measure.evidence import window_evidence
 from bench.measure.meter import Meter, throughput_metrics
 from bench.measure.reporter import Reporter
+from bench.measure.turn_clock import TurnClock
 from bench.workload.batches import Batches, counted
 from bench.workload.devices import EmulatedStepper, select_gpu
 from bench.workload.job import (
@@ -93,6 +94,7 @@ class Trial:
         self._began = perf_counter() - import_sec
         self.folder, self.reporter, self._local_rank = folder, reporter, local_rank
         self.spec = spec
+        self._turns = reporter.turns = TurnClock.find(turn_clock_file(spec))
         self._reported_files: list[Path] | None = None
         config = self.config = spec.config
         self._dataset = DatasetIndex.read(folder.path / spec.dataset_index)
@@ -133,6 +135,7 @@ class Trial:
                 artifacts=self.folder.artifacts,
                 peers=peers,
                 tests_storage=self.spec.is_about_storage or "stage" in self.spec.axes,
+                turns=self._turns,
             )
 
     def build(self, job: Job) -> tuple[OpenLoader, Stepper]:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from bench.core.spec import TrialFolder
-from bench.worker.supervisor import ForkedTrial, Options, supervise
+from bench.worker.supervisor import ForkedTrial, Options, TurnOffer, supervise
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m bench.worker")
@@ -15,12 +15,15 @@ if __name__ == "__main__":
     parser.add_argument("--until", type=Path, help="stop the trial when this file appears")
     parser.add_argument("--cores", type=int, nargs="+", help="keep the trial to these")
     parser.add_argument("--among", type=int, default=1, help="the trials that share the price")
+    parser.add_argument("--turns", choices=("take", "check"), help=argparse.SUPPRESS)
+    parser.add_argument("--no-turns", help=argparse.SUPPRESS)
     parser.add_argument("--forked", nargs=4, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.cores:
         os.sched_setaffinity(0, arguments.cores)
     forked = ForkedTrial.from_arguments(*arguments.forked) if arguments.forked else None
-    options = Options(arguments.lifeline, arguments.until, arguments.among, forked)
+    turns = TurnOffer(bool(arguments.turns), arguments.turns == "check", arguments.no_turns)
+    options = Options(arguments.lifeline, arguments.until, arguments.among, forked, turns)
     try:
         supervise(TrialFolder(arguments.folder.absolute()), options)
     except OSError as error:

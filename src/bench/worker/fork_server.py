@@ -11,6 +11,8 @@ import argparse
 import contextlib
 import importlib
 import os
+import select
+import signal
 import socket
 import sys
 import time
@@ -64,9 +66,10 @@ def serve(modules: list[str]) -> None:
     requests = socket.socket(fileno=sys.stdin.fileno())
     refusal, import_sec = _import(modules)
     spans = resident_files()
-    while descriptors := socket.recv_fds(requests, 1, 2)[1]:
+    children = _Children()
+    while descriptors := children.report_exits_until_request(requests):
         lifeline, log = descriptors
-        channel = Channel(lifeline)
+        channel, pid = Channel(lifeline), None
         with contextlib.suppress(ConnectionError):  # the controller has gone
             request = channel.receive_one()
             if refusal:
@@ -77,11 +80,44 @@ def serve(modules: list[str]) -> None:
                     os.write(log, printed)
                 if not (pid := os.fork()):
                     requests.detach()
+                    children.forget()
                     _become_supervisor(request, lifeline, log, import_sec, spans)
                 channel.send(SupervisorStarted(pid))
-                channel.send(SupervisorExited(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
-        os.close(lifeline)
+        if pid:
+            children.lifelines[pid] = lifeline
+        else:
+            os.close(lifeline)
         os.close(log)
+
+
+class _Children:
+    """The supervisors that are alive. A thread to wait for each would make forking unsafe."""
+
+    def __init__(self) -> None:
+        self.lifelines: dict[int, int] = {}
+        self._signals, self._wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._handler = signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(self._wakeup)
+
+    def report_exits_until_request(self, requests: socket.socket) -> list[int]:
+        """Return the request's descriptors, or none once the controller has gone."""
+        while select.select([requests.fileno(), self._signals], [], [])[0] != [requests.fileno()]:
+            os.read(self._signals, 4096)
+            for pid in list(self.lifelines):
+                has_exited, status = os.waitpid(pid, os.WNOHANG)
+                if has_exited:
+                    lifeline = self.lifelines.pop(pid)
+                    with contextlib.suppress(ConnectionError):
+                        Channel(lifeline).send(SupervisorExited(os.waitstatus_to_exitcode(status)))
+                    os.close(lifeline)
+        return socket.recv_fds(requests, 1, 2)[1]
+
+    def forget(self) -> None:
+        """In a new child, which must hold nothing of the other trials."""
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, self._handler)
+        for descriptor in (self._signals, self._wakeup, *self.lifelines.values()):
+            os.close(descriptor)
 
 
 def _import(modules: list[str]) -> tuple[str | None, float]:

@@ -18,7 +18,7 @@ from typing import NoReturn
 from bench.core.errors import CannotRunError, InputError, WorkloadError
 from bench.core.events import Outcome, RankStarted
 from bench.core.spec import TrialFolder
-from bench.host.folders import socket_folder
+from bench.host.folders import socket_folder, turn_clock_file
 from bench.host.memory import lacks_shared_memory, own_peak_mb, volunteer_for_oom_kill
 from bench.host.processes import die_with_parent
 from bench.measure.reporter import Reporter
@@ -34,6 +34,8 @@ def main(folder: TrialFolder, events: str, import_sec: float = 0.0) -> NoReturn:
     # Idle threads' stacks would push the trial's own output out of the log's tail.
     faulthandler.enable(all_threads=False)
     spec = folder.read_spec()
+    if turn_clock_file(spec).exists():
+        os.setpgid(0, 0)  # so that one signal stops all of it, and not its supervisor
     with contextlib.suppress(OSError):
         socket_folder(spec).mkdir(0o700, exist_ok=True)
         vars(multiprocessing.current_process())["_config"]["tempdir"] = str(socket_folder(spec))

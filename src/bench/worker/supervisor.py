@@ -31,6 +31,9 @@ from bench.core.events import (
     Phase,
     SetPaused,
     SystemSample,
+    TakeTurn,
+    Turns,
+    TurnsChecked,
     Warned,
 )
 from bench.core.journal import JournalWriter
@@ -76,6 +79,22 @@ class ForkedTrial:
 
 
 @dataclass(frozen=True)
+class TurnOffer:
+    """Whether the trial may take turns with the other cells of its round."""
+
+    is_made: bool = False
+    # Whether it is then to check its speed against an unbroken stretch.
+    wants_check: bool = False
+    # For the journal, if the offer is not made.
+    why_not: str | None = None
+
+    def arguments(self) -> list[str]:
+        if self.is_made:
+            return ["--turns=check" if self.wants_check else "--turns=take"]
+        return [f"--no-turns={self.why_not}"] if self.why_not else []
+
+
+@dataclass(frozen=True)
 class Options:
     # Whether standard input is a channel from the controller. The trial stops when it closes.
     lifeline: bool = False
@@ -84,11 +103,12 @@ class Options:
     # How many trials share the machine, and so its price.
     among: int = 1
     forked: ForkedTrial | None = None
+    turns: TurnOffer = TurnOffer()
 
 
 def supervise(folder: TrialFolder, options: Options) -> None:
     spec = folder.read_spec()
-    began = time.monotonic()
+    began = time.perf_counter()
     adopt_orphans()
     sys.path += [*spec.config.env.paths, spec.workdir]
     with JournalWriter(folder.journal, spec) as journal:
@@ -118,7 +138,7 @@ def supervise(folder: TrialFolder, options: Options) -> None:
             journal.write(event)
         # Only the provider of a rented machine can say what it billed.
         if (price := spec.config.cost.usd_per_hour) and not spec.config.machine.is_rented:
-            paid_sec = (monitor.measured_until or time.monotonic()) - began
+            paid_sec = (monitor.measured_until or monitor.now()) - began - monitor.unpaid_sec
             paid_sec += monitor.metrics.get("earlier_sec", 0.0)
             if options.forked:
                 paid_sec += options.forked.import_sec
@@ -212,11 +232,35 @@ class _TrialMonitor:
         self._oom_kills = oom_kills()
         fork_server = os.getppid() if options.forked else None
         self._sampler = Sampler(fork_server, spec.config.may_use_gpu)
+        self._turns = None
+        if options.turns.is_made:
+            from bench.worker.turns import TurnTaker
+
+            self._turns = TurnTaker(spec, options.turns.wants_check)
+        elif options.turns.why_not:
+            journal.write(Turns(0, 0.0, options.turns.why_not))
         self._process, self._channel = _start_trial(folder, spec, options.forked)
-        self._last_progress = time.monotonic()
+        if self._turns:
+            self._turns.watch(self._process.pid, self._sampler.set_stopped)
+        self._last_progress = self.now()
+
+    def now(self) -> float:
+        """It stands still while other cells have their turns."""
+        return self._turns.now() if self._turns else time.perf_counter()
+
+    @property
+    def unpaid_sec(self) -> float:
+        """What the trial did that a real job would not."""
+        return self._turns.check_sec if self._turns else 0.0
 
     def run(self) -> End:
         end = self._wait_for_end()
+        if turns := self._turns:
+            self._journal.write(turns.summary())
+            if turns.was_held_up:
+                self._journal.write(Warned("paused", PAUSED))
+            if turns.rejection:
+                end = End("interrupted", f"It must be measured again, since {turns.rejection}.")
         gpus = self._sampler.gpus
         values = self._summary or self._sampler.summary()
         # With several hosts, the samples are of them all, and the energy is of this one.
@@ -228,15 +272,15 @@ class _TrialMonitor:
         return end
 
     def _wait_for_end(self) -> End:
-        due = time.monotonic() + SAMPLE_SECONDS
+        due = self.now() + SAMPLE_SECONDS
         while True:
-            self._listen(max(0.0, due - time.monotonic()))
+            self._listen(max(0.0, due - self.now()))
+            self._end_turn_if_due()
             if self._process.poll() is not None:
                 # Its last events may still be in the pipe, which its children can hold open.
-                while not self._channel.is_closed and select.select([self._channel], [], [], 0)[0]:
-                    self._receive()
+                self._receive_the_rest()
                 return self._outcome or End("failed", self._cause_of_death())
-            now = time.monotonic()
+            now = self.now()
             silent_sec = (self._paused_at or now) - self._last_progress
             if self._outcome and (self._stop_reason or silent_sec > _EXIT_GRACE_SECONDS):
                 return self._outcome
@@ -244,14 +288,35 @@ class _TrialMonitor:
                 return End("interrupted", self._stop_reason)
             if not self._outcome and silent_sec > self._config.timeout:
                 return End("failed", self._describe_hang())
-            if now >= due:
+            is_stopped = bool(self._turns and self._turns.is_stopped)
+            if (now >= due or is_stopped) and self._stop_file and self._stop_file.exists():
+                self._stop_reason = _STOPPED
+            if now >= due and not is_stopped:
                 due = now + SAMPLE_SECONDS
-                if self._stop_file and self._stop_file.exists():
-                    self._stop_reason = _STOPPED
                 if not self._outcome and not self._paused_at:
                     self._journal.write(SystemSample(self._sampler.sample()))
 
+    def _end_turn_if_due(self) -> None:
+        if not (self._turns and self._lifeline and (message := self._turns.act())):
+            return
+        # Its window may have closed just before it was stopped.
+        self._receive_the_rest()
+        if self._phase != "window":
+            self._turns.take_turn(TakeTurn(None))
+            return
+        message.memory_mb = self._sampler.summary().get("peak_rss_mb", 0.0)
+        with contextlib.suppress(ConnectionError):
+            self._lifeline.send(message)
+
+    def _receive_the_rest(self) -> None:
+        while not self._channel.is_closed and select.select([self._channel], [], [], 0)[0]:
+            self._receive()
+
     def _listen(self, seconds: float) -> None:
+        if self._turns and self._turns.is_stopped:
+            seconds = SAMPLE_SECONDS
+        elif self._turns and self._turns.due:
+            seconds = min(seconds, max(0.0, self._turns.due - time.perf_counter()))
         if self._channel.is_closed and not self._paused_at:
             seconds = 0.01  # the exit is moments away
         channels = [c for c in (self._channel, self._lifeline) if c and not c.is_closed]
@@ -264,12 +329,14 @@ class _TrialMonitor:
                     self._set_paused(request.is_paused)
                     with contextlib.suppress(ConnectionError):
                         self._lifeline.send(request)
+                elif isinstance(request, TakeTurn) and self._turns:
+                    self._turns.take_turn(request)
             if self._lifeline.is_closed:
                 self._stop_reason = _STOPPED
 
     def _set_paused(self, is_paused: bool) -> None:
         """A trial that ends while paused needs no resuming: SIGKILL ends a stopped process too."""
-        now = time.monotonic()
+        now = self.now()
         if is_paused and not self._paused_at:
             self._suspended = _suspend_descendants()
             self._paused_at = now
@@ -285,19 +352,21 @@ class _TrialMonitor:
 
     def _receive(self) -> None:
         for event in self._channel.receive():
-            self._last_progress = time.monotonic()
+            self._last_progress = self.now()
+            if self._turns:
+                self._turns.note(event)
             if isinstance(event, Outcome):
                 self._outcome = End(event.status, event.reason, event.digest)
                 self._sampler.note_own_peak(event.peak_mb)
             elif isinstance(event, MeasuringEnded):
                 self._sampler.note_own_peak(event.peak_mb)
-                self.measured_until = time.monotonic()
+                self.measured_until = self.now()
                 self._summary = self._sampler.summary()
             elif isinstance(event, GpusInUse):
                 self._sampler.gpus.watch(event.uuids)
             elif isinstance(event, Warned) and event.code == "paused" and self._was_paused:
                 pass  # the journal has it already
-            elif not isinstance(event, Alive):
+            elif not isinstance(event, (Alive, TurnsChecked)):
                 self._journal.write(event)
             if isinstance(event, Metrics):
                 self.metrics |= event.values

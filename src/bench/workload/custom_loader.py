@@ -1,7 +1,6 @@
 """The user's own loader, held to its contract."""
 
 import itertools
-import time
 from collections.abc import Generator, Iterable, Iterator, Sized
 from contextlib import closing, contextmanager, suppress
 from typing import Any
@@ -84,7 +83,8 @@ def _passes(
 ) -> Generator[Batch | Pair, None, None]:
     # Seconds spent on the first batch of every pass but the first, and on all later batches.
     restarts, restarting, others, fetching = 0, 0.0, 0, 0.0
-    began = asked = time.perf_counter()
+    now = job.now
+    began = asked = now()
     count = 0
     # The types of the last pair that was checked in full, and of its inputs and labels.
     usual: Any = None
@@ -99,7 +99,7 @@ def _passes(
             else:
                 given, counter, must_read = _start(job, loader, log)
             for batch in map(read_into_memory, given) if must_read else given:
-                waited = time.perf_counter() - asked
+                waited = now() - asked
                 if count > start:
                     others, fetching = others + 1, fetching + waited
                 elif epoch:
@@ -120,13 +120,13 @@ def _passes(
                     if not isinstance(batch, Batch):
                         usual, usual_inputs, usual_labels = kind, type(batch[0]), type(batch[1])
                 yield batch
-                asked = time.perf_counter()
+                asked = now()
             if count == start:
                 raise WorkloadError(why_empty(epoch))
             log.epoch_ends.append(count)
     finally:
         lost = restarting - restarts * fetching / others if others else 0.0
-        share = lost / (time.perf_counter() - began)
+        share = lost / (now() - began)
         if epochs is None and share > _NOTABLE_SHARE:
             job.report.warn(
                 "epoch_restarts",

@@ -7,6 +7,7 @@ from bench.core.config import TrialConfig
 from bench.core.errors import CannotRunError
 from bench.host.gpus import nvml_count, why_no_gpu
 from bench.measure.clock import Clock
+from bench.measure.turn_clock import TurnClock
 from bench.workload.batches import Batch
 from bench.workload.job import Device
 from bench.workload.stepper import Stepper
@@ -58,14 +59,29 @@ class _SleepingClock(Clock):
 
     def __init__(self) -> None:
         self._late = 0.0
+        self._turns: TurnClock | None = None
+
+    def follow(self, turns: TurnClock) -> None:
+        super().follow(turns)
+        self._turns = turns
 
     def hold(self, seconds: float) -> None:
         due = seconds - self._late
-        started = time.perf_counter()
-        if due > 0:
+        started = self.mark()
+        if self._turns:
+            self._sleep_in_turns(self._turns, started + due)
+        elif due > 0:
             time.sleep(due)
         # A stall of the whole machine is not made up for with a run of free steps.
-        self._late = min(time.perf_counter() - started - due, seconds)
+        self._late = min(self.mark() - started - due, seconds)
+
+    @staticmethod
+    def _sleep_in_turns(turns: TurnClock, until: float) -> None:
+        """A sleep runs on while the trial is stopped, so what it gained is slept again."""
+        turns.is_emulating = True
+        while (left := until - turns.now()) > 0:
+            time.sleep(left)
+        turns.is_emulating = False
 
     def synchronize(self) -> None:
         self._late = 0.0

@@ -2,6 +2,7 @@
 
 import copy
 import random
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from bench.data.index import DatasetIndex, Split
 from bench.data.reading import Reader
 from bench.data.sources.source import Source
 from bench.measure.stalls import LoaderLog
+from bench.measure.turn_clock import TurnClock
 from bench.workload.batches import Batch, Batches, Pair, all_counted
 
 T = TypeVar("T")
@@ -108,6 +110,13 @@ class Job:
     probing: bool = False
     # Whether the result will be taken as the speed of the storage, or set against that.
     tests_storage: bool = False
+    # Set if the trial may be stopped within its window, while other cells have their turns.
+    turns: TurnClock | None = None
+
+    @property
+    def now(self) -> Callable[[], float]:
+        """`perf_counter`, for whatever is timed within the window."""
+        return self.turns.now if self.turns else time.perf_counter
 
     @property
     def data_seed(self) -> int:

@@ -16,7 +16,8 @@ def process_environment(config: TrialConfig) -> dict[str, str]:
     for framework in FRAMEWORKS.builtin.values():
         variables |= framework.determinism_variables(config.determinism)
     if config.determinism.seeded:
-        variables["PYTHONHASHSEED"] = str(config.seed)
+        # It only has to repeat. With one value for all seeds, their trials can share a fork server.
+        variables["PYTHONHASHSEED"] = str(config.seed if config.runs_script else TrialConfig.seed)
     if config.device.count > 1 and "OMP_NUM_THREADS" not in os.environ:
         # torchrun would give each rank one thread.
         variables["OMP_NUM_THREADS"] = str(cores_each(config.device.count))

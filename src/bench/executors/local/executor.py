@@ -11,13 +11,14 @@ from pathlib import Path
 
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError
-from bench.core.events import End
+from bench.core.events import End, TakeTurn, TurnEnded
 from bench.core.journal import JournalWriter, read_end
 from bench.core.spec import TrialFolder
 from bench.data.work import Say
 from bench.executors.base import Executor, Handle, Observer
 from bench.executors.local.environments import python_for, worker_path
 from bench.executors.local.fork_servers import STOP_SECONDS, ForkServers, Supervisor
+from bench.executors.local.turns import TurnScheduler
 from bench.host.cores import Share, divide
 from bench.host.folders import Neighbours, cache_root, check_writable, clear_trial, present
 from bench.host.processes import describe_exit
@@ -25,6 +26,7 @@ from bench.host.system import is_linux, needs_linux
 from bench.host.temporary import is_locked
 from bench.sweep.store.sweep_folder import SweepFolder
 from bench.worker.fork_server import StartSupervisor
+from bench.worker.supervisor import TurnOffer
 from bench.workload.availability import skip_reason
 
 
@@ -41,6 +43,7 @@ class LocalExecutor(Executor):
             if count := Neighbours(sweep.manifest.key).at_first:
                 others = "1 other sweep" if count == 1 else f"{count} other sweeps"
                 self.say(f"Warning: this machine is shared with {others}.")
+            self._turns = TurnScheduler(sweep, observer, self._start_with_offer)
             yield
 
     def submit(self, trial: TrialFolder) -> Handle:
@@ -49,10 +52,12 @@ class LocalExecutor(Executor):
         return LocalHandle(trial, self.say, self.fork_servers, on_end=self.observer.ended)
 
     def run(self, trials: Sequence[TrialFolder], more_to_come: bool = False) -> None:
-        shares = self._divide_machine()
+        shares, design = self._divide_machine(), trials[0].read_spec().design
         self.fork_servers.expect(trials, more_to_come)
         if len(shares) > 1:
             self._run_side_by_side(trials, shares)
+        elif design.turns and design.order == "random":  # another order is the user's own schedule
+            self._turns.run(trials)
         else:
             for trial in trials:
                 self.submit(trial).wait()
@@ -63,6 +68,11 @@ class LocalExecutor(Executor):
             with contextlib.suppress(OSError), sweep.trial(index).log.open("rb") as log:
                 while is_locked(log.fileno()) and time.monotonic() < deadline:
                     time.sleep(0.05)
+
+    def _start_with_offer(self, trial: TrialFolder, turns: TurnOffer) -> "LocalHandle":
+        """The caller tells the observer of its end, unless it runs the trial again."""
+        self._begin(trial)
+        return LocalHandle(trial, self.say, self.fork_servers, turns=turns)
 
     def _begin(self, trial: TrialFolder) -> None:
         self.check_stop()
@@ -124,6 +134,7 @@ class LocalHandle:
         fork_servers: ForkServers | None = None,
         share: Share | None = None,
         on_end: Callable[[int], None] = lambda index: None,
+        turns: TurnOffer | None = None,
     ) -> None:
         self._trial, self._on_end = trial, on_end
         # None once the trial has ended.
@@ -135,6 +146,8 @@ class LocalHandle:
             SweepFolder.holding(trial).write_end(trial.index, "failed", str(error))
             on_end(trial.index)
             return
+        if turns:
+            request.command += turns.arguments()
         with contextlib.ExitStack() as stack:
             log = stack.enter_context(trial.log.open("ab"))
             # The trial's processes inherit the lock, and hold it for as long as any of them lives.
@@ -159,6 +172,23 @@ class LocalHandle:
             raise
         self.stop()
         return True
+
+    def wait_for_turn_end(self) -> TurnEnded | None:
+        """For a trial that was offered turns. None if it has ended instead."""
+        message = self._supervisor.wait_for_turn_end() if self._supervisor else None
+        if message is None:
+            self.stop()
+        return message
+
+    def take_turn(self, seconds: float) -> TurnEnded | None:
+        if self._supervisor:
+            self._supervisor.give_turn(TakeTurn(seconds))
+        return self.wait_for_turn_end()
+
+    def run_to_end(self, why_no_turns: str | None = None) -> None:
+        if self._supervisor:
+            self._supervisor.give_turn(TakeTurn(None, why_no_turns))
+        self.wait()
 
     def pause(self) -> None:
         if self._supervisor:

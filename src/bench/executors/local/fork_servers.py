@@ -1,22 +1,21 @@
 """Starts a trial's supervisor, from a fork server or afresh, and holds the lifeline to it."""
 
 import contextlib
-import os
-import signal
 import socket
 import struct
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from bench.core.channel import Channel
-from bench.core.events import Event, SetPaused
+from bench.core.events import Event, SetPaused, TakeTurn, TurnEnded
 from bench.core.spec import TrialFolder
 from bench.host.cores import Share
+from bench.host.processes import kill_session
 from bench.host.system import is_linux
 from bench.worker.fork_server import (
     ForkRefused,
@@ -83,6 +82,17 @@ class Supervisor:
         while self.exit_code is None and not isinstance(self._receive(None), SetPaused):
             pass
 
+    def give_turn(self, request: TakeTurn) -> None:
+        with contextlib.suppress(ConnectionError):
+            self.channel.send(request)
+
+    def wait_for_turn_end(self) -> TurnEnded | None:
+        """None if the supervisor has exited instead."""
+        while self.exit_code is None:
+            if isinstance(message := self._receive(None), TurnEnded):
+                return message
+        return None
+
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._lifeline.shutdown(socket.SHUT_WR)
@@ -91,9 +101,8 @@ class Supervisor:
         finally:
             self._lifeline.close()
             # Only a supervisor that was itself killed leaves anything behind.
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                if self.pid:
-                    os.killpg(self.pid, signal.SIGKILL)
+            if self.pid and self.exit_code != 0:
+                kill_session(self.pid)
 
     def _receive(self, timeout: float | None) -> Event | None:
         message = self.channel.receive_one(timeout)
@@ -110,7 +119,7 @@ class _Imports:
     """All that has its effect before a fork. Trials that agree in it can share a server."""
 
     # Each round has its own server, so that rounds differ in memory layout as new processes do.
-    round: int
+    round: int | None
     python: tuple[str, ...]
     modules: tuple[str, ...]
     variables: tuple[tuple[str, str], ...]
@@ -119,6 +128,8 @@ class _Imports:
 class _ForkServer:
     def __init__(self, imports: _Imports, request: StartSupervisor, share: Share | None) -> None:
         self.imports, self.share = imports, share
+        # How many of its trials are alive.
+        self.trials = 0
         command = [request.command[0], "-u", "-m", "bench.worker.fork_server", *imports.modules]
         if share:
             command += [f"--core={core}" for core in share.cores]
@@ -154,18 +165,22 @@ class _ForkServer:
 
 
 class ForkServers:
-    """A server forks one trial at a time, and lives for as long as a trial to come can use it."""
+    """A server lives for as long as a trial that it forked does, or a trial to come can use it."""
 
     def __init__(self) -> None:
-        self._more_to_come = False
+        self._rounds_share = False
         self._expected: dict[TrialFolder, _Imports | None] = {}
-        self._idle: list[_ForkServer] = []
+        # The one that was used last comes last.
+        self._servers: list[_ForkServer] = []
         self._refusals: dict[_Imports, str] = {}
         self._lock = threading.Lock()
 
-    def expect(self, trials: Iterable[TrialFolder], more_to_come: bool) -> None:
-        """While unknown trials are still to come, servers are kept, and shared across rounds."""
-        self._more_to_come = more_to_come
+    def expect(self, trials: Sequence[TrialFolder], more_to_come: bool) -> None:
+        """While unknown trials are still to come, rounds share their servers. They do not if the
+        cells of a round need several, since the luck of their layouts would never average out."""
+        self._rounds_share = more_to_come
+        if more_to_come and len(set(map(self._imports_of, trials))) > 1:
+            self._rounds_share = False
         self._expected = {trial: self._imports_of(trial) for trial in trials}
 
     @contextlib.contextmanager
@@ -175,25 +190,14 @@ class ForkServers:
         """None if the trial has to be started afresh. Leave the block once it has ended."""
         with self._lock:
             imports = self._expected.pop(trial, None) or self._imports_of(trial)
-            server = next((s for s in self._idle if (s.imports, s.share) == (imports, share)), None)
-            if server:
-                self._idle.remove(server)
-        try:
-            if imports and imports not in self._refusals:
-                server = server or _ForkServer(imports, request, share)
+        if imports and imports not in self._refusals:
+            with self._server(imports, request, share) as server:
                 timeout = max(_LEAST_IMPORT_TIMEOUT, trial.read_spec().config.timeout)
                 answer = server.fork(request, log, timeout)
                 if isinstance(answer, Supervisor):
                     yield answer
-                    with self._lock:
-                        self._idle.append(server)
-                    server = None
                     return
                 self._refusals[imports] = answer
-        finally:
-            if server:
-                server.close()
-            self._close_unneeded()
         if imports:
             log.write(f"Started afresh, since {self._refusals[imports]}.\n".encode())
             log.flush()
@@ -201,8 +205,24 @@ class ForkServers:
 
     def close(self) -> None:
         self._refusals.clear()
-        while self._idle:
-            self._idle.pop().close()
+        while self._servers:
+            self._servers.pop().close()
+
+    @contextlib.contextmanager
+    def _server(
+        self, imports: _Imports, request: StartSupervisor, share: Share | None
+    ) -> Iterator[_ForkServer]:
+        with self._lock:
+            fitting = (s for s in self._servers if (s.imports, s.share) == (imports, share))
+            server = next(fitting, None) or _ForkServer(imports, request, share)
+            self._servers = [*(other for other in self._servers if other is not server), server]
+            server.trials += 1
+        try:
+            yield server
+        finally:
+            with self._lock:
+                server.trials -= 1
+                self._close_unneeded()
 
     def _imports_of(self, trial: TrialFolder) -> _Imports | None:
         spec = trial.read_spec()
@@ -211,16 +231,17 @@ class ForkServers:
         if config.process == "fresh" or config.env.paths or config.runs_script or not is_linux():
             return None
         return _Imports(
-            round=0 if self._more_to_come else spec.round,
+            round=None if self._rounds_share else spec.round,
             python=(config.env.python or "", *config.requirements),
             modules=tuple(imported_first(config)),
             variables=tuple(process_environment(config).items()),
         )
 
     def _close_unneeded(self) -> None:
-        with self._lock:
-            for server in list(self._idle):
-                is_needed = self._more_to_come or server.imports in self._expected.values()
-                if not is_needed or len(self._idle) > _MOST_IDLE:
-                    self._idle.remove(server)
-                    server.close()
+        idle = [server for server in self._servers if not server.trials]
+        for number, server in enumerate(idle):
+            imports = server.imports
+            is_needed = imports.round is None or imports in self._expected.values()
+            if not is_needed or imports in self._refusals or len(idle) - number > _MOST_IDLE:
+                self._servers.remove(server)
+                server.close()

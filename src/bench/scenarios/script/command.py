@@ -23,6 +23,7 @@ import bench.watcher
 from bench.core.config import TrialConfig
 from bench.core.errors import WorkloadError
 from bench.core.script import named_files, split_variables
+from bench.measure.turn_clock import TurnClock
 from bench.scenarios.script.steps import Steps
 from bench.watcher.log import STOP_FILE
 from bench.watcher.patching import is_users_file
@@ -81,9 +82,10 @@ class Command:
         folder: Path,
         orders: dict[str, Any],
         programs: list[Path],
+        turns: TurnClock | None = None,
     ) -> None:
         """`folder` is for the watcher, and `programs` are folders to put first in PATH."""
-        self._folder = folder
+        self._folder, self._turns = folder, turns
         self.processes: dict[int, Process] = {}
         (folder / ORDERS).write_text(json.dumps(orders), encoding="utf-8")
         (folder / STOP_FILE).touch()
@@ -148,6 +150,8 @@ class Command:
                 process = self.processes.setdefault(pid, Process(pid))
                 for record in _new_records(process, entry):
                     has_news = True
+                    if self._turns and self._turns.stops:
+                        record[1:3] = map(self._turns.at, record[1:3])
                     _take(process, record)
         return has_news
 

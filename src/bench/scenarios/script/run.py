@@ -14,6 +14,7 @@ from bench.core.script import LOADER_ARGUMENTS
 from bench.host.disks import bytes_read
 from bench.host.folders import cache_root, guard_folder
 from bench.measure.meter import Totals
+from bench.scenarios import turn_check
 from bench.scenarios.script import failures, guard, results
 from bench.scenarios.script.command import Command, Process
 from bench.scenarios.script.provenance import report_code
@@ -85,7 +86,7 @@ def _started(trial: Trial, job: Job) -> Iterator[Command]:
         "batch_axis": config.script.batch_axis,
         "determinism": _determinism(job),
     }
-    command = Command(words, config, folder, orders, programs)
+    command = Command(words, config, folder, orders, programs, job.turns)
     try:
         yield command
     finally:
@@ -144,6 +145,8 @@ class _Watching:
                 raise WorkloadError(failures.hang(command, self._config))
             if has_news and (windows := self._search(has_ended=False)):
                 self._close()
+                if turn_check.is_wanted(self._job.turns):
+                    self._check_turns(windows[0])
                 command.stop(self._last_pass(windows), self._reporter.tick)
                 return windows
 
@@ -201,11 +204,30 @@ class _Watching:
         workers = 0 if self._config.stage == "step" else results.workers_of(self._command, runs[0])
         while len(self._finders) < len(runs):
             self._finders.append(WindowFinder(self._config, workers))
-        found = [each.find(run, has_ended) for each, run in zip(self._finders, runs, strict=False)]
+        # Steps from before the turns began have met other noise than the other cells' steps.
+        start = self._job.turns.first_stop() if self._job.turns and not has_ended else None
+        pairs = zip(self._finders, runs, strict=False)
+        found = [finder.find(run, has_ended, start) for finder, run in pairs]
         if self._phase == "warmup" and self._finders[0].is_open:
             self._open()
         windows = list(filter(None, found))
         return windows if len(windows) == len(runs) else []
+
+    def _check_turns(self, window: Window) -> None:
+        finder, length = self._finders[0], self._config.measure
+
+        def stretch(seconds: float) -> float | None:
+            start = self._job.now()
+            while self._job.now() - start < length.most_seconds and self._command.is_running():
+                time.sleep(_POLL_SECONDS)
+                self._reporter.tick()
+                self._command.read()
+                if speed := finder.steady_speed(self._runs()[0], start, seconds):
+                    return speed
+            return None
+
+        if checked := turn_check.check_turns(window.meter, finder.workers, stretch):
+            self._reporter.send(checked)
 
     def _runs(self) -> list[list[Step]]:
         """In a stage that replays, the steps before the replay are of no use."""

@@ -6,6 +6,7 @@ one are too fast until it is empty again. If the loader sets the pace, a stretch
 from the end of one wait for a batch to the end of a later wait for the same worker.
 """
 
+import bisect
 import itertools
 import statistics
 from collections.abc import Sequence
@@ -51,10 +52,16 @@ def paused_steps(steps: Sequence[Step]) -> list[bool]:
 
 
 def steady_steps(
-    steps: Sequence[Step], workers: int, warmup_steps: int | None, has_ended: bool
+    steps: Sequence[Step],
+    workers: int,
+    warmup_steps: int | None,
+    has_ended: bool,
+    start: float | None = None,
 ) -> Steady:
     is_paused = paused_steps(steps)
     warm = _first_warm(steps, warmup_steps, has_ended)
+    if start is not None:
+        warm = max(warm, bisect.bisect(steps, start, key=lambda step: step.start))
     found, stalls = Steady(), []
     has_queue = any(step.ready is not None for step in steps) or workers > 0
     edges = [warm - 1, *(n for n in range(warm, len(steps)) if is_paused[n]), len(steps)]

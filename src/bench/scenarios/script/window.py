@@ -14,8 +14,7 @@ from bench.core.config import MeasureConfig, TrialConfig
 from bench.core.events import WindowEvidence
 from bench.measure.clock import Clock
 from bench.measure.evidence import window_evidence
-from bench.measure.meter import LONGEST_BURST, Meter
-from bench.measure.recorder import Recorder
+from bench.measure.meter import LONGEST_BURST, Meter, Unreported
 from bench.measure.stalls import Stalls
 from bench.scenarios.script.steady import paused_steps, steady_steps, whole_epochs
 from bench.scenarios.script.steps import Step
@@ -35,22 +34,6 @@ class _PlaybackClock(Clock):
 
     def mark(self) -> float:
         return self.now
-
-
-class _Unreported:
-    """A window is played back again and again until it is complete, and only the last counts."""
-
-    recorder: Recorder | None = None
-    times_continued = 0
-
-    def phase(self, name: str) -> None:
-        pass
-
-    def warn(self, code: str, message: str) -> None:
-        pass
-
-    def send_steps(self, final: bool = False) -> None:
-        pass
 
 
 @dataclass
@@ -98,12 +81,17 @@ class WindowFinder:
     """It is asked again whenever more steps have come."""
 
     def __init__(self, config: TrialConfig, workers: int) -> None:
-        self._length, self._workers = config.measure, workers
+        self._length, self.workers = config.measure, workers
         self._with_starts = config.script.count_epoch_starts
         self.is_open = False
 
-    def find(self, steps: Sequence[Step], has_ended: bool) -> Window | None:
-        """None if the script is to go on, or has ended without a step that can be timed."""
+    def find(
+        self, steps: Sequence[Step], has_ended: bool, start: float | None = None
+    ) -> Window | None:
+        """None if the script is to go on, or has ended without a step that can be timed.
+
+        Steps that began before `start` count as warm-up.
+        """
         length = self._length
         if length.epochs:
             self.is_open = True
@@ -113,7 +101,7 @@ class WindowFinder:
         if self.is_open and is_early and not has_ended:
             return None
         is_over = has_ended or self._is_late(steps)
-        steady = steady_steps(steps, self._workers, length.warmup_steps, has_ended)
+        steady = steady_steps(steps, self.workers, length.warmup_steps, has_ended, start)
         numbers = list(itertools.chain(*steady.stretches))
         self.is_open = self.is_open or bool(numbers)
         window = self._play("steady", steps, numbers, length, steady.stall) if numbers else None
@@ -131,6 +119,15 @@ class WindowFinder:
         if window and len(numbers) >= fewest:
             return window
         return self._instead(steps, steady.draining, has_ended) or window
+
+    def steady_speed(self, steps: Sequence[Step], start: float, seconds: float) -> float | None:
+        """Steps a second after `start`, once steady ones have lasted for `seconds`."""
+        steady = steady_steps(steps, self.workers, None, False, start)
+        if not (numbers := list(itertools.chain(*steady.stretches))):
+            return None
+        length = MeasureConfig(seconds, 2 * seconds)
+        window = self._play("steady", steps, numbers, length, steady.stall)
+        return len(window.numbers) / window.meter.totals.seconds if window.is_complete else None
 
     def _is_late(self, steps: Sequence[Step]) -> bool:
         """The longest turn does not count, since it may be one that compiles."""
@@ -196,8 +193,9 @@ class WindowFinder:
         length: MeasureConfig,
         stall: float,
     ) -> Window:
-        clock, workers = _PlaybackClock(), max(1, self._workers)
-        meter = Meter(clock, _Unreported())
+        clock, workers = _PlaybackClock(), max(1, self.workers)
+        # A window is played back again and again until it is complete, and only the last counts.
+        meter = Meter(clock, Unreported())
         meter.open(length, stall, workers, Stalls(workers, spent=numbers[0]))
         meter.recorder.opened_at(time.time() - time.perf_counter() + steps[numbers[0]].start)
         meter.batch_ready()

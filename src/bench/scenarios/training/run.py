@@ -15,9 +15,10 @@ from time import perf_counter
 from bench.core.config import MeasureConfig
 from bench.core.errors import WorkloadError
 from bench.data.index import Split
-from bench.measure.meter import Meter
+from bench.measure.meter import Meter, Unreported
 from bench.measure.reporter import Reporter
 from bench.measure.stalls import Stalls
+from bench.scenarios import turn_check
 from bench.scenarios.lockstep import Lockstep
 from bench.scenarios.loop import Start, take_steps
 from bench.scenarios.shapes import ShapeWatcher, tunes_for_each_shape
@@ -45,6 +46,8 @@ class TrainingRun:
         self, job: Job, loader: OpenLoader, stepper: Stepper, reporter: Reporter, saves: Path
     ) -> None:
         config = job.config
+        if job.turns:
+            stepper.clock.follow(job.turns)
         self._job, self._loader, self._stepper, self._reporter = job, loader, stepper, reporter
         model = self._model = stepper if isinstance(stepper, ModelStepper) else None
         self._given_checkpoint = None
@@ -72,7 +75,7 @@ class TrainingRun:
         )
         self._timed, self._shapes = stepper, None
         if tunes_for_each_shape(job):
-            self._timed = self._shapes = ShapeWatcher(stepper)
+            self._timed = self._shapes = ShapeWatcher(stepper, job.now)
         if config.measure.fixed_work and config.trains:
             self._timed = Tracing(self._timed, shares_stream=stepper.clock.marks_torch_stream)
             progress.first_digest = stepper.digest()
@@ -189,6 +192,8 @@ class TrainingRun:
             in_hand = take_steps(start, self._timed, progress.meter)
             steps, seconds = progress.meter.close()
             self._storage.window_closed()
+            if in_hand and turn_check.is_wanted(job.turns):
+                self._check_turns(dataclasses.replace(start, batch=in_hand))
             progress.train_sec += seconds
             self._seconds_here += seconds
             if not job.config.has_callbacks:  # which count them as they go
@@ -205,6 +210,19 @@ class TrainingRun:
             if self._is_stopping():
                 return False
             start = Start(start.batches, in_hand)
+
+    def _check_turns(self, start: Start) -> None:
+        def stretch(seconds: float) -> float:
+            nonlocal start
+            meter = Meter(self._stepper.clock, Unreported())
+            meter.open(MeasureConfig(seconds, 2 * seconds), start.stall, start.workers)
+            start = dataclasses.replace(start, batch=take_steps(start, self._stepper, meter))
+            steps, taken_sec = meter.close()
+            self._reporter.tick()
+            return steps / taken_sec
+
+        if checked := turn_check.check_turns(self._progress.meter, start.workers, stretch):
+            self._reporter.send(checked)
 
     def _until_stopped(self, start: Start, ended: list[bool]) -> Batches:
         """The loader's batches until the run is stopped. `ended` is filled if they ran out."""

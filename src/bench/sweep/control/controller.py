@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from bench.core.errors import HaltedError, describe_os_error
 from bench.core.journal import DamagedJournalError
+from bench.data.work import Say
 from bench.executors.base import Executor
 from bench.host.folders import present
 from bench.host.system import what_is_lost
 from bench.report.console import say
 from bench.report.plots import draw_plots
 from bench.report.progress import Progress
+from bench.sweep.control.budget import Budget
 from bench.sweep.control.precheck import remember_checks, with_checks
 from bench.sweep.control.uploader import Uploader
 from bench.sweep.plan.planner import DryRun, Plan
@@ -22,8 +24,8 @@ from bench.sweep.store.runs import Runs, chosen_uri
 from bench.sweep.store.sweep_folder import SweepFolder
 from bench.tracking.client import check_plugin, clean_experiment, describe_failure
 
-# Adds a trial to a sweep whose trials have all run, and returns its index, or None at the end.
-NextTrial = Callable[[SweepFolder], int | None]
+# Adds trials to a sweep whose trials have all run, and returns their indices: none at the end.
+NextTrials = Callable[[SweepFolder, Say], list[int]]
 
 
 class Ran(NamedTuple):
@@ -36,7 +38,7 @@ def run_plan(
     plan: Plan,
     executor: Executor,
     datasets: Datasets | None = None,
-    next_trial: NextTrial | None = None,
+    next_trials: NextTrials | None = None,
 ) -> Ran | DryRun:
     skip_reasons = [executor.skip_reason(cell.config) for cell in plan.cells]
     check_plugin(chosen_uri(plan.settings.tracking.uri))
@@ -59,16 +61,18 @@ def run_plan(
         with sweep.locked():
             if plan.settings.tracking.clean:
                 _clean_experiment(sweep)
-            ran = run_sweep(sweep, executor, next_trial)
+            if seconds := plan.design.budget_sec:
+                next_trials = Budget(plan.design, seconds, plan.settings.sweep.rounds).next_round
+            ran = run_sweep(sweep, executor, next_trials)
         if executor.is_local and not plan.design.kind.is_timed:
             remember_checks(sweep, datasets, executor.fork_servers)
         return ran
 
 
-def run_sweep(sweep: SweepFolder, executor: Executor, next_trial: NextTrial | None = None) -> Ran:
+def run_sweep(sweep: SweepFolder, executor: Executor, next_trials: NextTrials | None = None) -> Ran:
     """Run what has not run of a locked sweep. On Ctrl-C, keep what has finished and return."""
     try:
-        _run_trials(sweep, executor, next_trial)
+        _run_trials(sweep, executor, next_trials)
     except HaltedError as error:
         return Ran(sweep, str(error))
     except OSError as error:
@@ -77,7 +81,7 @@ def run_sweep(sweep: SweepFolder, executor: Executor, next_trial: NextTrial | No
     return Ran(sweep, None)
 
 
-def _run_trials(sweep: SweepFolder, executor: Executor, next_trial: NextTrial | None) -> None:
+def _run_trials(sweep: SweepFolder, executor: Executor, next_trials: NextTrials | None) -> None:
     sweep.stop_file.unlink(missing_ok=True)
     dataclasses.replace(Runs.read(sweep), uploaded=False).write(sweep)
     to_run = []
@@ -86,7 +90,7 @@ def _run_trials(sweep: SweepFolder, executor: Executor, next_trial: NextTrial | 
             sweep.write_end(index, "skipped", reason)
         else:
             to_run.append(index)
-    progress = Progress(sweep, to_run, grows=next_trial is not None)
+    progress = Progress(sweep, to_run, grows=next_trials is not None)
     over = sorted(set(sweep.indices) - set(to_run))
     uploader = Uploader(sweep, over, progress.say, executor.runs_in_turn(sweep))
     observer = _SweepObserver(sweep, progress, uploader)
@@ -94,10 +98,10 @@ def _run_trials(sweep: SweepFolder, executor: Executor, next_trial: NextTrial | 
     with executor.attach(sweep, observer), progress:
         try:
             if to_run:
-                executor.run([sweep.trial(index) for index in to_run], next_trial is not None)
-            while next_trial and (added := next_trial(sweep)) is not None:
+                executor.run([sweep.trial(index) for index in to_run], next_trials is not None)
+            while next_trials and (added := next_trials(sweep, progress.say)):
                 progress.expect(added)
-                executor.run([sweep.trial(added)], more_to_come=True)
+                executor.run([sweep.trial(index) for index in added], more_to_come=True)
         except KeyboardInterrupt:
             was_stopped = True
             progress.say("Stopping. What has finished is kept.")

@@ -307,7 +307,10 @@ def _replay(found: Found, typed: Sequence[str], risks: Risks) -> Replay:
     rounds = len(specs) // len(cells)
     at_once = sweep.manifest.parallelism
     store = runs.uri, runs.experiment
-    return Replay(found.id, cells, specs[0].design, rounds, at_once, *store, runs.received)
+    design = specs[0].design
+    if found.trial is not None:
+        design = dataclasses.replace(design, budget_sec=None)
+    return Replay(found.id, cells, design, rounds, at_once, *store, runs.received)
 
 
 def _restore_launcher(master: DictConfig, stored: dict[str, Any], typed: Sequence[str]) -> None:

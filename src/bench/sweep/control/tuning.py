@@ -10,6 +10,7 @@ from typing import NamedTuple
 from bench.analysis.trial import TrialResult
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError
+from bench.data.work import Say
 from bench.executors.local.fork_servers import ForkServers
 from bench.report.console import say
 from bench.sweep.control.controller import Ran, run_plan
@@ -19,14 +20,16 @@ from bench.sweep.plan.planner import Cell, DryRun, Plan
 from bench.sweep.plan.script_space import ScriptSpace
 from bench.sweep.plan.search import Point, Search
 from bench.sweep.plan.space import Space, without_emulated_batch_sizes
-from bench.sweep.plan.studies import refuse_stage, replanned, steady, steady_notes, window_seconds
+from bench.sweep.plan.studies import refuse_unused, replanned, steady, steady_notes, window_seconds
 from bench.sweep.store.create import add_trial
 from bench.sweep.store.datasets import Datasets
 from bench.sweep.store.runs import id_of
 from bench.sweep.store.sweep_folder import SweepFolder
 
 _SEARCH_SECONDS, _CONFIRM_SECONDS = 2.0, 3.0
-_FEWEST_ROUNDS, _MOST_ROUNDS = 4, 10
+_FEWEST_ROUNDS = 4
+# With fewer, the wider intervals of a budget would cost more than its further rounds gain.
+_SPARE_ROUNDS = 2
 # So large a gain shows in three rounds.
 _LARGE_GAIN = 2.0
 # The search's least share of the budget, even if the confirmation then overruns it.
@@ -46,7 +49,7 @@ class Tuned(NamedTuple):
 def tune(setup: Setup, deadline: float, kept: Collection[str]) -> Tuned | DryRun:
     """`deadline` is on the monotonic clock."""
     plan = dataclasses.replace(without_emulated_batch_sizes(setup.plan()), verb="tune")
-    refuse_stage(plan, "tune")
+    refuse_unused(plan, "tune")
     if not setup.executor.is_local or plan.settings.sweep.parallelism > 1:
         raise InputError(
             "`tune` runs many short trials in turn on this machine. Run it where you train, "
@@ -130,10 +133,10 @@ class _Tuner:
         cells = [self._tried(self._space.start)]
         return replanned(plan, cells, 1, compare=None, study="search")
 
-    def next_trial(self, sweep: SweepFolder) -> int | None:
+    def next_trial(self, sweep: SweepFolder, say: Say) -> list[int]:
         trial = sweep.read_trial(sweep.manifest.trials - 1)
         if trial.status == "interrupted":
-            return None
+            return []
         if isinstance(self._space, ScriptSpace) and not self._trials and trial.script:
             self._space.learn(trial.params, trial.script.window == "epochs")
             self.search = Search(self._space.axes, self._space.start, self._space.is_possible)
@@ -161,13 +164,13 @@ class _Tuner:
                 raise
             self._running = point
             self._numbers[point] = number
-            return index
+            return [index]
         self.is_over = True
         if notes := list(self._closing_notes()):
             self._plan = dataclasses.replace(self._plan, notes=[*self._plan.notes, *notes])
             notes = [*sweep.manifest.notes, *notes]
             sweep.rewrite(dataclasses.replace(sweep.manifest, notes=notes))
-        return None
+        return []
 
     def _closing_notes(self) -> Iterator[str]:
         """What the search could not see. The confirming sweep shows them too."""
@@ -194,14 +197,16 @@ class _Tuner:
         ]
         cells = [Cell.along({k: c.axes.get(k, "null") for k in keys}, c.config) for c in pair]
         rounds = self._fewest_rounds(best)
-        if rounds == _FEWEST_ROUNDS:
-            affordable = int((self._deadline - time.monotonic()) / self._round_seconds(best))
-            rounds = max(rounds, min(_MOST_ROUNDS, affordable))
+        # With time to spare, rounds are added until the gain is settled.
+        left = self._deadline - time.monotonic()
+        has_spare = left > (rounds + _SPARE_ROUNDS) * self._round_seconds(best)
+        is_typed = "sweep.rounds" in self._plan.typed_keys
+        budget = left if has_spare and not is_typed else None
         tracking = dataclasses.replace(self._plan.settings.tracking, clean=False)
         wide = dataclasses.replace(self._plan.settings, tracking=tracking)
         plan = dataclasses.replace(self._plan, settings=wide, search=search_id)
         say(f"Confirming {cells[1].label} against the starting point.")
-        return replanned(plan, cells, rounds, compare=keys[0], study="confirm")
+        return replanned(plan, cells, rounds, compare=keys[0], study="confirm", budget_sec=budget)
 
     def _next(self) -> Point | None:
         if not self.search.rates[self._space.start]:

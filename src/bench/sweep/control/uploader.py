@@ -106,6 +106,7 @@ class Uploader:
         self._running = self._running | {index: time.monotonic()}
         # The first upload imports MLflow, which takes a core for seconds.
         if self._in_turn or self._exporter is None:
+            self._between_trials.set()
             self._flush(_PATIENCE_BETWEEN)
         if self._in_turn:
             self._between_trials.clear()
@@ -115,7 +116,8 @@ class Uploader:
     def ended(self, index: int) -> None:
         self._running = {other: at for other, at in self._running.items() if other != index}
         self._over.append(index)
-        self._between_trials.set()
+        if not (self._in_turn and self._running):  # others of its round may be taking turns
+            self._between_trials.set()
         if not self._in_turn:
             self._wake.set()
 

@@ -13,8 +13,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError, choices_hint
-from bench.core.settings import as_text
-from bench.core.spec import Design
+from bench.core.settings import as_text, seconds_in
+from bench.core.spec import Design, why_no_budget
 from bench.sweep.plan.cell import sweep_settings, trial_config
 from bench.sweep.plan.folders import shadowed_notes
 from bench.sweep.plan.grid import Grid, expand, schedule
@@ -28,7 +28,7 @@ from bench.sweep.plan.hiding import (
 from bench.sweep.plan.hydra_app import USER_PROVIDER, Composer, typed_overrides
 from bench.sweep.plan.notes import Composed, idle_keys, repeated_keys, shadowed_plugins, unread_keys
 from bench.sweep.plan.replay import Replay
-from bench.sweep.plan.schema import SweepWide, is_free_key, is_within, known_keys
+from bench.sweep.plan.schema import SweepConfig, SweepWide, is_free_key, is_within, known_keys
 from bench.sweep.plan.script import script_name, script_notes
 
 # Stands in a launcher's settings for its folder, which does not exist yet and may move later.
@@ -120,6 +120,9 @@ def make_plan(
     if wide.sweep.seed is None and any(cell.config.parallel.rendezvous for cell in cells):
         wide.sweep.seed = 0  # every host must come to the same order
     order = schedule(len(cells), wide.sweep)
+    if design.budget_sec:
+        order = order[: len(cells)]
+        notes.append(_budget_note(design, wide.sweep))
     return Plan(
         cells,
         order,
@@ -148,18 +151,39 @@ def _compose(
 def _design(
     wide: SweepWide, grid: Grid, cells: list[Cell], replay: Replay | None, arguments: list[str]
 ) -> Design:
-    design = Design(
-        _compare_key(wide.sweep.compare, grid, cells), wide.sweep.margin, wide.sweep.order
-    )
+    sweep = wide.sweep
+    design = Design(_compare_key(sweep.compare, grid, cells), sweep.margin, sweep.order)
+    design = replace(design, turns=sweep.turns, budget_sec=_budget(sweep, cells))
     stages = {cell.config.stage for cell in cells}
     if stages == {"check"}:
-        return replace(design, compare=None, study="check")
+        return replace(design, compare=None, study="check", budget_sec=None)
     if "check" in stages:
         raise InputError("stage=check times nothing, so it cannot be swept. Use `bench check`.")
     if replay and replay.design.study == "diagnose" and len(stages) > 1:
         overrides = [*replay.design.overrides, *without_credentials(arguments, cells)]
-        return replace(replay.design, order=design.order, look=1, overrides=overrides)
+        return replace(
+            replay.design, order=design.order, look=1, overrides=overrides, turns=sweep.turns
+        )
     return design
+
+
+def _budget_note(design: Design, sweep: SweepConfig) -> str:
+    if design.compare is None:
+        return f"Nothing is compared, so sweep.budget only limits the {sweep.rounds} rounds."
+    return f"Rounds are added until every comparison is settled, for up to {sweep.budget}."
+
+
+def _budget(sweep: SweepConfig, cells: list[Cell]) -> float | None:
+    if sweep.budget is None:
+        return None
+    seconds = seconds_in(sweep.budget, f"sweep.budget={sweep.budget}")
+    check_budget([cell.config for cell in cells], sweep.order)
+    return seconds
+
+
+def check_budget(configs: Sequence[TrialConfig], order: str) -> None:
+    if problem := why_no_budget(configs, order):
+        raise InputError(f"sweep.budget adds rounds as it goes, but {problem}. Use sweep.rounds.")
 
 
 def without_credentials(arguments: Sequence[str], cells: Sequence[Cell]) -> list[str]:

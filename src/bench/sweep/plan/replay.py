@@ -55,10 +55,14 @@ class Replay:
                 "order": self.design.order,
                 "margin": self.design.margin,
                 "parallelism": self.parallelism,
+                "turns": self.design.turns,
                 "compare": None if grid.swept else self.design.compare,
             },
             "tracking": {"uri": self.tracking_uri, "experiment": self.experiment},
         }
+        if self.design.budget_sec and "sweep.rounds" not in grid.typed_keys:
+            stored["sweep"] |= {"budget": f"{self.design.budget_sec:.0f}s"}
+            del stored["sweep"]["rounds"]
         parts = {
             part: dataclasses.replace(
                 getattr(wide, part),

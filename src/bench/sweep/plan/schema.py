@@ -24,6 +24,10 @@ class SweepConfig:
     compare: str | None = None
     margin: float = setting(0.03, above=0, at_most=0.5)
     parallelism: int = setting(1, at_least=1, at_most=1000)
+    # Such as 90s or 5m: rounds are added until every comparison is settled or the time is spent.
+    budget: str | None = None
+    # Whether a round's cells run in short turns, where that is valid.
+    turns: bool = True
     # Whether a sweep across loaders first checks that they do the same work.
     check: bool = True
     # Shown with the plan and the result.

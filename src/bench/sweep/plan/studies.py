@@ -20,13 +20,17 @@ def replanned(plan: Plan, cells: list[Cell], rounds: int, **design: Any) -> Plan
     wide = plan.settings
     if "sweep.rounds" not in plan.typed_keys:
         wide = replace(wide, sweep=replace(wide.sweep, rounds=rounds))
-    order, designed = schedule(len(cells), wide.sweep), replace(plan.design, **design)
+    designed = replace(replace(plan.design, budget_sec=None), **design)
+    order = schedule(len(cells), wide.sweep)[: len(cells) if designed.budget_sec else None]
     return replace(plan, cells=cells, settings=wide, order=order, design=designed)
 
 
-def refuse_stage(plan: Plan, command: str) -> None:
+def refuse_unused(plan: Plan, command: str) -> None:
     if any(not cell.config.scenario.is_whole for cell in plan.cells):
         raise InputError(f"`{command}` chooses its own stages. Leave out stage.")
+    if "sweep.budget" in plan.typed_keys:
+        remedy = "Use --budget." if command == "tune" else "Leave it out, or give sweep.rounds."
+        raise InputError(f"sweep.budget is for the comparisons of a plain sweep. {remedy}")
 
 
 def window_seconds(plan: Plan, usual: float) -> float:
@@ -69,7 +73,7 @@ def as_check(config: TrialConfig) -> TrialConfig:
 
 
 def check_plan(plan: Plan) -> Plan:
-    refuse_stage(plan, "check")
+    refuse_unused(plan, "check")
     if plan.cells[0].config.runs_script:
         raise InputError("`check` gives a loader probe images, which a script cannot take.")
     cells = [Cell.along(cell.axes, as_check(cell.config)) for cell in plan.cells]
@@ -77,7 +81,7 @@ def check_plan(plan: Plan) -> Plan:
 
 
 def diagnosis_plan(plan: Plan, what_if: Sequence[dict[str, Any]], may_have_gpu: bool) -> Plan:
-    refuse_stage(plan, "diagnose")
+    refuse_unused(plan, "diagnose")
     if any(cell.config.world_size > 1 for cell in plan.cells):
         raise InputError(
             "`diagnose` measures one device. Leave out device.count, and give loader.workers the "

@@ -11,9 +11,9 @@ from typing import Any
 
 import yaml
 
-from bench.analysis.sweep import looks_at
+from bench.analysis.sweep import SweepResult
 from bench.core.errors import InputError
-from bench.core.spec import TrialSpec
+from bench.core.spec import Design, TrialSpec
 from bench.data.work import Say
 from bench.host.folders import check_writable
 from bench.host.temporary import held_folder
@@ -123,33 +123,52 @@ def write_trials(sweep: SweepFolder, specs: Iterable[TrialSpec]) -> None:
 
 def add_rounds(sweep: SweepFolder, rounds: int) -> SweepFolder:
     """Extend a locked sweep to `rounds` rounds in all."""
-    trials = [sweep.read_trial(index) for index in sweep.indices]
-    last = {trial.spec.cell_index: trial.spec.index for trial in trials}
-    cells = [sweep.trial(last[cell]).read_spec() for cell in sorted(last)]
-    had = len(trials) // len(cells)
-    if rounds < had:
+    result = sweep.read(may_be_running=False)
+    if rounds < result.rounds:
         raise InputError(
-            f"The sweep has {had} rounds, and sweep.rounds counts those too. Give {had} or more."
+            f"The sweep has {result.rounds} rounds, and sweep.rounds counts those too. "
+            f"Give {result.rounds} or more."
         )
-    check_size(len(cells), rounds)
-    # Two finished rounds give a verdict, and the user may have asked for more because of it.
-    seen = {trial.spec.round for trial in trials if trial.status == "finished"}
-    look = looks_at(trials) + 1 if len(seen) > 1 else looks_at(trials)
-    design = dataclasses.replace(cells[0].design, look=look)
-    seed = 0 if any(spec.config.parallel.rendezvous for spec in cells) else None
-    order = schedule(len(cells), SweepConfig(rounds - had, design.order, seed))
-    specs = [
-        dataclasses.replace(cells[cell], index=index, round=had + round_, design=design)
-        for index, (cell, round_) in enumerate(order, len(trials))
-    ]
+    check_size(len(result.cells), rounds)
+    cells = [sweep.trial(cell.trials[-1].spec.index).read_spec() for cell in result.cells]
     others = [word for word in sweep.manifest.arguments if not word.startswith("sweep.rounds=")]
+    arguments = [*others, f"sweep.rounds={rounds}"]
+    append_rounds(sweep, cells, range(result.rounds, rounds), next_design(result), arguments)
+    return SweepFolder(sweep.path)
+
+
+def next_design(result: SweepResult) -> Design:
+    """For trials that are added to a sweep that the user has seen."""
+    design = result.trials[-1].spec.design
+    # Two finished rounds give a verdict, and the user may have asked for more because of it. The
+    # intervals of a sweep with a budget allow for that already.
+    seen = {trial.spec.round for trial in result.finished}
+    is_new_look = len(seen) > 1 and not result.has_budget
+    return dataclasses.replace(design, look=result.looks + is_new_look)
+
+
+def append_rounds(
+    sweep: SweepFolder,
+    cells: Sequence[TrialSpec],
+    rounds: range,
+    design: Design,
+    arguments: list[str] | None = None,
+) -> list[int]:
+    """Add a trial like each of `cells` to each round, and return their indices."""
+    seed = 0 if any(spec.config.parallel.rendezvous for spec in cells) else None
+    order = schedule(len(cells), SweepConfig(len(rounds), design.order, seed))
+    manifest = sweep.manifest
+    specs = [
+        dataclasses.replace(cells[cell], index=index, round=rounds[number], design=design)
+        for index, (cell, number) in enumerate(order, manifest.trials)
+    ]
     manifest = dataclasses.replace(
-        sweep.manifest, trials=len(cells) * rounds, arguments=[*others, f"sweep.rounds={rounds}"]
+        manifest, trials=manifest.trials + len(specs), arguments=arguments or manifest.arguments
     )
     with writing_in(sweep.path.parent):
         write_trials(sweep, specs)
-        manifest.write(sweep.path)  # last, so that a crash leaves the sweep as it was
-    return SweepFolder(sweep.path)
+        sweep.rewrite(manifest)  # last, so that a crash leaves the sweep as it was
+    return [spec.index for spec in specs]
 
 
 def add_trial(

@@ -1,0 +1,160 @@
+"""Paired turns: a round's trials are alive together, and run in short turns in random order.
+
+All then meet the same noise. Each starts and warms up alone, and its supervisor (`worker/turns.py`)
+stops it as its window opens, or lets it run through if it finds that a stop would flatter it.
+"""
+
+import contextlib
+import itertools
+import random
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from bench.core.config import TrialConfig
+from bench.core.spec import TURN_SECONDS, TrialFolder, TrialSpec
+from bench.executors.base import Observer
+from bench.host.memory import available_mb
+from bench.host.system import is_linux
+from bench.sweep.store.sweep_folder import SweepFolder
+from bench.worker.supervisor import TurnOffer
+
+if TYPE_CHECKING:
+    from bench.executors.local.executor import LocalHandle
+
+# With more, a cell's turns would lie too far apart to meet the same noise as its baseline's.
+MOST_ALIVE = 8
+_LEAST_WINDOW_SECONDS = 1.0
+# Another trial is started only if this multiple of the largest so far is still available.
+_SPARE_MEMORY = 2.0
+# Noise alone may fail the check against an unbroken stretch once.
+_MOST_REJECTIONS = 2
+
+Start = Callable[[TrialFolder, TurnOffer], "LocalHandle"]
+
+
+def why_no_turns(config: TrialConfig) -> str | None:
+    """What is known before the trial starts. Whether it waits for anything is not."""
+    does_more = config.has_callbacks or config.must_evaluate or config.profile
+    reasons = {
+        "turns need Linux": not is_linux(),
+        "fixed work has no steps to spare for checking the turns": config.measure.fixed_work,
+        "its window is under a second": config.measure.seconds < _LEAST_WINDOW_SECONDS,
+        "its stage does not time a loop of steps": not config.scenario.takes_turns,
+        "it runs on several devices": config.world_size > 1,
+        "it has hooks, evaluations, checkpoints or a profile": does_more,
+        "it empties the page cache, which cells share": config.data_source.cache == "cold",
+        "what it writes cannot be seen without script.guard": not config.script.guard,
+    }
+    return next((reason for reason, applies in reasons.items() if applies), None)
+
+
+class TurnScheduler:
+    """Lasts for all the rounds of a sweep, and remembers which cells can take turns."""
+
+    def __init__(self, sweep: SweepFolder, observer: Observer, start: Start) -> None:
+        self._sweep, self._observer, self._start = sweep, observer, start
+        self._checked: set[int] = set()
+        self._rejections: Counter[int] = Counter()
+        # By cell: why it must run with no other alive.
+        self._alone: dict[int, str] = {}
+        self._random = random.Random()
+
+    def run(self, trials: Sequence[TrialFolder]) -> None:
+        specs = (trial.read_spec() for trial in trials)
+        for _, of_round in itertools.groupby(specs, key=lambda spec: spec.round):
+            self._run_round(list(of_round))
+
+    def _run_round(self, specs: list[TrialSpec]) -> None:
+        """The trials that may take turns all run in the place of the first of them."""
+        reasons = {spec.index: self._why_alone(spec) for spec in specs}
+        together = [spec for spec in specs if not reasons[spec.index]]
+        for spec in specs:
+            if reason := reasons[spec.index]:
+                self._run_alone(spec, reason if len(specs) > 1 else None)
+            elif spec is together[0]:
+                for group in _groups(together):
+                    while group:
+                        group = self._run_together(group)
+
+    def _why_alone(self, spec: TrialSpec) -> str | None:
+        return self._alone.get(spec.cell_index) or why_no_turns(spec.config)
+
+    def _run_alone(self, spec: TrialSpec, reason: str | None) -> None:
+        self._start(self._sweep.trial(spec.index), TurnOffer(why_not=reason)).wait()
+        self._observer.ended(spec.index)
+
+    def _run_together(self, specs: list[TrialSpec]) -> list[TrialSpec]:
+        """Return those for which there was no room."""
+        waiting, largest_mb = list(specs), 0.0
+        stopped: list[tuple[TrialSpec, LocalHandle]] = []
+        again: list[tuple[TrialSpec, str]] = []
+        with contextlib.ExitStack() as stack:
+            while waiting and available_mb() > _SPARE_MEMORY * largest_mb:
+                spec = waiting.pop(0)
+                if not (stopped or waiting):
+                    self._run_alone(spec, None)
+                    break
+                offer = TurnOffer(is_made=True, wants_check=spec.cell_index not in self._checked)
+                handle = self._start(self._sweep.trial(spec.index), offer)
+                stack.callback(handle.stop)
+                if turn := handle.wait_for_turn_end():
+                    stopped.append((spec, handle))
+                    largest_mb = max(largest_mb, turn.memory_mb)
+                else:
+                    again += self._settle(spec, had_company=bool(stopped))
+            if len(stopped) == 1:
+                spec, handle = stopped[0]
+                handle.run_to_end("there is no memory for another cell" if waiting else None)
+                again += self._settle(spec, had_company=False)
+            else:
+                for spec in self._take_turns(stopped):
+                    again += self._settle(spec, had_company=True)
+        for spec, reason in again:
+            self._run_alone(spec, reason)
+        return waiting
+
+    def _take_turns(self, stopped: "list[tuple[TrialSpec, LocalHandle]]") -> Iterator[TrialSpec]:
+        """Yield each trial as it ends. The others are stopped meanwhile."""
+        while stopped:
+            for spec, handle in self._random.sample(stopped, len(stopped)):
+                if len(stopped) == 1:
+                    handle.run_to_end()
+                elif handle.take_turn(TURN_SECONDS):
+                    continue
+                stopped = [pair for pair in stopped if pair[0] is not spec]
+                yield spec
+
+    def _settle(self, spec: TrialSpec, had_company: bool) -> list[tuple[TrialSpec, str]]:
+        """For a trial that has ended. Return it with a reason if it must run again, alone."""
+        trial, cell = self._sweep.read_trial(spec.index), spec.cell_index
+        turns = trial.turns
+        if trial.status == "failed" and had_company:
+            # It may have needed their memory, or a port or a lock that they held.
+            reason = self._alone[cell] = "it failed while other cells were alive"
+        elif turns and turns.unbroken_ratio is not None and trial.status == "interrupted":
+            reason = str(turns.reason)
+            self._rejections[cell] += 1
+            if self._rejections[cell] >= _MOST_REJECTIONS:
+                self._alone[cell] = reason
+        else:
+            if turns and turns.unbroken_ratio is not None:
+                self._checked.add(cell)
+            self._observer.ended(spec.index)
+            return []
+        self._observer.say(f"{spec.cell} will run again alone, since {reason}.")
+        return [(spec, reason)]
+
+
+def _groups(specs: list[TrialSpec]) -> Iterator[list[TrialSpec]]:
+    """If they are too many to be alive at once, those that are compared stay together."""
+    if len(specs) <= MOST_ALIVE:
+        yield specs
+        return
+    compared: dict[frozenset[tuple[str, str]], list[TrialSpec]] = {}
+    for spec in specs:
+        others = (pair for pair in spec.axes.items() if pair[0] != spec.design.compare)
+        compared.setdefault(frozenset(others), []).append(spec)
+    for group in compared.values():
+        count = -(-len(group) // MOST_ALIVE)
+        yield from (group[first::count] for first in range(count))

@@ -1,0 +1,96 @@
+"""The clock of a trial that takes turns with others. It stands still while the trial is stopped.
+
+The supervisor stops the trial and keeps the clock, in a file that both have mapped into memory.
+The file has a header, and then the start and the end of each stop. All are 64-bit floats.
+"""
+
+import bisect
+import mmap
+import os
+import struct
+import time
+from pathlib import Path
+
+_STOPPED_SEC, _STOPS, _WANTS_CHECK, _IS_EMULATING = range(4)
+_HEADER_BYTES = 32
+_STOP = struct.Struct("dd")
+
+
+class TurnClock:
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, os.O_RDWR)
+        self._header = memoryview(mmap.mmap(self._descriptor, _HEADER_BYTES)).cast("d")
+        # Of each stop that has been read: its start and end, and this clock's time during it.
+        self._starts: list[float] = []
+        self._ends: list[float] = []
+        self._times: list[float] = []
+
+    @staticmethod
+    def create(path: Path, wants_check: bool) -> "TurnClock":
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(bytes(_HEADER_BYTES))
+        clock = TurnClock(path)
+        clock._header[_WANTS_CHECK] = wants_check
+        return clock
+
+    @staticmethod
+    def find(path: Path) -> "TurnClock | None":
+        """None if the trial has not been offered turns."""
+        return TurnClock(path) if path.exists() else None
+
+    @property
+    def stopped_sec(self) -> float:
+        return self._header[_STOPPED_SEC]
+
+    @property
+    def stops(self) -> int:
+        return int(self._header[_STOPS])
+
+    @property
+    def wants_check(self) -> bool:
+        """Whether the trial is to compare its speed in turns with that of an unbroken stretch."""
+        return bool(self._header[_WANTS_CHECK])
+
+    @property
+    def is_emulating(self) -> bool:
+        """Whether the trial is in an emulated step: a sleep that goes by this clock."""
+        return bool(self._header[_IS_EMULATING])
+
+    @is_emulating.setter
+    def is_emulating(self, value: bool) -> None:
+        self._header[_IS_EMULATING] = value
+
+    def now(self) -> float:
+        """Like `perf_counter`, less the stops."""
+        header = self._header
+        while True:
+            stopped = header[_STOPPED_SEC]
+            now = time.perf_counter()
+            if header[_STOPPED_SEC] == stopped:  # or else it was stopped between these lines
+                return now - stopped
+
+    def at(self, moment: float) -> float:
+        """This clock's time when `perf_counter` gave `moment`, in any process."""
+        self._read_stops()
+        number = bisect.bisect(self._starts, moment) - 1
+        if number < 0:
+            return moment
+        return self._times[number] + max(0.0, moment - self._ends[number])
+
+    def first_stop(self) -> float | None:
+        self._read_stops()
+        return self._times[0] if self._times else None
+
+    def add_stop(self, start: float, end: float) -> None:
+        """Call it before the trial is continued."""
+        os.pwrite(self._descriptor, _STOP.pack(start, end), _HEADER_BYTES + _STOP.size * self.stops)
+        self._header[_STOPPED_SEC] += end - start
+        self._header[_STOPS] += 1
+
+    def _read_stops(self) -> None:
+        while (number := len(self._starts)) < self.stops:
+            content = os.pread(self._descriptor, _STOP.size, _HEADER_BYTES + _STOP.size * number)
+            start, end = _STOP.unpack(content)
+            self._times.append(self._times[-1] + start - self._ends[-1] if number else start)
+            self._starts.append(start)
+            self._ends.append(end)

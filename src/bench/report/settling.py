@@ -1,0 +1,83 @@
+"""What it would take to settle a sweep's open comparisons, and how its cells took turns."""
+
+import math
+import statistics
+from collections.abc import Iterator
+
+from bench.analysis.sweep import CellResult, Comparison, SweepResult
+from bench.core.spec import TURN_SECONDS, why_no_budget
+from bench.report.numbers import some
+
+# If a comparison needs more, quieting the machine is the better remedy.
+_MOST_ROUNDS = 100
+# A journal does not hold the start of its trial's process, nor its upload.
+_SECONDS_BETWEEN_TRIALS = 1.0
+
+
+def is_open(found: Comparison) -> bool:
+    """Whether more rounds are the remedy."""
+    return found.verdict == "inconclusive" and not found.step_is_limit
+
+
+def can_have_budget(result: SweepResult) -> bool:
+    return not why_no_budget([cell.spec.config for cell in result.cells], result.design.order)
+
+
+def rounds_to_settle(result: SweepResult) -> int | None:
+    """The smallest total of rounds that would probably give one more verdict."""
+    needed = (comparison.rounds_if_resumed for comparison in result.comparisons)
+    return min((rounds for rounds in needed if rounds and rounds <= _MOST_ROUNDS), default=None)
+
+
+def minutes_to_settle(result: SweepResult) -> int | None:
+    """The further budget that would probably settle all that the machine's noise allows."""
+    seconds: dict[str, float] = {}
+    for cell in result.cells:
+        if cell.comparison and cell.baseline and (rounds := _more_rounds(cell.comparison)):
+            for each in (cell, cell.baseline):
+                seconds[each.name] = max(seconds.get(each.name, 0), rounds * _trial_seconds(each))
+    return math.ceil(sum(seconds.values()) / 60) or None
+
+
+def advice(result: SweepResult) -> Iterator[str]:
+    cells = [cell for cell in result.cells if cell.comparison and is_open(cell.comparison)]
+    noisy = [cell.name for cell in cells if cell.comparison and not _more_rounds(cell.comparison)]
+    if within_reach := [cell.name for cell in cells if cell.name not in noisy]:
+        if can_have_budget(result):
+            minutes = minutes_to_settle(result)
+            yield f"About {minutes} min more would probably settle {some(within_reach)}."
+        elif rounds := rounds_to_settle(result):
+            first = "it" if len(within_reach) == 1 else "the first of them"
+            yield f"Still open: {some(within_reach)}. About {rounds} rounds would settle {first}."
+    if noisy:
+        yield (
+            f"The machine is too noisy to tell {some(noisy)} from the baseline, even in "
+            f"{_MOST_ROUNDS} rounds. Measure on a quieter one, or raise sweep.margin."
+        )
+
+
+def of_turns(result: SweepResult) -> Iterator[str]:
+    if not result.comparisons:
+        return
+    if any(trial.took_turns for trial in result.finished):
+        yield f"Cells ran in turns of {TURN_SECONDS:g} s, so that they met the same noise."
+    by_reason: dict[str, list[str]] = {}
+    for cell in result.cells:
+        reasons = [t.turns.reason for t in cell.finished if t.turns and t.turns.reason]
+        if len(reasons) > len(cell.finished) / 2:
+            by_reason.setdefault(statistics.mode(reasons), []).append(cell.name)
+    for reason, names in by_reason.items():
+        is_all = len(names) == sum(bool(cell.finished) for cell in result.cells)
+        subject = "Each cell" if is_all else some(names)
+        each = "each of " if len(names) > 1 and not is_all else ""
+        sentence = f"{each}{subject} ran in one unbroken window, since {reason}."
+        yield f"E{sentence[1:]}" if each else sentence
+
+
+def _more_rounds(found: Comparison) -> int | None:
+    needed = found.rounds_with_budget
+    return needed - found.rounds if needed and needed <= _MOST_ROUNDS and is_open(found) else None
+
+
+def _trial_seconds(cell: CellResult) -> float:
+    return statistics.fmean(trial.own_sec for trial in cell.finished) + _SECONDS_BETWEEN_TRIALS

@@ -1,0 +1,110 @@
+"""`sweep.budget`: adds a round at a time, until every comparison is settled or time is up."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+
+from bench.analysis.sweep import CellResult, SweepResult, reduce_sweep
+from bench.analysis.trial import TrialResult
+from bench.core.config import MeasureConfig
+from bench.core.spec import Design, TrialSpec
+from bench.report.numbers import duration, ratio_and_interval, some
+from bench.sweep.plan.grid import MOST_TRIALS
+from bench.sweep.store.create import append_rounds
+from bench.sweep.store.sweep_folder import SweepFolder
+
+# benchmarks/budget_rules.py has the simulation behind this.
+SHORT_WINDOW_SECONDS = 2.0
+_FEWEST_STEPS_IN_SHORT_WINDOW = 16
+_MOST_FAILURES = 2
+
+
+class Budget:
+    def __init__(self, design: Design, seconds: float, fewest_rounds: int) -> None:
+        """`design` is for the new trials. The `seconds` count from now."""
+        self._design, self._seconds, self._fewest_rounds = design, seconds, fewest_rounds
+        self._began = self._round_began = time.monotonic()
+        self._trials: list[TrialResult] = []
+        # The last round's time over that of its trials, since imports and uploads come on top.
+        self._overhead = 1.0
+
+    def next_round(self, sweep: SweepFolder, say: Callable[[str], None]) -> list[int]:
+        """Return the indices of the trials that it has added."""
+        added = list(map(sweep.read_trial, sweep.indices[len(self._trials) :]))
+        now = time.monotonic()
+        if self._trials and (own := sum(trial.own_sec for trial in added)):
+            self._overhead = max(1.0, (now - self._round_began) / own)
+        self._trials += added
+        self._round_began, spent = now, now - self._began
+        result = reduce_sweep(self._trials)
+        if result.status == "interrupted":
+            return []
+        if line := _intervals(result):
+            say(f"After {result.rounds} rounds and {duration(spent)}: {line}")
+        if result.rounds < self._fewest_rounds:
+            cells = list(filter(_can_run, result.cells))
+        else:
+            cells = _open_cells(result)
+        if not cells or len(self._trials) + len(cells) > MOST_TRIALS:
+            return []
+        specs = _next_specs(sweep, cells)
+        needed = self._overhead * sum(map(_seconds_for, cells, specs))
+        if spent + needed > self._seconds:
+            say(f"The budget of {duration(self._seconds)} has no room for another round.")
+            return []
+        return append_rounds(sweep, specs, range(result.rounds, result.rounds + 1), self._design)
+
+
+def _can_run(cell: CellResult) -> bool:
+    failures = sum(trial.status == "failed" for trial in cell.trials)
+    return bool(cell.finished) and failures < _MOST_FAILURES
+
+
+def _open_cells(result: SweepResult) -> list[CellResult]:
+    """Those of the comparisons that more rounds could settle."""
+    found: dict[int, CellResult] = {}
+    for cell in result.cells:
+        if cell.comparison and cell.baseline and not cell.comparison.is_settled:
+            pair = cell.baseline, cell
+            if all(map(_can_run, pair)):
+                found |= {each.spec.cell_index: each for each in pair}
+    return [found[number] for number in sorted(found)]
+
+
+def _next_specs(sweep: SweepFolder, cells: list[CellResult]) -> list[TrialSpec]:
+    """More rounds of short windows settle a comparison sooner than fewer of long ones. Windows
+    are shortened only if the first, at full length, showed that nothing would be missed."""
+    specs = [sweep.trial(cell.spec.index).read_spec() for cell in cells]
+    is_typed = any("measure.seconds=" in word for word in sweep.manifest.arguments)
+    if not is_typed and all(map(_suits_short_window, cells)):
+        for spec in specs:
+            length = spec.config.measure
+            spec.config.measure = dataclasses.replace(
+                length, seconds=SHORT_WINDOW_SECONDS, max_seconds=length.most_seconds
+            )
+    return specs
+
+
+def _suits_short_window(cell: CellResult) -> bool:
+    first = cell.finished[0]
+    if cell.spec.config.measure.seconds != MeasureConfig.seconds or not first.window:
+        return False
+    steps = first.metrics["steps"] * SHORT_WINDOW_SECONDS / first.metrics["window_sec"]
+    has_stalls = first.window.rare_stall_sec or first.window.cycle_steps
+    return first.took_turns and not has_stalls and steps >= _FEWEST_STEPS_IN_SHORT_WINDOW
+
+
+def _seconds_for(cell: CellResult, spec: TrialSpec) -> float:
+    last = cell.finished[-1]
+    return last.own_sec + spec.config.measure.seconds - last.spec.config.measure.seconds
+
+
+def _intervals(result: SweepResult) -> str:
+    """Of the comparisons that the last round added to."""
+    parts = []
+    for cell in result.cells:
+        found = cell.comparison
+        if found and found.verdict and cell.trials[-1].spec.round == result.rounds - 1:
+            verdict = found.verdict if found.is_settled else "open"
+            parts.append(f"{cell.name} {ratio_and_interval(found)}, {verdict}")
+    return some(parts)

@@ -1,0 +1,171 @@
+"""The supervisor's part in paired turns: it stops and continues its trial for the controller.
+
+While the trial warms up, its threads are sampled. If it waits for nothing outside itself, it is
+stopped as its window opens, and from then on runs only in the turns that it is given. Once the
+window has closed, it runs to its end. A trial that is not admitted is never stopped.
+"""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable, Iterable
+
+from bench.core.events import Event, GpusInUse, Phase, TakeTurn, TurnEnded, Turns, TurnsChecked
+from bench.core.spec import TrialSpec
+from bench.host.activity import threads_of
+from bench.host.folders import guard_folder, turn_clock_file
+from bench.measure.turn_clock import TurnClock
+from bench.watcher.write_log import WriteLog
+from bench.worker.waits import USES_GPU, WaitWatcher
+
+_SAMPLED_PHASES = ("warmup", "lead_in")
+_SAMPLE_SECONDS, _RETRY_SECONDS = 0.01, 0.002
+# For each second spent on reading a trial's threads, this many pass before the next reading.
+_REST = 10
+# A turn that ends so late has been held up from outside, as by a scheduler.
+_HELD_UP_SECONDS = 1.0
+
+
+class TurnTaker:
+    def __init__(self, spec: TrialSpec, wants_check: bool) -> None:
+        """Make it before the trial starts, which then finds its clock."""
+        self._spec = spec
+        self._clock = TurnClock.create(turn_clock_file(spec), wants_check)
+        self._turns = Turns(0, 0.0)
+        self._phase = "setup"
+        # When there is next something to do: to sample, or to end the turn.
+        self.due: float | None = None
+        self._stopped_at: float | None = None
+        self._groups: set[int] = set()
+        self._write_log: WriteLog | None = None
+        self.was_held_up = False
+        # Why the trial's result cannot be used, and how long it took to check that.
+        self.rejection: str | None = None
+        self.check_sec = 0.0
+
+    def watch(self, trial: int, on_stop: Callable[[bool], None]) -> None:
+        """`on_stop` is told just after each stop, and just before the trial goes on."""
+        self._on_stop = on_stop
+        runs_script = self._spec.config.runs_script
+        self._waits = WaitWatcher(self._clock, trial, runs_script, self._has_written)
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._stopped_at is not None
+
+    def now(self) -> float:
+        """On the trial's clock."""
+        return (self._stopped_at or time.perf_counter()) - self._clock.stopped_sec
+
+    def summary(self) -> Turns:
+        self._turns.stopped_sec = round(time.perf_counter() - self.now(), 3)
+        return self._turns
+
+    def note(self, event: Event) -> None:
+        """Of the trial's events."""
+        if isinstance(event, GpusInUse):
+            self._leave(USES_GPU)
+        elif isinstance(event, TurnsChecked):
+            self._turns.unbroken_ratio, self.check_sec = event.ratio, event.seconds
+            if not event.agrees:
+                self.rejection = self._turns.reason = (
+                    f"in turns it ran at {event.ratio:.2f}× its speed in an unbroken stretch"
+                )
+        elif isinstance(event, Phase) and event.name != self._phase:
+            self._on_phase(event.name)
+
+    def take_turn(self, request: TakeTurn) -> None:
+        self._turns.reason = self._turns.reason or request.reason
+        self._continue()
+        if request.seconds is not None and self._phase == "window":
+            self._turns.count += 1
+            self.due = time.perf_counter() + request.seconds
+
+    def act(self) -> TurnEnded | None:
+        """Do what is due. Return a message for the controller if the trial has been stopped."""
+        began = time.perf_counter()
+        if self.due is None or began < self.due:
+            return None
+        if self._phase != "window":
+            self._waits.sample()
+            self._rest(began, _SAMPLE_SECONDS)
+            return None
+        self.was_held_up |= began - self.due > _HELD_UP_SECONDS
+        if reason := self._waits.uses_something_shared():
+            self._leave(reason)
+            return None
+        self._groups = _groups_of(self._waits.processes())
+        may_stop = self._waits.may_stop_now()
+        self.was_held_up |= self._waits.saw_stopped_thread
+        if not may_stop:
+            self._rest(began, _RETRY_SECONDS)
+            return None
+        self._stop()
+        return TurnEnded()
+
+    def _on_phase(self, name: str) -> None:
+        self._phase, self.due = name, None
+        if self._turns.reason:
+            return
+        if name in _SAMPLED_PHASES:
+            self.due = time.perf_counter()
+        elif name == "window":
+            self._turns.reason = self._waits.why_not_admitted()
+            if not self._turns.reason:
+                self.due = time.perf_counter()
+
+    def _leave(self, reason: str) -> None:
+        self._turns.reason, self.due = self._turns.reason or reason, None
+
+    def _rest(self, began: float, least: float) -> None:
+        now = time.perf_counter()
+        self.due = now + min(10 * least, max(least, _REST * (now - began)))
+
+    def _stop(self) -> None:
+        """Whole process groups are signalled, so that none gets ahead of the others."""
+        self._stopped_at, self.due = time.perf_counter(), None
+        _signal(self._groups, signal.SIGSTOP)
+        # A thread inside a system call stops only when that returns.
+        deadline = self._stopped_at + 1
+        while time.perf_counter() < deadline:
+            time.sleep(0.0005)
+            threads = threads_of(self._waits.processes())
+            if not (late := {thread.process for thread in threads if thread.activity != "stopped"}):
+                break
+            new_groups = _groups_of(late) - self._groups
+            self._groups |= new_groups
+            _signal(new_groups, signal.SIGSTOP)
+        self._on_stop(True)
+
+    def _continue(self) -> None:
+        if self._stopped_at is None:
+            return
+        self._on_stop(False)
+        self._clock.add_stop(self._stopped_at, time.perf_counter())
+        self._stopped_at = None
+        _signal(self._groups, signal.SIGCONT)
+
+    def _has_written(self) -> bool:
+        """Whether a script has made or changed any but temporary files."""
+        folder = guard_folder(self._spec)
+        if not self._write_log and self._spec.config.runs_script and (folder / "log").exists():
+            self._write_log = WriteLog(str(folder))
+        if not (log := self._write_log):
+            return False
+        log.catch_up()
+        return bool(log.replaced) or not all(log.created.values())
+
+
+def _groups_of(processes: Iterable[int]) -> set[int]:
+    groups = set()
+    for process in processes:
+        with contextlib.suppress(ProcessLookupError):
+            groups.add(os.getpgid(process))
+    return groups - {os.getpgrp()}
+
+
+def _signal(groups: Iterable[int], number: int) -> None:
+    for group in groups:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, number)
