@@ -105,6 +105,9 @@ def _short_window(trial: TrialResult) -> Iterator[Caveat]:
     key = next(key for key in ("epochs", "steps", "seconds") if getattr(length, key))
     longest, last = trial.window.longest_wait_sec, trial.window.closing_wait_sec
     cuts_a_burst = longest > LARGEST_EDGE_ERROR * seconds and last < longest / 2
+    workers = workers_of_own_loader(trial) or trial.params.get("loader.workers") or 1
+    if key == "seconds" and not steps % workers and longest < 1.5 * workers * seconds / steps:
+        cuts_a_burst = False  # the workers took turns, and the window holds as many from each
     has_few_bursts = longest > LARGEST_WAIT * seconds and steps >= FEWEST_STEPS
     if stall := trial.window.rare_stall_sec:
         evidence = _describe_stall(stall, trial.window, seconds)

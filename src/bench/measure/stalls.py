@@ -95,7 +95,9 @@ class Stalls:
     def longest(self, steps: int, seconds: float) -> list[Stall]:
         """Those that are at least half as long as the longest."""
         mean = seconds / steps
-        found = [Stall(step, turn - mean) for step, turn in self._turns if turn > 2 * mean]
+        # Two workers that deliver together give turns of about twice the mean, and no stalls.
+        least = (3 if self.workers == 2 else 2) * mean
+        found = [Stall(step, turn - mean) for step, turn in self._turns if turn > least]
         found = [*self._before_window(mean), *found]
         longest = max((stall.seconds for stall in found), default=0.0)
         if longest < _SHORTEST_STALL:

@@ -24,7 +24,7 @@ from bench.report.document import (
     Text,
 )
 from bench.report.next_steps import next_steps
-from bench.report.numbers import counted, labelled, significant
+from bench.report.numbers import counted, duration, labelled, significant
 from bench.report.studies import findings_of
 from bench.sweep.plan.hiding import shared_params
 from bench.sweep.store.runs import SHORT_ID, Runs
@@ -193,9 +193,12 @@ def trial_document(sweep: SweepFolder, trial: TrialResult) -> Iterator[Block]:
 def dry_run_document(dry_run: "DryRun") -> Iterator[Block]:
     plan, sweep = dry_run.plan, dry_run.plan.settings.sweep
     compared = f", compared along {plan.design.compare}" if plan.design.compare else ""
+    size = f"× {counted(sweep.rounds, 'round')} = {counted(len(plan.order), 'trial')}"
+    if plan.design.budget_sec:
+        size = f"for up to {duration(plan.design.budget_sec)}"
     yield Heading(
-        f"Dry run: {counted(len(plan.cells), 'cell')} × {counted(sweep.rounds, 'round')} = "
-        f"{counted(len(plan.order), 'trial')}, in {sweep.order} order{compared}. Nothing was run.",
+        f"Dry run: {counted(len(plan.cells), 'cell')} {size}, in {sweep.order} order{compared}. "
+        "Nothing was run.",
         bold=False,
     )
     table = Table(["cell", plan.cells[0].config.machine.where])

@@ -1,9 +1,11 @@
 """Checks a trial's speed in turns against unbroken stretches that follow its window.
 
 The supervisor stops a trial only when none of its threads can be seen to wait. This finds what it
-cannot see, such as a loop that spins until a time of day.
+cannot see, such as a loop that spins until a time of day. The machine's own speed wanders too, so
+the speeds may differ by more if the window's parts do.
 """
 
+import statistics
 import time
 from collections.abc import Callable
 
@@ -14,11 +16,12 @@ from bench.measure.meter import Meter
 from bench.measure.turn_clock import TurnClock
 
 _FEWEST_STOPS = 3
-_PARTS, _MOST_STRETCHES = 5, 4
+_PARTS, _MOST_STRETCHES = 5, 3
 _LEAST_STRETCH_SECONDS = 0.5
-# Speeds within this share of the window's agree with it. The second is for too few steps to
-# show the machine's noise.
-_CLOSE, _CLOSE_WITH_FEW_STEPS = 0.02, 0.25
+# As a share: how far the speeds may differ on a quiet machine, and how far on any.
+_LEAST_TOLERANCE, _MOST_TOLERANCE = 0.02, 0.4
+# In standard deviations of the parts' speeds, which understate slower changes of the machine.
+_NOISE_TOLERANCE = 5
 
 # Runs on for about so many seconds, and returns the steps a second. None if it cannot.
 Stretch = Callable[[float], float | None]
@@ -29,13 +32,10 @@ def is_wanted(clock: TurnClock | None) -> bool:
 
 
 def check_turns(meter: Meter, workers: int, stretch: Stretch) -> TurnsChecked | None:
-    """The machine's speed wanders, so they disagree only if every stretch is slower than the
-    slowest part of the window, or every one is faster than the fastest."""
+    """They disagree if every stretch is too slow, or every one too fast."""
     began, totals = time.perf_counter(), meter.totals
     in_turns = totals.steps / totals.seconds
-    parts = _speeds_of_parts(meter, max(1, workers))
-    close = _CLOSE if len(parts) >= _PARTS else _CLOSE_WITH_FEW_STEPS
-    low, high = min([in_turns / (1 + close), *parts]), max([in_turns * (1 + close), *parts])
+    factor = 1 + _tolerance(_speeds_of_parts(meter, max(1, workers)))
     speeds: list[float] = []
     agrees = False
     while not agrees and len(speeds) < _MOST_STRETCHES:
@@ -43,9 +43,16 @@ def check_turns(meter: Meter, workers: int, stretch: Stretch) -> TurnsChecked | 
         if speed is None:
             return None
         speeds.append(speed)
-        agrees = max(speeds) >= low and min(speeds) <= high
-    ratio = in_turns / float(np.mean(speeds))
+        agrees = max(speeds) >= in_turns / factor and min(speeds) <= in_turns * factor
+    ratio = in_turns / statistics.fmean(speeds)
     return TurnsChecked(round(ratio, 4), agrees, time.perf_counter() - began)
+
+
+def _tolerance(parts: list[float]) -> float:
+    if len(parts) < _PARTS:
+        return _MOST_TOLERANCE
+    noise = statistics.stdev(parts) / statistics.fmean(parts)
+    return min(_MOST_TOLERANCE, _LEAST_TOLERANCE + _NOISE_TOLERANCE * noise)
 
 
 def _speeds_of_parts(meter: Meter, workers: int) -> list[float]:

@@ -84,14 +84,14 @@ class TurnTaker:
 
     def act(self) -> TurnEnded | None:
         """Do what is due. Return a message for the controller if the trial has been stopped."""
-        began = time.perf_counter()
-        if self.due is None or began < self.due:
+        now, began = time.perf_counter(), time.process_time()
+        if self.due is None or now < self.due:
             return None
         if self._phase != "window":
             self._waits.sample()
             self._rest(began, _SAMPLE_SECONDS)
             return None
-        self.was_held_up |= began - self.due > _HELD_UP_SECONDS
+        self.was_held_up |= now - self.due > _HELD_UP_SECONDS
         if reason := self._waits.uses_something_shared():
             self._leave(reason)
             return None
@@ -119,8 +119,9 @@ class TurnTaker:
         self._turns.reason, self.due = self._turns.reason or reason, None
 
     def _rest(self, began: float, least: float) -> None:
-        now = time.perf_counter()
-        self.due = now + min(10 * least, max(least, _REST * (now - began)))
+        """`began` is this process's CPU time before it read the trial's threads."""
+        rest = _REST * (time.process_time() - began)
+        self.due = time.perf_counter() + min(10 * least, max(least, rest))
 
     def _stop(self) -> None:
         """Whole process groups are signalled, so that none gets ahead of the others."""

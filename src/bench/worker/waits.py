@@ -16,7 +16,7 @@ from bench.host.disks import process_tree
 from bench.host.memory import MB
 from bench.measure.turn_clock import TurnClock
 
-_FEWEST_SAMPLES = 15
+_FEWEST_SAMPLES = 10
 # Of the samples. A trial is never stopped in a wait that can be seen, so it may have a few.
 _MOST_WAITING = 0.1
 # Of the samples. With no thread running, the trial waits for something that cannot be seen.

@@ -39,7 +39,7 @@ class Budget:
         result = reduce_sweep(self._trials)
         if result.status == "interrupted":
             return []
-        if line := _intervals(result):
+        if result.rounds > 2 and (line := _intervals(result)):
             say(f"After {result.rounds} rounds and {duration(spent)}: {line}")
         if result.rounds < self._fewest_rounds:
             cells = list(filter(_can_run, result.cells))
