@@ -1,6 +1,6 @@
 """What bench itself costs, each figure beside its peer from the same run.
 
-usage: harness.py [PART...], of: trial, bare, sampler, scale, steps
+usage: harness.py [PART...], of: trial, planning, bare, sampler, scale, steps
 """
 
 import json
@@ -37,8 +37,8 @@ def journals(result):
 def one_more_trial(folder):
     """The slope from a short sweep to a long one, less what the trials spent on their steps."""
 
-    def ours(count):
-        result = bench([*TINY, f"label=range({count})"], folder)
+    def ours(key, count):
+        result = bench([*TINY, f"{key}=range(1,{count + 1})"], folder)
         parts = ("first_batch_sec", "warmup_sec", "window_sec")
         return result["seconds"] - sum(t["metrics"][n] for t in result["trials"] for n in parts)
 
@@ -51,11 +51,25 @@ def one_more_trial(folder):
         own = [float(line) for line in printed.splitlines() if not line.startswith(b"[")]
         return time.perf_counter() - began - sum(own)
 
-    ours(1)
-    own, peer = (ours(44) - ours(4)) / 40, (theirs(4) - theirs(1)) / 3
-    figures = f"{own:.2f} s, {peer:.1f} s: {peer / own:.0f}× less"
-    what = "One more trial", "Hydra and MLflow by hand"
-    return row(*what, figures, "10×, and 0.7 s", own < min(0.7, peer / 10))
+    ours("label", 1)
+    peer, met = (theirs(4) - theirs(1)) / 3, []
+    for key in ("label", "seed"):
+        own = (ours(key, 34) - ours(key, 4)) / 30
+        figures = f"{own:.2f} s, {peer:.1f} s: {peer / own:.0f}× less"
+        what = f"One more trial, along {key}", "Hydra and MLflow by hand"
+        met.append(row(*what, figures, "20×", own <= peer / 20))
+    return all(met)
+
+
+def planning(folder):
+    words = ["loader=pytorch-cpu,dali-cpu", "aug_load=range(5)", "batch_size=range(1,11)"]
+    few, many = (
+        bench([*words, f"seed=range({count})", "dry_run=true"], folder)["seconds"]
+        for count in (1, 10)
+    )
+    figures = f"{many:.1f} s, {few:.1f} s: {many / few:.1f}×"
+    is_met = many < 15 and many <= 10 * few
+    return row("Planning 1,000 cells", "100 cells", figures, "15 s, and 10×", is_met)
 
 
 def beside_bare(folder):
@@ -172,6 +186,7 @@ def million_steps(folder):
 
 PARTS = {
     "trial": one_more_trial,
+    "planning": planning,
     "bare": beside_bare,
     "sampler": sampler,
     "scale": scale,

@@ -34,7 +34,7 @@ from bench.core.sections import (
     SageMakerConfig,
     WeightsConfig,
 )
-from bench.core.settings import setting
+from bench.core.settings import as_dict, setting
 
 
 @dataclass
@@ -298,7 +298,7 @@ class TrialConfig:
                     entries[number] = move(f"{key}[{number}]", entry)
 
     def secrets(self) -> list[str]:
-        return secrets_in(dataclasses.asdict(self), self.hide)
+        return secrets_in(as_dict(self), self.hide)
 
     def hider(self, *others: str) -> Hider:
         shown = " ".join(map(str, self.params().values()))
@@ -306,7 +306,7 @@ class TrialConfig:
 
     def params(self) -> dict[str, Any]:
         """The settings under the keys that users type. What is unset is absent."""
-        content = dataclasses.asdict(self)
+        content = as_dict(self)
         content["loader"] |= content["loader"].pop("own_keys")
         if not self.checkpoint.enabled:
             content["checkpoint"] = {"enabled": False}

@@ -339,6 +339,13 @@ class SetPaused(Event):
 
 
 @dataclass
+class Begin(Event):
+    """From the controller, for a supervisor that was started ahead of its trial."""
+
+    kind = "begin"
+
+
+@dataclass
 class TakeTurn(Event):
     """From the controller, for a stopped trial. Without `seconds` it runs to its end."""
 

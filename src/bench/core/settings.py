@@ -38,12 +38,26 @@ def from_dict(kind: type[T], content: dict[str, Any]) -> T:
     return kind(**values)
 
 
+def as_dict(value: Any) -> Any:
+    """Like `dataclasses.asdict`, which is several times slower since it copies every value."""
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    if isinstance(value, dict):
+        return {key: as_dict(inner) for key, inner in value.items()}
+    if isinstance(value, (list, tuple)):
+        return type(value)(map(as_dict, value))
+    if dataclasses.is_dataclass(value):
+        return {name: as_dict(getattr(value, name)) for name in _hints(type(value))}
+    return value
+
+
 _HINTS: dict[type, dict[str, Any]] = {}
 
 
 def _hints(kind: type) -> dict[str, Any]:
     if kind not in _HINTS:
-        _HINTS[kind] = typing.get_type_hints(kind)
+        hints = typing.get_type_hints(kind)
+        _HINTS[kind] = {item.name: hints[item.name] for item in dataclasses.fields(kind)}
     return _HINTS[kind]
 
 

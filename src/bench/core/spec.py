@@ -1,6 +1,5 @@
 """The one JSON file that tells a worker what to run, and the folder that holds it."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 from bench.core.config import TrialConfig
 from bench.core.files import read_as, write_json
 from bench.core.secrets import NUMBERED, Hider, redact
-from bench.core.settings import from_dict
+from bench.core.settings import as_dict, from_dict
 from bench.core.studies import STUDIES, Study
 from bench.core.upgrade import upgrade_spec
 
@@ -85,7 +84,7 @@ class TrialSpec:
 
     def as_dict(self) -> dict[str, Any]:
         """Without credentials. The planner has kept them out of the cell's name and the design."""
-        content: dict[str, Any] = dataclasses.asdict(self) | {"secrets": []}
+        content: dict[str, Any] = as_dict(self) | {"secrets": []}
         hider = Hider(self.secrets, self.config.hide)
         return content | {"config": hider.content(content["config"])}
 
@@ -157,7 +156,7 @@ class TrialFolder:
 
     def write_spec(self, spec: TrialSpec) -> None:
         mode = 0o600 if spec.secrets else 0o666
-        write_json(self.spec, dataclasses.asdict(spec), SPEC_FORMAT, mode)
+        write_json(self.spec, as_dict(spec), SPEC_FORMAT, mode)
 
     def read_spec(self) -> TrialSpec:
         return read_as(TrialSpec, self.spec, SPEC_FORMAT, upgrade_spec)

@@ -104,6 +104,7 @@ def _cell(cell: CellResult, costs: Costs, scaling: Scaling | None) -> dict[str, 
 
 def dry_run_json(dry_run: "DryRun") -> dict[str, Any]:
     plan, skip_reasons, requests = dry_run.plan, dry_run.skip_reasons, dry_run.requests
+    params = [cell.config.params() for cell in plan.cells]
     return {
         "format": JSON_FORMAT,
         "dry_run": True,
@@ -117,7 +118,7 @@ def dry_run_json(dry_run: "DryRun") -> dict[str, Any]:
                 "round": round_,
                 "status": "skipped" if skip_reasons[cell] else "pending",
                 "reason": skip_reasons[cell],
-                "params": plan.cells[cell].config.params(),
+                "params": params[cell],
                 "request": str(requests[index]) if index in requests else None,
             }
             for index, (cell, round_) in enumerate(plan.order)

@@ -56,12 +56,13 @@ def run_name(trial: TrialResult) -> str:
 
 def as_params(values: dict[str, Any]) -> dict[str, str]:
     """One key that MLflow refuses would lose the whole batch, so users' keys are made to fit."""
+    hider = Hider()
     params: dict[str, str] = {}
     for key, value in values.items():
         name = re.sub(r"[^\w\-. ]", "_", key)[:240]
         while name in params:
             name += "_"
-        params[name] = _text(value)
+        params[name] = _text(value, hider)
     return params
 
 
@@ -141,8 +142,8 @@ def _points(values: dict[str, float], time: float, step: int) -> Iterator[Point]
     return (Point(key, value, milliseconds(time), step) for key, value in values.items())
 
 
-def _text(value: Any) -> str:
-    return str(Hider().facts(as_text(value)))[:_LONGEST_VALUE]
+def _text(value: Any, hider: Hider | None = None) -> str:
+    return str((hider or Hider()).facts(as_text(value)))[:_LONGEST_VALUE]
 
 
 def _as_plain_markdown(text: str) -> str:

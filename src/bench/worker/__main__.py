@@ -1,8 +1,10 @@
 import argparse
 import errno
 import os
+import sys
 from pathlib import Path
 
+from bench.core.channel import Channel
 from bench.core.spec import TrialFolder
 from bench.worker.supervisor import ForkedTrial, Options, TurnOffer, supervise
 
@@ -15,10 +17,13 @@ if __name__ == "__main__":
     parser.add_argument("--until", type=Path, help="stop the trial when this file appears")
     parser.add_argument("--cores", type=int, nargs="+", help="keep the trial to these")
     parser.add_argument("--among", type=int, default=1, help="the trials that share the price")
+    parser.add_argument("--wait", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--turns", choices=("take", "check"), help=argparse.SUPPRESS)
     parser.add_argument("--no-turns", help=argparse.SUPPRESS)
     parser.add_argument("--forked", nargs=4, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
+    if arguments.wait and not Channel(sys.stdin.fileno()).receive_one():
+        sys.exit(0)
     if arguments.cores:
         os.sched_setaffinity(0, arguments.cores)
     forked = ForkedTrial.from_arguments(*arguments.forked) if arguments.forked else None
@@ -30,3 +35,4 @@ if __name__ == "__main__":
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
             raise
         os._exit(os.EX_IOERR)  # the log may be on the same disk
+    os._exit(0)  # the next trial is waiting, and all has been written

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError
-from bench.core.events import End, TakeTurn, TurnEnded
+from bench.core.events import Begin, End, TakeTurn, TurnEnded
 from bench.core.journal import JournalWriter, read_end
 from bench.core.spec import TrialFolder
 from bench.data.work import Say
@@ -71,14 +71,18 @@ class LocalExecutor(Executor):
 
     def _start_with_offer(self, trial: TrialFolder, turns: TurnOffer) -> "LocalHandle":
         """The caller tells the observer of its end, unless it runs the trial again."""
-        self._begin(trial)
-        return LocalHandle(trial, self.say, self.fork_servers, turns=turns)
+        self._prepare(trial)
+        started = self.observer.started
+        return LocalHandle(trial, self.say, self.fork_servers, on_ready=started, turns=turns)
 
     def _begin(self, trial: TrialFolder) -> None:
+        self._prepare(trial)
+        self.observer.started(trial.index)
+
+    def _prepare(self, trial: TrialFolder) -> None:
         self.check_stop()
         check_writable(trial.path)
         self.sweep.archive_attempt(trial.index)
-        self.observer.started(trial.index)
 
     def _divide_machine(self) -> list[Share]:
         wanted = self.sweep.manifest.parallelism
@@ -134,8 +138,10 @@ class LocalHandle:
         fork_servers: ForkServers | None = None,
         share: Share | None = None,
         on_end: Callable[[int], None] = lambda index: None,
+        on_ready: Callable[[int], None] | None = None,
         turns: TurnOffer | None = None,
     ) -> None:
+        """`on_ready` is called while the supervisor starts, and the trial waits for it."""
         self._trial, self._on_end = trial, on_end
         # None once the trial has ended.
         self._supervisor: Supervisor | None = None
@@ -148,6 +154,8 @@ class LocalHandle:
             return
         if turns:
             request.command += turns.arguments()
+        if on_ready:
+            request.command.append("--wait")
         with contextlib.ExitStack() as stack:
             log = stack.enter_context(trial.log.open("ab"))
             # The trial's processes inherit the lock, and hold it for as long as any of them lives.
@@ -160,6 +168,9 @@ class LocalHandle:
                 )
             self._supervisor = self._supervisor or Supervisor.spawn(request, log)
             stack.callback(self._supervisor.close)
+            if on_ready:
+                on_ready(trial.index)
+                self._supervisor.tell(Begin())
             self._cleanup = stack.pop_all()
 
     def wait(self, timeout: float | None = None) -> bool:
@@ -182,12 +193,12 @@ class LocalHandle:
 
     def take_turn(self, seconds: float) -> TurnEnded | None:
         if self._supervisor:
-            self._supervisor.give_turn(TakeTurn(seconds))
+            self._supervisor.tell(TakeTurn(seconds))
         return self.wait_for_turn_end()
 
     def run_to_end(self, why_no_turns: str | None = None) -> None:
         if self._supervisor:
-            self._supervisor.give_turn(TakeTurn(None, why_no_turns))
+            self._supervisor.tell(TakeTurn(None, why_no_turns))
         self.wait()
 
     def pause(self) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from bench.core.channel import Channel
-from bench.core.events import Event, SetPaused, TakeTurn, TurnEnded
+from bench.core.events import Event, SetPaused, TurnEnded
 from bench.core.spec import TrialFolder
 from bench.host.cores import Share
 from bench.host.processes import kill_session
@@ -77,12 +77,11 @@ class Supervisor:
 
     def set_paused(self, is_paused: bool) -> None:
         """Return once that has taken effect, or the supervisor has exited."""
-        with contextlib.suppress(ConnectionError):
-            self.channel.send(SetPaused(is_paused))
+        self.tell(SetPaused(is_paused))
         while self.exit_code is None and not isinstance(self._receive(None), SetPaused):
             pass
 
-    def give_turn(self, request: TakeTurn) -> None:
+    def tell(self, request: Event) -> None:
         with contextlib.suppress(ConnectionError):
             self.channel.send(request)
 

@@ -100,6 +100,7 @@ class Uploader:
         self._failure: str | None = None
         self._left_out: dict[str, int] = {}
         threading.Thread(target=self._serve, name="bench-uploader", daemon=True).start()
+        self._wake.set()  # MLflow is imported while the first fork server does its own imports
 
     def started(self, index: int) -> None:
         """Open the trial's run, then hold back everything but its live updates."""
@@ -118,7 +119,6 @@ class Uploader:
         self._over.append(index)
         if not (self._in_turn and self._running):  # others of its round may be taking turns
             self._between_trials.set()
-        if not self._in_turn:
             self._wake.set()
 
     def finish(self, was_stopped: bool) -> None:

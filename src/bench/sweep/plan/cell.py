@@ -27,7 +27,7 @@ from bench.core.groups import (
     is_small,
 )
 from bench.core.options import Channel, DataSource, Framework, Loader, Registry
-from bench.core.settings import from_dict
+from bench.core.settings import as_dict, from_dict
 from bench.core.upgrade import with_current_names
 from bench.sweep.plan.completing import settle_place, settle_training
 from bench.sweep.plan.input.explain import unknown_key
@@ -46,20 +46,42 @@ _PATHS = [
 ]
 
 
+class SharedParts:
+    """Converts a part of a config only once, if several cells share that very object."""
+
+    def __init__(self) -> None:
+        # By the part's ID, with the part itself, which keeps that ID in use.
+        self._known: dict[int, tuple[Any, Any]] = {}
+
+    def resolved(self, composed: DictConfig, key: str) -> Any:
+        part = composed[key]
+        if not OmegaConf.is_config(part):
+            return part
+        if id(part) in self._known:
+            return as_dict(self._known[id(part)][1])
+        content = OmegaConf.to_container(part, resolve=True, throw_on_missing=True)
+        if part._get_root() is not composed:
+            self._known[id(part)] = part, as_dict(content)
+        return content
+
+
 def sweep_settings(composed: DictConfig) -> SweepWide:
     return _typed(SweepWide, composed)
 
 
-def as_composed(composed: DictConfig) -> TrialConfig:
+def as_composed(composed: DictConfig, shared: SharedParts | None = None) -> TrialConfig:
     """Before anything has been filled in or dropped."""
-    return _typed(TrialConfig, composed)
+    return _typed(TrialConfig, composed, shared)
 
 
 def trial_config(
-    composed: DictConfig, on_sagemaker: bool = False, given: Collection[str] = ()
+    composed: DictConfig,
+    on_sagemaker: bool = False,
+    given: Collection[str] = (),
+    shared: SharedParts | None = None,
 ) -> tuple[TrialConfig, list[str]]:
     """The cell's settings, and the keys that were dropped because its options do not read them."""
-    config = as_composed(composed)
+    config = as_composed(composed, shared)
     choices = cast(dict[str, str], composed.hydra.runtime.choices)
     for key, group in config.groups().items():
         if group.name:
@@ -79,10 +101,11 @@ def trial_config(
     return config, unread
 
 
-def _typed(kind: type[T], composed: DictConfig) -> T:
+def _typed(kind: type[T], composed: DictConfig, shared: SharedParts | None = None) -> T:
     """Resolve one part of what Hydra composed, and hold each value to its rules."""
     _refuse_extra_keys({str(key): {} for key in composed if key != "hydra"}, Config(), "")
-    content = {key: _resolved(composed[key]) for key in vars(kind())}
+    shared = shared or SharedParts()
+    content = {key: shared.resolved(composed, key) for key in vars(kind())}
     if kind is TrialConfig:
         for key, group in TrialConfig().groups().items():
             content[key] = group_content(key, group, content[key])
@@ -102,12 +125,6 @@ def group_content(key: str, group: Group, composed: dict[str, Any]) -> dict[str,
                 raise InputError(unknown_key(f"{key}.{name}"))
         gather_own_keys(content)
     return content
-
-
-def _resolved(value: Any) -> Any:
-    if OmegaConf.is_config(value):
-        return OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
-    return value
 
 
 def _refuse_extra_keys(content: dict[str, Any], schema: Any, prefix: str) -> None:

@@ -157,11 +157,13 @@ def config_text(part: str, overrides: Sequence[str], config_dirs: Sequence[str])
 
 class Composer:
     """Hydra takes a quarter of a second to compose a config, so it does that once for each choice
-    of options, and values are set on a copy."""
+    of options, and values are set on a copy. Copies share the parts in which they cannot differ, so
+    a caller that changes one must first make its own."""
 
     def __init__(self, master: DictConfig, loader: ConfigLoader) -> None:
         self._master, self._loader = master, loader
         self._parser = OverridesParser.create(config_loader=loader)
+        self._references: dict[int, set[str]] = {}
         self._parsed: dict[str, Any] = {}
         self._by_options: dict[tuple[str, ...], DictConfig] = {}
         content: Any = OmegaConf.to_container(master)
@@ -191,11 +193,23 @@ class Composer:
             if options not in self._by_options:
                 self._by_options[options] = self._loader.load_sweep_config(self._master, [*options])
             base = self._by_options[options]
-        composed = copy.deepcopy(base)
+        own = self._with_references(base) | {key.partition(".")[0] for key in keys}
+        shared = (base._get_node(key) for key in base if key not in own)
+        composed = copy.deepcopy(base, memo={id(node): node for node in shared})
         with ExpansionLimit() as limit:
             set_values(composed, values)
-            limit.resolve(composed, [key for key in composed if key != "hydra"])
+            limit.resolve(composed, [key for key in composed if key in own and key != "hydra"])
         return composed
+
+    def _with_references(self, base: DictConfig) -> set[str]:
+        """Its parts that hold a `${...}`, whose values may depend on any other."""
+        if id(base) not in self._references:
+            content: Any = OmegaConf.to_container(base)
+            found = {key for key, value in content.items() if "${" in repr(value)}
+            if "${" not in repr(content["hydra"]["sweeper"]):  # no cell reads its other references
+                found.discard("hydra")
+            self._references[id(base)] = found
+        return self._references[id(base)]
 
     def _is_value(self, item: Any) -> bool:
         return isinstance(item.value(), dict) or not is_group(self._loader, item.key_or_group)

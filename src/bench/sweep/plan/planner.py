@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError, choices_hint
-from bench.core.settings import as_text, seconds_in
+from bench.core.settings import as_dict, as_text, seconds_in
 from bench.core.spec import Design, why_no_budget
-from bench.sweep.plan.cell import sweep_settings, trial_config
+from bench.sweep.plan.cell import SharedParts, sweep_settings, trial_config
 from bench.sweep.plan.folders import shadowed_notes
 from bench.sweep.plan.grid import Grid, expand, schedule
 from bench.sweep.plan.hiding import (
@@ -99,10 +99,11 @@ def make_plan(
     else:
         configs = (compose([choice.override for choice in p.values()]) for p in grid.points)
     composed: Composed = []
+    shared = SharedParts()
     for point, written in zip(grid.points, configs, strict=True):
         # A stored cell's mode was chosen, if it is not the script's own.
         given = [*point, "determinism"] if replay else list(point)
-        config, unread = trial_config(written, on_sagemaker, given)
+        config, unread = trial_config(written, on_sagemaker, given, shared)
         hide_interpolated(config, written)
         composed.append((point, config, unread))
     check_hiding([config for _, config, _ in composed])
@@ -195,13 +196,13 @@ def _distinct_cells(grid: Grid, composed: Composed) -> list[Cell]:
     """Points that differ only in keys they do not read are one cell."""
     distinct: dict[str, tuple[dict[str, str], TrialConfig]] = {}
     for point, config, unread in composed:
-        params = config.params()
+        params = {} if point.keys() >= {*grid.swept} else config.params()
         axes = {
             key: point[key].text if key in point else as_text(params.get(key))
             for key in grid.swept
             if not is_within(key, unread)
         }
-        distinct.setdefault(json.dumps(asdict(config), sort_keys=True), (axes, config))
+        distinct.setdefault(json.dumps(as_dict(config), sort_keys=True), (axes, config))
     cells = list(distinct.values())
     return list(map(Cell.along, hidden_axes(cells), (config for _, config in cells)))
 

@@ -4,6 +4,7 @@ A cell is composed from today's files of its built-in options, and then given ea
 it differed from them. So it is checked like any other, and stored text never names bench's code.
 """
 
+import copy
 import dataclasses
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -131,7 +132,8 @@ def _recomposed(
     stored: TrialConfig, defaults: TrialConfig, point: Point, compose: Compose
 ) -> DictConfig:
     typed, own = list(point), own_options(stored)
-    composed = compose([*_options(stored, typed), *(choice.override for choice in point.values())])
+    overrides = [*_options(stored, typed), *(choice.override for choice in point.values())]
+    composed = copy.deepcopy(compose(overrides))
     bare: dict[str, Any] = {key: TrialConfig().groups()[key] for key in own}
     defaults = dataclasses.replace(defaults, **bare)
     kept = [key for key in own if key not in typed]
