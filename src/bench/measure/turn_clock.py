@@ -77,6 +77,12 @@ class TurnClock:
             return moment
         return self._times[number] + max(0.0, moment - self._ends[number])
 
+    def stopped_before(self, own_time: float) -> float:
+        """The seconds for which the trial had been stopped when this clock gave that time."""
+        self._read_stops()
+        number = bisect.bisect(self._times, own_time) - 1
+        return self._ends[number] - self._times[number] if number >= 0 else 0.0
+
     def first_stop(self) -> float | None:
         self._read_stops()
         return self._times[0] if self._times else None

@@ -11,7 +11,16 @@ import signal
 import time
 from collections.abc import Callable, Iterable
 
-from bench.core.events import Event, GpusInUse, Phase, TakeTurn, TurnEnded, Turns, TurnsChecked
+from bench.core.events import (
+    Event,
+    GpusInUse,
+    Phase,
+    Steps,
+    TakeTurn,
+    TurnEnded,
+    Turns,
+    TurnsChecked,
+)
 from bench.core.spec import TrialSpec
 from bench.host.activity import threads_of
 from bench.host.folders import guard_folder, turn_clock_file
@@ -59,12 +68,19 @@ class TurnTaker:
         return (self._stopped_at or time.perf_counter()) - self._clock.stopped_sec
 
     def summary(self) -> Turns:
-        self._turns.stopped_sec = round(time.perf_counter() - self.now(), 3)
+        still = time.perf_counter() - self._stopped_at if self._stopped_at else 0.0
+        self._turns.stopped_sec = round(self._clock.stopped_sec + still, 3)
         return self._turns
 
     def note(self, event: Event) -> None:
-        """Of the trial's events."""
-        if isinstance(event, GpusInUse):
+        """Of the trial's events, before they are written."""
+        if isinstance(event, Steps):
+            # The trial gives a point's time of day as if it had never been stopped.
+            epoch = time.time() - time.perf_counter()
+            for point in event.points:
+                stopped = self._clock.stopped_before(point["time"] - epoch)
+                point["time"] = round(point["time"] + stopped, 4)
+        elif isinstance(event, GpusInUse):
             self._leave(USES_GPU)
         elif isinstance(event, TurnsChecked):
             self._turns.unbroken_ratio, self.check_sec = event.ratio, event.seconds

@@ -27,8 +27,8 @@ MOST_ALIVE = 8
 _LEAST_WINDOW_SECONDS = 1.0
 # Another trial is started only if this multiple of the largest so far is still available.
 _SPARE_MEMORY = 2.0
-# Noise alone may fail the check against an unbroken stretch once.
-_MOST_REJECTIONS = 2
+# In a row. One may come from the machine's noise, or from files that were not yet in RAM.
+_MOST_REFUSALS = 2
 
 Start = Callable[[TrialFolder, TurnOffer], "LocalHandle"]
 
@@ -55,7 +55,7 @@ class TurnScheduler:
     def __init__(self, sweep: SweepFolder, observer: Observer, start: Start) -> None:
         self._sweep, self._observer, self._start = sweep, observer, start
         self._checked: set[int] = set()
-        self._rejections: Counter[int] = Counter()
+        self._refusals: Counter[int] = Counter()
         # By cell: why it must run with no other alive.
         self._alone: dict[int, str] = {}
         self._random = random.Random()
@@ -128,22 +128,22 @@ class TurnScheduler:
     def _settle(self, spec: TrialSpec, had_company: bool) -> list[tuple[TrialSpec, str]]:
         """For a trial that has ended. Return it with a reason if it must run again, alone."""
         trial, cell = self._sweep.read_trial(spec.index), spec.cell_index
-        turns = trial.turns
-        if trial.status == "failed" and had_company:
-            # It may have needed their memory, or a port or a lock that they held.
-            reason = self._alone[cell] = "it failed while other cells were alive"
-        elif turns and turns.unbroken_ratio is not None and trial.status == "interrupted":
-            reason = str(turns.reason)
-            self._rejections[cell] += 1
-            if self._rejections[cell] >= _MOST_REJECTIONS:
-                self._alone[cell] = reason
-        else:
-            if turns and turns.unbroken_ratio is not None:
-                self._checked.add(cell)
-            self._observer.ended(spec.index)
-            return []
-        self._observer.say(f"{spec.cell} will run again alone, since {reason}.")
-        return [(spec, reason)]
+        reason = trial.turns.reason if trial.turns else None
+        is_rejected = bool(reason and trial.status == "interrupted" and reason in str(trial.reason))
+        # It may have needed the others' memory, or a port or a lock that they held.
+        may_have_clashed = trial.status == "failed" and (had_company or trial.stopped_sec > 0)
+        if may_have_clashed:
+            reason = "it failed while other cells were alive"
+        self._refusals[cell] = self._refusals[cell] + 1 if reason else 0
+        if reason and (may_have_clashed or self._refusals[cell] >= _MOST_REFUSALS):
+            self._alone[cell] = reason
+        if reason and (may_have_clashed or is_rejected):
+            self._observer.say(f"{spec.cell} will run again alone, since {reason}.")
+            return [(spec, reason)]
+        if trial.turns and trial.turns.unbroken_ratio is not None:
+            self._checked.add(cell)
+        self._observer.ended(spec.index)
+        return []
 
 
 def _groups(specs: list[TrialSpec]) -> Iterator[list[TrialSpec]]:
