@@ -10,7 +10,7 @@ from bench.analysis.sweep import CellResult, Comparison, SweepResult
 from bench.analysis.trial import Caveat
 from bench.analysis.warnings import trial_warnings
 from bench.report.numbers import counted, mean_and_spread, qualified, ratio_and_interval
-from bench.report.settling import advice, is_open
+from bench.report.settling import advice, is_open, why_unbroken
 from bench.report.studies import findings_of
 
 _MOST_SPELT_OUT = 2
@@ -163,6 +163,7 @@ def _of_statistics(result: SweepResult) -> Iterator[str]:
         yield f"The rounds leave {counted(len(open_), 'comparison')} open."
         yield from advice(result)
     yield from widenings(result)
+    yield from why_unbroken(result)
 
 
 def widenings(result: SweepResult) -> Iterator[str]:

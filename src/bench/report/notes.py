@@ -112,7 +112,6 @@ def how_to_read(result: SweepResult) -> Iterator[str]:
     verdicts = {comparison.verdict for comparison in result.comparisons}
     if "equivalent" in verdicts:
         yield f"Equivalent means within {result.design.margin * 100:g}%."
-    yield from of_turns(result)
     yield from widenings(result)
     if any(found.withheld for found in result.comparisons):
         yield "A warning says why a verdict is withheld."
@@ -123,7 +122,7 @@ def how_to_read(result: SweepResult) -> Iterator[str]:
             f"\nThe step is the limit: neither {some(tied)} nor the baseline keeps it waiting for "
             "data, so they tie. To rank the loaders themselves, use task=load."
         )
-    yield from (f"\n{sentence}" for sentence in advice(result))
+    yield from (f"\n{sentence}" for sentence in (*of_turns(result), *advice(result)))
 
 
 def of_scaling(result: SweepResult) -> Iterator[str]:

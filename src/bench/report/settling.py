@@ -57,21 +57,24 @@ def advice(result: SweepResult) -> Iterator[str]:
 
 
 def of_turns(result: SweepResult) -> Iterator[str]:
-    if not result.comparisons:
-        return
     if any(trial.took_turns for trial in result.finished):
         yield f"Cells ran in turns of {TURN_SECONDS:g} s, so that they met the same noise."
+    yield from why_unbroken(result)
+
+
+def why_unbroken(result: SweepResult) -> Iterator[str]:
+    if not result.comparisons:
+        return
     by_reason: dict[str, list[str]] = {}
     for cell in result.cells:
         reasons = [t.turns.reason for t in cell.finished if t.turns and t.turns.reason]
         if len(reasons) > len(cell.finished) / 2:
             by_reason.setdefault(statistics.mode(reasons), []).append(cell.name)
     for reason, names in by_reason.items():
-        is_all = len(names) == sum(bool(cell.finished) for cell in result.cells)
-        subject = "Each cell" if is_all else some(names)
-        each = "each of " if len(names) > 1 and not is_all else ""
-        sentence = f"{each}{subject} ran in one unbroken window, since {reason}."
-        yield f"E{sentence[1:]}" if each else sentence
+        subject = names[0] if len(names) == 1 else f"Each of {some(names)}"
+        if len(names) == sum(bool(cell.finished) for cell in result.cells):
+            subject = "Each cell"
+        yield f"{subject} ran in unbroken windows and not in turns, since {reason}."
 
 
 def _more_rounds(found: Comparison) -> int | None:

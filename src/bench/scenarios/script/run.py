@@ -13,7 +13,7 @@ from bench.core.events import PAUSED, Synchronizations, TimeSplit
 from bench.core.script import LOADER_ARGUMENTS
 from bench.host.disks import bytes_read
 from bench.host.folders import cache_root, guard_folder
-from bench.measure.meter import Totals
+from bench.measure.meter import Meter, Totals
 from bench.scenarios import turn_check
 from bench.scenarios.script import failures, guard, results
 from bench.scenarios.script.command import Command, Process
@@ -216,14 +216,14 @@ class _Watching:
     def _check_turns(self, window: Window) -> None:
         finder, length = self._finders[0], self._config.measure
 
-        def stretch(seconds: float) -> float | None:
+        def stretch(seconds: float) -> Meter | None:
             start = self._job.now()
             while self._job.now() - start < length.most_seconds and self._command.is_running():
                 time.sleep(_POLL_SECONDS)
                 self._reporter.tick()
                 self._command.read()
-                if speed := finder.steady_speed(self._runs()[0], start, seconds):
-                    return speed
+                if found := finder.stretch(self._runs()[0], start, seconds):
+                    return found.meter
             return None
 
         if checked := turn_check.check_turns(window.meter, finder.workers, stretch):

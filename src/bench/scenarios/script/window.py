@@ -120,14 +120,14 @@ class WindowFinder:
             return window
         return self._instead(steps, steady.draining, has_ended) or window
 
-    def steady_speed(self, steps: Sequence[Step], start: float, seconds: float) -> float | None:
-        """Steps a second after `start`, once steady ones have lasted for `seconds`."""
+    def stretch(self, steps: Sequence[Step], start: float, seconds: float) -> Window | None:
+        """A further window of steady steps after `start`, once it is complete."""
         steady = steady_steps(steps, self.workers, None, False, start)
         if not (numbers := list(itertools.chain(*steady.stretches))):
             return None
         length = MeasureConfig(seconds, 2 * seconds)
         window = self._play("steady", steps, numbers, length, steady.stall)
-        return len(window.numbers) / window.meter.totals.seconds if window.is_complete else None
+        return window if window.is_complete else None
 
     def _is_late(self, steps: Sequence[Step]) -> bool:
         """The longest turn does not count, since it may be one that compiles."""

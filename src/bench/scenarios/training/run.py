@@ -212,14 +212,14 @@ class TrainingRun:
             start = Start(start.batches, in_hand)
 
     def _check_turns(self, start: Start) -> None:
-        def stretch(seconds: float) -> float:
+        def stretch(seconds: float) -> Meter:
             nonlocal start
             meter = Meter(self._stepper.clock, Unreported())
             meter.open(MeasureConfig(seconds, 2 * seconds), start.stall, start.workers)
             start = dataclasses.replace(start, batch=take_steps(start, self._stepper, meter))
-            steps, taken_sec = meter.close()
+            meter.close()
             self._reporter.tick()
-            return steps / taken_sec
+            return meter
 
         if checked := turn_check.check_turns(self._progress.meter, start.workers, stretch):
             self._reporter.send(checked)
