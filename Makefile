@@ -38,7 +38,7 @@ $(WHEELS): | $(INSTALLED)
 
 demo: install
 	$(BIN)/python -m bench -m loader=pytorch-cpu,dali-cpu aug_load=0,12 \
-		device=emulated device.step_ms=20
+		device=emulated device.step_ms=20 sweep.budget=5m
 
 test: $(FOR_TESTS)
 	$(PYTEST) --only=quick
@@ -59,6 +59,8 @@ bench: install tools
 	$(BIN)/python benchmarks/accuracy.py
 	$(SIMULATED) $(BIN)/python benchmarks/gpu_accuracy.py
 	$(BIN)/python benchmarks/false_verdicts.py
+	$(BIN)/python benchmarks/budget_rules.py
+	$(BIN)/python benchmarks/time_to_verdict.py
 	$(BIN)/python benchmarks/coverage_of_intervals.py
 	$(BIN)/python benchmarks/gate.py
 	$(BIN)/python benchmarks/runner_cost.py

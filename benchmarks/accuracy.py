@@ -106,7 +106,10 @@ def sweep(overrides, folder):
 
 
 def measure(overrides, folder):
-    return [trial["metrics"]["samples_per_sec"] for trial in sweep(overrides, folder)["trials"]]
+    """As a sweep of two cells, which take turns if they may. Also returns whether any did."""
+    trials = sweep([*overrides, "label=a,b", "sweep.rounds=1"], folder)["trials"]
+    took_turns = any(trial["turns"] and trial["turns"]["count"] for trial in trials)
+    return [trial["metrics"]["samples_per_sec"] for trial in trials], took_turns
 
 
 def slices_beside_copies(folder):
@@ -119,13 +122,17 @@ def slices_beside_copies(folder):
 
 def main():
     worst = 0.0
-    print("| Case | True samples/s | Worst error of 3 trials |\n|---|---|---|")
+    print("| Case | True samples/s | Worse error of 2 cells | In turns |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for name, true_ms, overrides in CASES:
             truth = BATCH * 1000 / true_ms
-            error = max((rate / truth - 1 for rate in measure(overrides, folder)), key=abs)
+            rates, took_turns = measure(overrides, folder)
+            error = max((rate / truth - 1 for rate in rates), key=abs)
             worst = max(worst, abs(error))
-            print(f"| {name} | {truth:.0f} | {error:+.1%} |", flush=True)
+            print(
+                f"| {name} | {truth:.0f} | {error:+.1%} | {'yes' if took_turns else ''} |",
+                flush=True,
+            )
         found = slices_beside_copies(folder)
     interval = f"[{found['low']:.2f}, {found['high']:.2f}]"
     print(f"\nSlices of a memory map beside copies: {found['ratio']:.2f}× {interval}; truly 1.")

@@ -67,10 +67,10 @@ def allowing_for(looks: int, comparisons: int) -> int:
 def for_every_round(rounds: int) -> float:
     """A further factor on that number, if the result is looked at after every round.
 
-    The look after n rounds gets 4%/n, and the one after two 0.2%. Looks that follow each other
+    The look after n rounds gets 3.5%/n, and the one after two 0.2%. Looks that follow each other
     mostly agree, so the chance that any is false stays under 5%: see benchmarks/budget_rules.py.
     """
-    return ALPHA / (0.04 / rounds if rounds > 2 else 0.002)
+    return ALPHA / (0.035 / rounds if rounds > 2 else 0.002)
 
 
 def interval(estimate: Estimate, comparisons: float) -> tuple[float, float] | None:

@@ -1,0 +1,104 @@
+"""Which cells a budget measures again, what an open result advises, and the clock of turns."""
+
+import dataclasses
+import math
+import random
+from unittest.mock import patch
+
+import pytest
+
+from bench.analysis.statistics import for_every_round, interval, paired
+from bench.core.errors import InputError
+from bench.host.memory import available_mb
+from bench.measure.turn_clock import TurnClock
+from bench.report.settling import advice, minutes_to_settle
+from bench.sweep.control.budget import Budget
+from bench.sweep.plan.studies import diagnosis_plan
+from made_up import result_of, sweep_in
+from support import planned
+
+
+def test_only_open_comparisons_get_another_round(tmp_path):
+    # The eighth cell is as fast as the first, and the others are two to seven times as fast.
+    sweep = sweep_in(tmp_path, list("abcdefgh"))
+    design = dataclasses.replace(sweep.trial(0).read_spec().design, budget_sec=3600)
+    said = []
+    added = Budget(design, 3600, 3).next_round(sweep, said.append)
+    specs = [sweep.trial(index).read_spec() for index in added]
+    assert sorted((spec.cell, spec.round) for spec in specs) == [("label=a", 3), ("label=h", 3)]
+    assert specs[0].design.budget_sec == 3600 and sweep.manifest.trials == 26
+    assert "After 3 rounds" in said[0]
+
+
+def test_a_cell_that_cannot_run_is_not_tried_again(tmp_path):
+    sweep = sweep_in(tmp_path, ["a", "b", "failed", "skipped"], rounds=1)
+    added = Budget(sweep.trial(0).read_spec().design, 3600, 3).next_round(sweep, print)
+    assert {sweep.trial(index).read_spec().cell for index in added} == {"label=a", "label=b"}
+
+
+def test_looking_after_every_round_gives_few_false_verdicts():
+    rng = random.Random(0)
+
+    def is_ever_called(factor):
+        rates = [math.exp(rng.gauss(0, 0.1)) for _ in range(15)]
+        looks = (interval(paired([1] * n, rates[:n]), factor(n)) for n in range(2, 16))
+        return any(not low <= 1 <= high for low, high in looks)
+
+    assert sum(is_ever_called(for_every_round) for _ in range(1000)) <= 50
+    assert sum(is_ever_called(lambda rounds: 1) for _ in range(200)) > 30
+
+
+def test_an_open_result_names_a_budget_or_blames_the_noise():
+    within_reach = result_of({"a": [100, 100, 100], "b": [104, 110, 119]})
+    for trial in within_reach.trials:
+        trial.started, trial.ended = 0, 59
+    needed = within_reach.comparisons[0].rounds_with_budget
+    assert minutes_to_settle(within_reach) == 2 * (needed - 3) > 0
+    assert f"About {2 * (needed - 3)} min more" in next(advice(within_reach))
+    hopeless = result_of({"a": [100, 100, 100], "b": [70, 101, 140]})
+    assert minutes_to_settle(hopeless) is None and "too noisy" in next(advice(hopeless))
+
+
+@pytest.mark.parametrize(
+    ("typed", "seconds"), [("90s", 90), ("5m", 300), ("1.5h", 5400), ("45", 45)]
+)
+def test_a_budget_plans_one_round(typed, seconds):
+    plan = planned("label=a,b", f"sweep.budget={typed}")
+    assert (plan.design.budget_sec, len(plan.order)) == (seconds, 2)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["sweep.budget=soon"], "no length of time"),
+        (["sweep.budget=0"], "no length of time"),
+        (["sweep.budget=5m", "sweep.order=sequential"], "Use sweep.rounds"),
+    ],
+)
+def test_a_budget_that_cannot_be_kept_is_refused(words, message):
+    with pytest.raises(InputError, match=message):
+        planned("label=a,b", *words)
+
+
+def test_a_diagnosis_has_no_budget():
+    with pytest.raises(InputError, match="plain sweep"):
+        diagnosis_plan(planned("sweep.budget=5m"), [], may_have_gpu=False)
+
+
+def test_the_clock_of_turns_stands_still_in_a_stop(tmp_path):
+    keeper, clock = TurnClock.create(tmp_path / "c", False), TurnClock.find(tmp_path / "c")
+    keeper.add_stop(10, 13)
+    assert [clock.at(moment) for moment in (9, 11, 14)] == [9, 10, 11]
+    keeper.add_stop(15, 20)
+    assert [clock.at(moment) for moment in (14, 17, 21)] == [11, 12, 13]
+    assert [clock.stopped_before(own) for own in (9, 11, 13)] == [0, 3, 8]
+    with patch("time.perf_counter", lambda: 21):
+        assert (clock.now(), clock.first_stop()) == (13, 10)
+
+
+def test_a_containers_limit_bounds_the_memory_for_another_trial(tmp_path):
+    (tmp_path / "memory.stat").write_text("anon 3000000\nfile 9000000\nshmem 1000000\n")
+    (tmp_path / "memory.max").write_text("10000000\n")
+    assert available_mb(tmp_path) == 6
+    (tmp_path / "memory.max").write_text("max\n")
+    assert available_mb(tmp_path) > 100
