@@ -144,7 +144,9 @@ def test_a_kill_leaves_no_stopped_process(project, victim):
     if victim == "supervisor":
         trial.parent().kill()
         wait_for(lambda: not is_alive(trial.pid))
-    command.kill()
+        command.terminate()
+    else:
+        command.kill()
     wait_for(lambda: not any(map(is_alive, pids)))
 
 

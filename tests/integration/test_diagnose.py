@@ -200,7 +200,7 @@ def test_only_the_stages_that_apply_are_planned():
         return {cell.config.stage for cell in plan_of(*overrides).cells}
 
     assert "transfer" in stages("device=cuda") - stages(*EMULATED)
-    assert stages(*POINTS, "task=load") == {"all", "loader"}
+    assert stages(*POINTS, "task=load") == {"all", "loader", "transforms"}
     whole_run = plan_of("measure.epochs=2", "schedule=cosine", "eval.every_epochs=1")
     assert not any(
         cell.config.has_callbacks or cell.config.measure.epochs for cell in whole_run.cells
@@ -274,4 +274,4 @@ def test_the_command_on_a_custom_loader_behind_slow_storage(project):
     shown = project.run("show", "--step-of=latest", "--step-of=H100").stdout
     assert f"run {found['sweep_id'][:8]} (emulated)" in shown and "on an H100" in shown
     again = project.json("rerun", "latest", "data_source.latency_ms=50", "dry_run=true", "--yes")
-    assert (len(again["cells"]), again["compare"]) == (5, None)
+    assert (len(again["cells"]), again["compare"]) == (6, None)

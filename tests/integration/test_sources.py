@@ -17,6 +17,7 @@ from bench.data.s3 import S3Storage
 from bench.data.sources import throttled
 from bench.data.staging import upload
 from bench.host.disks import mount_of, mounts
+from bench.watcher import throttle
 from odd_images import saved
 from probes import COUNT, CPU_LOADERS, add_example_format, assert_whole_epochs, load
 from s3_server import BUCKET, proxy
@@ -227,9 +228,9 @@ def test_a_stream_carries_on_after_a_dropped_connection(s3):
 def test_throttling_charges_each_open_and_shares_one_link(tmp_path, monkeypatch):
     """On a clock that stands still, each wait is how far off the read's end is."""
     waits = []
-    monkeypatch.setattr(
-        throttled, "time", type("Still", (), {"sleep": waits.append, "monotonic": float})
-    )
+    still = type("Still", (), {"sleep": waits.append, "monotonic": float})
+    for module in (throttled, throttle):
+        monkeypatch.setattr(module, "time", still)
     (tmp_path / "file").write_bytes(bytes(1000))
     source = throttled.Throttled(str(tmp_path), tmp_path / "link", latency=0.25, rate=1000)
     readers = [threading.Thread(target=source.read, args=["file"]) for _ in range(3)]

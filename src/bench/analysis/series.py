@@ -37,7 +37,7 @@ STAGES = {
 
 @dataclass
 class Timeline:
-    """Times are seconds from the trial's start."""
+    """Times are seconds from the trial's start, less any in which it was stopped for turns."""
 
     rows: list[Row] = field(default_factory=list)
     # Each has `seconds`, `in_window`, and the series without their `system/`.
@@ -51,20 +51,22 @@ def timeline_of(events: Iterable[Event], most_samples: int | None = None) -> Tim
     phases = []
     series: list[Event] = []
     began = None
+    stopped = 0.0
     stride, count = 1, 0
     was_in_window = False
     for event in events:
         # A SageMaker job's journal begins long before its worker does.
         if isinstance(event, Phase):
-            began = began or event.time
-            phases.append((event.name, event.time - began))
+            began, stopped = began or event.time, event.stopped_sec or stopped
+            phases.append((event.name, event.time - began - stopped))
             was_in_window = False
         elif isinstance(event, (Steps, Record)):
             series.append(event)
         elif isinstance(event, SystemSample) and began:
+            stopped = event.stopped_sec or stopped
             if not count % stride:
                 values = {key.removeprefix("system/"): v for key, v in event.values.items()}
-                place = {"seconds": event.time - began, "in_window": was_in_window}
+                place = {"seconds": event.time - began - stopped, "in_window": was_in_window}
                 found.system.append(place | values)
             count += 1
             # A sample covers the time since the one before, so both must lie in the window.

@@ -91,6 +91,8 @@ class Resolved(Event):
 class Phase(Event):
     kind = "phase"
     name: str
+    # In turns: how long the trial has been stopped so far.
+    stopped_sec: float | None = None
 
 
 @dataclass
@@ -103,6 +105,7 @@ class Metrics(Event):
 class SystemSample(Event):
     kind, has_text = "system", False
     values: dict[str, float]
+    stopped_sec: float | None = None
 
 
 @dataclass

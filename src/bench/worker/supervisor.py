@@ -294,7 +294,8 @@ class _TrialMonitor:
             if now >= due and not is_stopped:
                 due = now + SAMPLE_SECONDS
                 if not self._outcome and not self._paused_at:
-                    self._journal.write(SystemSample(self._sampler.sample()))
+                    stopped_sec = self._turns.stopped_sec if self._turns else None
+                    self._journal.write(SystemSample(self._sampler.sample(), stopped_sec))
 
     def _end_turn_if_due(self) -> None:
         if not (self._turns and self._lifeline and (message := self._turns.act())):

@@ -63,6 +63,11 @@ class TurnTaker:
     def is_stopped(self) -> bool:
         return self._stopped_at is not None
 
+    @property
+    def stopped_sec(self) -> float | None:
+        """For an event that happens while the trial runs. None before its first stop."""
+        return round(self._clock.stopped_sec, 3) or None
+
     def now(self) -> float:
         """On the trial's clock."""
         return (self._stopped_at or time.perf_counter()) - self._clock.stopped_sec
@@ -88,8 +93,10 @@ class TurnTaker:
                 self.rejection = self._turns.reason = (
                     f"in turns it ran at {event.ratio:.2f}× its speed in an unbroken stretch"
                 )
-        elif isinstance(event, Phase) and event.name != self._phase:
-            self._on_phase(event.name)
+        elif isinstance(event, Phase):
+            event.stopped_sec = self.stopped_sec
+            if event.name != self._phase:
+                self._on_phase(event.name)
 
     def take_turn(self, request: TakeTurn) -> None:
         self._turns.reason = self._turns.reason or request.reason

@@ -178,6 +178,11 @@ class _Watching:
         self._phase = "warmup"
         self._reporter.phase("warmup")
         self.report_code()
+        self._count_reads_from_now()
+
+    def _count_reads_from_now(self) -> None:
+        self._storage.window_opens()
+        self._bytes_before = bytes_read(self._job.source.helpers)
 
     def _at_end(self) -> list[Window]:
         command = self._command
@@ -210,6 +215,9 @@ class _Watching:
         found = [finder.find(run, has_ended, start) for finder, run in pairs]
         if self._phase == "warmup" and self._finders[0].is_open:
             self._open()
+            # A short window may be over when it is found. Its reads are among those so far.
+            if not all(found):
+                self._count_reads_from_now()
         windows = list(filter(None, found))
         return windows if len(windows) == len(runs) else []
 
@@ -240,8 +248,6 @@ class _Watching:
 
     def _open(self) -> None:
         self._phase, self._continued = "window", self._reporter.times_continued
-        self._storage.window_opens()
-        self._bytes_before = bytes_read(self._job.source.helpers)
         results.report_gpus(self._trial, self._command)
         self._reporter.phase("window")
 

@@ -70,11 +70,12 @@ class Window:
             "eval_sec": sum(step.validation_sec for step in steps),
             "checkpoint_sec": sum(step.checkpoint_sec for step in steps),
         }
+        values = {name: value for name, value in values.items() if value}
         starts = [step for step in steps if step.starts_epoch]
         if epochs := len({step.epoch for step in steps if step.epoch > 1}):
             extra = sum(step.seconds - step.paused_sec - usual for step in starts)
             values["epoch_start_sec"] = max(0.0, extra) / epochs
-        return {name: value for name, value in values.items() if value}
+        return values
 
 
 class WindowFinder:
