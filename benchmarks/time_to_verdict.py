@@ -94,7 +94,10 @@ def ten_percent(run, options):
     trials = [trial for sweep in whole for trial in read(sweep).trials]
     peer = rounds * 2 * statistics.fmean(trial.own_sec for trial in trials)
     own = statistics.median(s["seconds"] if s["is_right"] else math.inf for s in sweeps)
+    turns = (trial["turns"] or {} for sweep in sweeps for trial in sweep["trials"])
+    checks = [each["unbroken_ratio"] for each in turns if "unbroken_ratio" in each]
     print(
+        f"\nTurns over unbroken stretches: {statistics.median(checks):.3f}, of {len(checks)}."
         f"\nIn turns: {own:.0f} s, right in {sum(s['is_right'] for s in sweeps)} of {REPEATS}. "
         f"A round's ratio: {math.exp(true_ratio):.3f} ± {statistics.stdev(of_turns):.1%}.\n"
         f"In whole windows: {peer:.0f} s for {rounds:.0f} rounds. A round's ratio: "
@@ -136,11 +139,13 @@ def main():
     parser.add_argument("parts", nargs="*", help=f"default: {', '.join(PARTS)}")
     parser.add_argument("--photos", help="a folder of JPEGs; default: the sample dataset")
     parser.add_argument("--whole-rounds", type=int, default=3, help="after each sweep in turns")
+    parser.add_argument("--keep", help="a folder to keep the sweeps in")
     options = parser.parse_args()
     words = ["task=load", "loader=custom", f"loader.factory='{LOADER}:make'"]
     if options.photos:
         words += ["dataset=folder", f"dataset.path='{options.photos}'"]
-    with tempfile.TemporaryDirectory() as folder, shared_machine():
+    with tempfile.TemporaryDirectory() as temporary, shared_machine():
+        folder = options.keep or temporary
 
         def run(*more):
             return bench([*words, *more], folder)

@@ -73,7 +73,7 @@ def _open_cells(result: SweepResult) -> list[CellResult]:
 
 def _next_specs(sweep: SweepFolder, cells: list[CellResult]) -> list[TrialSpec]:
     """More rounds of short windows settle a comparison sooner than fewer of long ones. Windows
-    are shortened only if the first, at full length, showed that nothing would be missed."""
+    are shortened only once one of full length has shown that nothing would be missed."""
     specs = [sweep.trial(cell.spec.index).read_spec() for cell in cells]
     is_typed = any("measure.seconds=" in word for word in sweep.manifest.arguments)
     if not is_typed and all(map(_suits_short_window, cells)):
@@ -86,12 +86,13 @@ def _next_specs(sweep: SweepFolder, cells: list[CellResult]) -> list[TrialSpec]:
 
 
 def _suits_short_window(cell: CellResult) -> bool:
-    first = cell.finished[0]
-    if cell.spec.config.measure.seconds != MeasureConfig.seconds or not first.window:
+    full = [t for t in cell.finished if t.spec.config.measure.seconds == MeasureConfig.seconds]
+    if not full or full[0] is not cell.finished[0] or not (window := full[-1].window):
         return False
-    steps = first.metrics["steps"] * SHORT_WINDOW_SECONDS / first.metrics["window_sec"]
-    has_stalls = first.window.rare_stall_sec or first.window.cycle_steps
-    return first.took_turns and not has_stalls and steps >= _FEWEST_STEPS_IN_SHORT_WINDOW
+    metrics = full[-1].metrics
+    steps = metrics["steps"] * SHORT_WINDOW_SECONDS / metrics["window_sec"]
+    has_stalls = window.rare_stall_sec or window.cycle_steps
+    return full[-1].took_turns and not has_stalls and steps >= _FEWEST_STEPS_IN_SHORT_WINDOW
 
 
 def _seconds_for(cell: CellResult, spec: TrialSpec) -> float:
