@@ -373,6 +373,8 @@ class TurnsChecked(Event):
     kind = "turns_checked"
     ratio: float
     agrees: bool
+    # Whether the stretches kept so even a pace that no noise can have acted on them.
+    is_steady: bool
     seconds: float
 
 

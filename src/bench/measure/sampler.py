@@ -37,6 +37,7 @@ class Sampler:
         self._machine = _MachineTotals()
         self._cpu, self._io = self._cpu_totals([]), self._machine.io()
         self._window_opened: _CpuTotals | None = None
+        self._window_closed = self._cpu
         self._windows = dict.fromkeys(("count", "seconds", "trial", "other"), 0.0)
         self._summary: dict[str, float] = {}
 
@@ -73,11 +74,10 @@ class Sampler:
         now = self._cpu_totals(self._family.members())
         self._window_opened = now if is_open else None
         if opened:
-            seconds, trial = now.at - opened.at, max(0.0, now.trial - opened.trial)
-            busy = self._busy_cores(_core_loads(opened, now)) * seconds
-            self._windows["seconds"] += seconds
-            self._windows["trial"] += trial
-            self._windows["other"] += busy - trial - (now.sampler - opened.sampler)
+            self._window_closed = now
+            self._windows["seconds"] += now.at - opened.at
+            self._windows["trial"] += max(0.0, now.trial - opened.trial)
+            self._windows["other"] += self._others_seconds(opened, now)
             self._windows["count"] += 1
         # Each window's edges add their own error.
         if (
@@ -87,6 +87,17 @@ class Sampler:
         ):
             self._summary["trial_cores"] = self._windows["trial"] / seconds
             self._summary["other_cores"] = max(0.0, self._windows["other"] / seconds)
+
+    def change_in_other_work(self) -> float:
+        """How many more cores others have used since the window than in it, over the trial's."""
+        now = self._cpu_totals(self._family.members())
+        since = self._others_seconds(self._window_closed, now) / (now.at - self._window_closed.at)
+        own = max(1.0, self._summary.get("trial_cores", 0.0))
+        return (since - self._summary.get("other_cores", 0.0)) / own
+
+    def _others_seconds(self, before: _CpuTotals, after: _CpuTotals) -> float:
+        busy = self._busy_cores(_core_loads(before, after)) * (after.at - before.at)
+        return busy - max(0.0, after.trial - before.trial) - (after.sampler - before.sampler)
 
     def summary(self) -> dict[str, float]:
         return self._summary | self.gpus.summary()

@@ -9,6 +9,8 @@ import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from bench.measure.turn_clock import TurnClock
+
 # Of the window: a stall that is shorter moves the throughput by less than its accuracy.
 LARGEST_SHARE = 0.03
 # A shorter wait before the window may be the start of a thread or a process.
@@ -21,6 +23,7 @@ _ENOUGH_STALLS = 6
 _CYCLE_ERROR = 0.002
 # Of a cycle: how much the steps between two stalls may vary.
 _REGULAR = 0.05
+_SLOWED_BY_OTHERS = 2.0
 
 
 @dataclass
@@ -48,11 +51,18 @@ class Stall(NamedTuple):
 
 
 class Stalls:
-    def __init__(self, workers: int = 1, log: LoaderLog | None = None, spent: int = 0) -> None:
+    def __init__(
+        self,
+        workers: int = 1,
+        log: LoaderLog | None = None,
+        spent: int = 0,
+        turns: TurnClock | None = None,
+    ) -> None:
         """`spent` is how many batches the loader gave before the window."""
         if log and log.workers:
             workers = log.workers
         self.workers, self.log, self.spent = max(1, workers), log, spent
+        self._turn_clock = turns
         self._turns: list[tuple[int, float]] = []
 
     def note(self, step: int, turn_sec: float, window_sec: float) -> None:
@@ -96,13 +106,18 @@ class Stalls:
         """Those that are at least half as long as the longest."""
         mean = seconds / steps
         # Two workers that deliver together give turns of about twice the mean, and no stalls.
-        least = (3 if self.workers == 2 else 2) * mean
+        least = (3 if self.workers == 2 else 2) * mean * self._slowdown
         found = [Stall(step, turn - mean) for step, turn in self._turns if turn > least]
         found = [*self._before_window(mean), *found]
         longest = max((stall.seconds for stall in found), default=0.0)
         if longest < _SHORTEST_STALL:
             return []
         return [stall for stall in found if stall.seconds >= longest / 2]
+
+    @property
+    def _slowdown(self) -> float:
+        """A trial that takes turns is bound by the processor, so other work may slow any step."""
+        return _SLOWED_BY_OTHERS if self._turn_clock and self._turn_clock.stops else 1.0
 
     def _before_window(self, mean: float) -> list[Stall]:
         # Once an epoch has begun again in the window, any wait at its start has had its chance.
@@ -112,7 +127,8 @@ class Stalls:
         return [
             Stall(number - self.spent, waited - mean)
             for number, waited in self.log.long_waits.items()
-            if number <= self.spent and waited - self.workers * mean > SHORTEST_EARLY_WAIT
+            if number <= self.spent
+            if waited / self._slowdown - self.workers * mean > SHORTEST_EARLY_WAIT
         ]
 
 

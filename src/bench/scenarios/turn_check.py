@@ -46,13 +46,14 @@ def check_turns(window: Meter, workers: int, stretch: Stretch) -> TurnsChecked |
             return None
         stretches.append(meter)
         noise = max(_noise(each, workers) for each in stretches)
-        if noise > _STEADY:
+        is_steady = noise <= _STEADY
+        if not is_steady:
             noise = _noise(window, workers)
         factor = 1 + min(_MOST_TOLERANCE, _LEAST_TOLERANCE + _NOISE_TOLERANCE * noise)
         speeds = list(map(_speed, stretches))
         agrees = max(speeds) >= in_turns / factor and min(speeds) <= in_turns * factor
     ratio = in_turns / statistics.fmean(speeds)
-    return TurnsChecked(round(ratio, 4), agrees, time.perf_counter() - began)
+    return TurnsChecked(round(ratio, 4), agrees, is_steady, time.perf_counter() - began)
 
 
 def _speed(meter: Meter) -> float:

@@ -241,7 +241,7 @@ class _TrialMonitor:
             journal.write(Turns(0, 0.0, options.turns.why_not))
         self._process, self._channel = _start_trial(folder, spec, options.forked)
         if self._turns:
-            self._turns.watch(self._process.pid, self._sampler.set_stopped)
+            self._turns.watch(self._process.pid, self._sampler)
         self._last_progress = self.now()
 
     def now(self) -> float:

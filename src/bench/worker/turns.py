@@ -9,7 +9,7 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from bench.core.events import (
     Event,
@@ -24,6 +24,7 @@ from bench.core.events import (
 from bench.core.spec import TrialSpec
 from bench.host.activity import threads_of
 from bench.host.folders import guard_folder, turn_clock_file
+from bench.measure.sampler import Sampler
 from bench.measure.turn_clock import TurnClock
 from bench.watcher.write_log import WriteLog
 from bench.worker.waits import USES_GPU, WaitWatcher
@@ -34,6 +35,8 @@ _SAMPLE_SECONDS, _RETRY_SECONDS = 0.01, 0.002
 _REST = 10
 # A turn that ends so late has been held up from outside, as by a scheduler.
 _HELD_UP_SECONDS = 1.0
+# In other work, as a share of the cores that the trial uses.
+_NOTABLE_CHANGE = 0.05
 
 
 class TurnTaker:
@@ -53,9 +56,8 @@ class TurnTaker:
         self.rejection: str | None = None
         self.check_sec = 0.0
 
-    def watch(self, trial: int, on_stop: Callable[[bool], None]) -> None:
-        """`on_stop` is told just after each stop, and just before the trial goes on."""
-        self._on_stop = on_stop
+    def watch(self, trial: int, sampler: Sampler) -> None:
+        self._sampler = sampler
         runs_script = self._spec.config.runs_script
         self._waits = WaitWatcher(self._clock, trial, runs_script, self._has_written)
 
@@ -88,11 +90,7 @@ class TurnTaker:
         elif isinstance(event, GpusInUse):
             self._leave(USES_GPU)
         elif isinstance(event, TurnsChecked):
-            self._turns.unbroken_ratio, self.check_sec = event.ratio, event.seconds
-            if not event.agrees:
-                self.rejection = self._turns.reason = (
-                    f"in turns it ran at {event.ratio:.2f}× its speed in an unbroken stretch"
-                )
+            self._on_check(event)
         elif isinstance(event, Phase):
             event.stopped_sec = self.stopped_sec
             if event.name != self._phase:
@@ -127,6 +125,19 @@ class TurnTaker:
         self._stop()
         return TurnEnded()
 
+    def _on_check(self, check: TurnsChecked) -> None:
+        self.check_sec = check.seconds
+        if not check.agrees and not check.is_steady:
+            # If other work came or went meanwhile, the check shows nothing, and is made again.
+            change = self._sampler.change_in_other_work()
+            if (change if check.ratio > 1 else -change) > _NOTABLE_CHANGE:
+                return
+        self._turns.unbroken_ratio = check.ratio
+        if not check.agrees:
+            self.rejection = self._turns.reason = (
+                f"in turns it ran at {check.ratio:.2f}× its speed in an unbroken stretch"
+            )
+
     def _on_phase(self, name: str) -> None:
         self._phase, self.due = name, None
         if self._turns.reason:
@@ -160,12 +171,12 @@ class TurnTaker:
             new_groups = _groups_of(late) - self._groups
             self._groups |= new_groups
             _signal(new_groups, signal.SIGSTOP)
-        self._on_stop(True)
+        self._sampler.set_stopped(True)
 
     def _continue(self) -> None:
         if self._stopped_at is None:
             return
-        self._on_stop(False)
+        self._sampler.set_stopped(False)
         self._clock.add_stop(self._stopped_at, time.perf_counter())
         self._stopped_at = None
         _signal(self._groups, signal.SIGCONT)

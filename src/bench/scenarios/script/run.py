@@ -208,11 +208,8 @@ class _Watching:
         # A replay has stopped them.
         workers = 0 if self._config.stage == "step" else results.workers_of(self._command, runs[0])
         while len(self._finders) < len(runs):
-            self._finders.append(WindowFinder(self._config, workers))
-        # Steps from before the turns began have met other noise than the other cells' steps.
-        start = self._job.turns.first_stop() if self._job.turns and not has_ended else None
-        pairs = zip(self._finders, runs, strict=False)
-        found = [finder.find(run, has_ended, start) for finder, run in pairs]
+            self._finders.append(WindowFinder(self._config, workers, self._job.turns))
+        found = [each.find(run, has_ended) for each, run in zip(self._finders, runs, strict=False)]
         if self._phase == "warmup" and self._finders[0].is_open:
             self._open()
             # A short window may be over when it is found. Its reads are among those so far.

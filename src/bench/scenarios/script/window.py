@@ -16,6 +16,7 @@ from bench.measure.clock import Clock
 from bench.measure.evidence import window_evidence
 from bench.measure.meter import LONGEST_BURST, Meter, Unreported
 from bench.measure.stalls import Stalls
+from bench.measure.turn_clock import TurnClock
 from bench.scenarios.script.steady import paused_steps, steady_steps, whole_epochs
 from bench.scenarios.script.steps import Step
 
@@ -81,18 +82,16 @@ class Window:
 class WindowFinder:
     """It is asked again whenever more steps have come."""
 
-    def __init__(self, config: TrialConfig, workers: int) -> None:
+    def __init__(self, config: TrialConfig, workers: int, turns: TurnClock | None = None) -> None:
+        self._turns = turns
         self._length, self.workers = config.measure, workers
         self._with_starts = config.script.count_epoch_starts
         self.is_open = False
 
-    def find(
-        self, steps: Sequence[Step], has_ended: bool, start: float | None = None
-    ) -> Window | None:
-        """None if the script is to go on, or has ended without a step that can be timed.
-
-        Steps that began before `start` count as warm-up.
-        """
+    def find(self, steps: Sequence[Step], has_ended: bool) -> Window | None:
+        """None if the script is to go on, or has ended without a step that can be timed."""
+        # Steps from before the turns began have met other noise than the other cells' steps.
+        start = self._turns.first_stop() if self._turns and not has_ended else None
         length = self._length
         if length.epochs:
             self.is_open = True
@@ -197,7 +196,7 @@ class WindowFinder:
         clock, workers = _PlaybackClock(), max(1, self.workers)
         # A window is played back again and again until it is complete, and only the last counts.
         meter = Meter(clock, Unreported())
-        meter.open(length, stall, workers, Stalls(workers, spent=numbers[0]))
+        meter.open(length, stall, workers, Stalls(workers, None, numbers[0], self._turns))
         meter.recorder.opened_at(time.time() - time.perf_counter() + steps[numbers[0]].start)
         meter.batch_ready()
         # Where the step sets the pace, it may do so in cycles of accumulated batches.

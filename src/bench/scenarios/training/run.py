@@ -187,7 +187,7 @@ class TrainingRun:
                 length = MeasureConfig(steps=min(every - run.step % every, remaining or every))
             self._storage.window_opens()
             log = job.loader_logs[-1] if job.loader_logs else None
-            stalls = Stalls(job.workers, log, start.spent)
+            stalls = Stalls(job.workers, log, start.spent, job.turns)
             progress.meter.open(length, start.stall, start.workers, stalls)
             in_hand = take_steps(start, self._timed, progress.meter)
             steps, seconds = progress.meter.close()
