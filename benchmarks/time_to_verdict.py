@@ -1,6 +1,7 @@
-"""How soon the real command gives a right verdict on a JPEG loader, on a machine with other work.
+"""How soon the real command gives a right verdict on a JPEG loader.
 
-The other work is one process that is busy and idle by turns, for 3 s on average.
+Run it on a shared machine, such as a cloud's. `--other-work` adds a process that is busy and idle
+by turns, for 3 s on average.
 """
 
 import argparse
@@ -34,7 +35,7 @@ def other_work():
 
 
 @contextlib.contextmanager
-def shared_machine():
+def with_other_work():
     process = multiprocessing.Process(target=other_work, daemon=True)
     process.start()
     try:
@@ -140,11 +141,13 @@ def main():
     parser.add_argument("--photos", help="a folder of JPEGs; default: the sample dataset")
     parser.add_argument("--whole-rounds", type=int, default=3, help="after each sweep in turns")
     parser.add_argument("--keep", help="a folder to keep the sweeps in")
+    parser.add_argument("--other-work", action="store_true")
     options = parser.parse_args()
     words = ["task=load", "loader=custom", f"loader.factory='{LOADER}:make'"]
     if options.photos:
         words += ["dataset=folder", f"dataset.path='{options.photos}'"]
-    with tempfile.TemporaryDirectory() as temporary, shared_machine():
+    beside = with_other_work() if options.other_work else contextlib.nullcontext()
+    with tempfile.TemporaryDirectory() as temporary, beside:
         folder = options.keep or temporary
 
         def run(*more):

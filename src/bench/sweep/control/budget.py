@@ -89,8 +89,8 @@ def _suits_short_window(cell: CellResult) -> bool:
     full = [t for t in cell.finished if t.spec.config.measure.seconds == MeasureConfig.seconds]
     if not full or full[0] is not cell.finished[0] or not (window := full[-1].window):
         return False
-    metrics = full[-1].metrics
-    steps = metrics["steps"] * SHORT_WINDOW_SECONDS / metrics["window_sec"]
+    slowest = min(trial.metrics["steps"] / trial.metrics["window_sec"] for trial in cell.finished)
+    steps = slowest * SHORT_WINDOW_SECONDS
     has_stalls = window.rare_stall_sec or window.cycle_steps
     return full[-1].took_turns and not has_stalls and steps >= _FEWEST_STEPS_IN_SHORT_WINDOW
 
