@@ -6,8 +6,8 @@ from torchvision import transforms
 
 
 class Photos(torch.utils.data.Dataset):
-    def __init__(self, files, extra):
-        self.files, self.extra = files, extra
+    def __init__(self, files):
+        self.files = files
         self.transform = transforms.Compose(
             [
                 transforms.RandomResizedCrop(224),
@@ -20,16 +20,14 @@ class Photos(torch.utils.data.Dataset):
         return 10**6
 
     def __getitem__(self, index):
-        if int((index + 1) * self.extra) > int(index * self.extra):
-            self.load(7 * index + 3)
-        return self.load(index), 0
-
-    def load(self, index):
-        return self.transform(Image.open(self.files[index % len(self.files)]).convert("RGB"))
+        image = Image.open(self.files[index % len(self.files)]).convert("RGB")
+        return self.transform(image), 0
 
 
 def make(context):
-    """With `extra=0.1`, it decodes and transforms 11 images for each 10 that it delivers."""
+    """With `extra=0.1`, it loads 11 images for each 10 that it counts."""
     files = sorted(p for p in context.root.rglob("*") if p.suffix.lower() in (".jpg", ".jpeg"))
-    dataset = Photos(files, context.options.get("extra", 0))
-    return torch.utils.data.DataLoader(dataset, context.batch_size, num_workers=context.workers)
+    size = round(context.batch_size * (1 + context.options.get("extra", 0)))
+    loader = torch.utils.data.DataLoader(Photos(files), size, num_workers=context.workers)
+    loader.samples_in = lambda batch: context.batch_size
+    return loader

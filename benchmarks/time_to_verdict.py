@@ -143,7 +143,7 @@ def main():
     parser.add_argument("--keep", help="a folder to keep the sweeps in")
     parser.add_argument("--other-work", action="store_true")
     options = parser.parse_args()
-    words = ["task=load", "loader=custom", f"loader.factory='{LOADER}:make'"]
+    words = ["task=load", "batch_size=20", "loader=custom", f"loader.factory='{LOADER}:make'"]
     if options.photos:
         words += ["dataset=folder", f"dataset.path='{options.photos}'"]
     beside = with_other_work() if options.other_work else contextlib.nullcontext()

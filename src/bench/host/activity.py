@@ -53,16 +53,23 @@ def bytes_from_storage(processes: Iterable[int]) -> int:
 
 
 def open_files(processes: Iterable[int]) -> set[str]:
+    """Of sockets, only those of TCP."""
     found = set()
     for process in processes:
         for name in _names_in(f"/proc/{process}/fd"):
+            link = Path(f"/proc/{process}/fd/{name}")
             with contextlib.suppress(OSError):
-                found.add(str(Path(f"/proc/{process}/fd/{name}").readlink()))
+                target = str(link.readlink())
+                is_socket = target.startswith("socket:")
+                if not is_socket or os.getxattr(link, "system.sockprotoname").startswith(b"TCP"):
+                    found.add(target)
     return found
 
 
 def has_connection(files: set[str]) -> bool:
     """Whether one of these open files is a TCP connection, and its other end is not among them."""
+    if not any(name.startswith("socket:") for name in files):
+        return False  # the kernel takes 10 ms to list its connections
     lines = (_read("/proc/net/tcp") + _read("/proc/net/tcp6")).decode().splitlines()
     rows = [row for row in map(str.split, lines) if f"socket:[{row[9]}]" in files]
     ends = {(_port(row[1]), _port(row[2])) for row in rows if row[3] == _TCP_ESTABLISHED}

@@ -113,16 +113,18 @@ class TurnTaker:
             self._rest(began, _SAMPLE_SECONDS)
             return None
         self.was_held_up |= now - self.due > _HELD_UP_SECONDS
-        if reason := self._waits.uses_something_shared():
-            self._leave(reason)
-            return None
-        self._groups = _groups_of(self._waits.processes())
         may_stop = self._waits.may_stop_now()
         self.was_held_up |= self._waits.saw_stopped_thread
         if not may_stop:
+            self._waits.find_processes()
             self._rest(began, _RETRY_SECONDS)
             return None
         self._stop()
+        # Whatever can wait is done now, when it takes no time from the trial.
+        if reason := self._waits.uses_something_shared():
+            self._leave(reason)
+            self._continue()
+            return None
         return TurnEnded()
 
     def _on_check(self, check: TurnsChecked) -> None:
@@ -147,6 +149,7 @@ class TurnTaker:
         elif name == "window":
             self._turns.reason = self._waits.why_not_admitted()
             if not self._turns.reason:
+                self._groups = _groups_of(self._waits.find_processes())
                 self.due = time.perf_counter()
 
     def _leave(self, reason: str) -> None:
@@ -161,17 +164,18 @@ class TurnTaker:
         """Whole process groups are signalled, so that none gets ahead of the others."""
         self._stopped_at, self.due = time.perf_counter(), None
         _signal(self._groups, signal.SIGSTOP)
+        self._sampler.set_stopped(True)
         # A thread inside a system call stops only when that returns.
         deadline = self._stopped_at + 1
         while time.perf_counter() < deadline:
             time.sleep(0.0005)
-            threads = threads_of(self._waits.processes())
+            threads = threads_of(self._waits.find_processes())
             if not (late := {thread.process for thread in threads if thread.activity != "stopped"}):
                 break
             new_groups = _groups_of(late) - self._groups
             self._groups |= new_groups
             _signal(new_groups, signal.SIGSTOP)
-        self._sampler.set_stopped(True)
+        self._groups = _groups_of(self._waits.find_processes())
 
     def _continue(self) -> None:
         if self._stopped_at is None:

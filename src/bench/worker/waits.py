@@ -39,6 +39,7 @@ class WaitWatcher:
         self._clock, self._trial, self._has_written = clock, trial, has_written
         # Beside a script, the trial's own process only watches it.
         self._left_out = trial if runs_script else None
+        self._processes: list[int] = []
         self._samples: list[list[Thread]] = []
         self._pollers: set[int] = set()
         self._bytes_before: int | None = None
@@ -46,11 +47,14 @@ class WaitWatcher:
         self._found: str | None = None
         self.saw_stopped_thread = False
 
-    def processes(self) -> list[int]:
-        return list(process_tree(os.getpid()))[1:]
+    def find_processes(self) -> list[int]:
+        """The other methods look at those that were last found."""
+        self._processes = list(process_tree(os.getpid()))[1:]
+        return self._processes
 
     def sample(self) -> None:
         """Call it at short intervals while the trial warms up."""
+        self.find_processes()
         self._samples.append(self._threads())
         self.uses_something_shared()
 
@@ -58,6 +62,7 @@ class WaitWatcher:
         """By the samples, why the trial cannot take turns."""
         samples, self._samples = self._samples, []
         self._files_checked_at = 0.0
+        self.find_processes()
         if reason := self.uses_something_shared():
             return reason
         if len(samples) < _FEWEST_SAMPLES:
@@ -96,13 +101,12 @@ class WaitWatcher:
         if time.monotonic() - self._files_checked_at < _SECONDS_BETWEEN_FILE_CHECKS:
             return None
         self._files_checked_at = time.monotonic()
-        processes = self.processes()
-        read = activity.bytes_from_storage(processes)
+        read = activity.bytes_from_storage(self._processes)
         if self._bytes_before is None:
             self._bytes_before = read
         if read - self._bytes_before > _MOST_BYTES_FROM_STORAGE:
             return "it reads from storage, and the cells would fill the page cache for each other"
-        files = activity.open_files(processes)
+        files = activity.open_files(self._processes)
         if any(name.startswith("/dev/nvidia") for name in files):
             return USES_GPU
         if activity.has_connection(files):
@@ -111,7 +115,7 @@ class WaitWatcher:
 
     def _threads(self) -> list[Thread]:
         """An emulated step counts as running, since it stands still with the trial's clock."""
-        processes = [process for process in self.processes() if process != self._left_out]
+        processes = [process for process in self._processes if process != self._left_out]
         was_emulating = self._clock.is_emulating
         threads = list(activity.threads_of(processes))
         if not (was_emulating or self._clock.is_emulating):

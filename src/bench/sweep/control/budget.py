@@ -1,6 +1,7 @@
 """`sweep.budget`: adds a round at a time, until every comparison is settled or time is up."""
 
 import dataclasses
+import math
 import time
 from collections.abc import Callable
 
@@ -14,8 +15,9 @@ from bench.sweep.store.create import append_rounds
 from bench.sweep.store.sweep_folder import SweepFolder
 
 # benchmarks/budget_rules.py has the simulation behind this.
-SHORT_WINDOW_SECONDS = 2.0
-_FEWEST_STEPS_IN_SHORT_WINDOW = 16
+_SHORTEST_WINDOW_SECONDS = 2.0
+# The batches that workers have half made at a window's edges move it by about 1% then.
+_FEWEST_STEPS = 50
 _MOST_FAILURES = 2
 
 
@@ -72,27 +74,28 @@ def _open_cells(result: SweepResult) -> list[CellResult]:
 
 
 def _next_specs(sweep: SweepFolder, cells: list[CellResult]) -> list[TrialSpec]:
-    """More rounds of short windows settle a comparison sooner than fewer of long ones. Windows
-    are shortened only once one of full length has shown that nothing would be missed."""
     specs = [sweep.trial(cell.spec.index).read_spec() for cell in cells]
     is_typed = any("measure.seconds=" in word for word in sweep.manifest.arguments)
-    if not is_typed and all(map(_suits_short_window, cells)):
+    seconds = max(map(_window_needed, cells))
+    if not is_typed and seconds < MeasureConfig.seconds:
         for spec in specs:
             length = spec.config.measure
             spec.config.measure = dataclasses.replace(
-                length, seconds=SHORT_WINDOW_SECONDS, max_seconds=length.most_seconds
+                length, seconds=seconds, max_seconds=length.most_seconds
             )
     return specs
 
 
-def _suits_short_window(cell: CellResult) -> bool:
+def _window_needed(cell: CellResult) -> float:
+    """More rounds of short windows settle a comparison sooner than fewer of long ones. A window
+    is shortened only once one of full length has shown that nothing would be missed."""
     full = [t for t in cell.finished if t.spec.config.measure.seconds == MeasureConfig.seconds]
-    if not full or full[0] is not cell.finished[0] or not (window := full[-1].window):
-        return False
-    slowest = min(trial.metrics["steps"] / trial.metrics["window_sec"] for trial in cell.finished)
-    steps = slowest * SHORT_WINDOW_SECONDS
-    has_stalls = window.rare_stall_sec or window.cycle_steps
-    return full[-1].took_turns and not has_stalls and steps >= _FEWEST_STEPS_IN_SHORT_WINDOW
+    if not full or full[0] is not cell.finished[0] or not full[-1].took_turns:
+        return math.inf
+    if not (window := full[-1].window) or window.rare_stall_sec or window.cycle_steps:
+        return math.inf
+    step_sec = max(trial.metrics["window_sec"] / trial.metrics["steps"] for trial in cell.finished)
+    return round(max(_SHORTEST_WINDOW_SECONDS, _FEWEST_STEPS * step_sec), 1)
 
 
 def _seconds_for(cell: CellResult, spec: TrialSpec) -> float:
