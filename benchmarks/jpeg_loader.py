@@ -17,7 +17,7 @@ class Photos(torch.utils.data.Dataset):
         )
 
     def __len__(self):
-        return 10**6
+        return 10**5
 
     def __getitem__(self, index):
         image = Image.open(self.files[index % len(self.files)]).convert("RGB")
@@ -28,6 +28,9 @@ def make(context):
     """With `extra=0.1`, it loads 11 images for each 10 that it counts."""
     files = sorted(p for p in context.root.rglob("*") if p.suffix.lower() in (".jpg", ".jpeg"))
     size = round(context.batch_size * (1 + context.options.get("extra", 0)))
-    loader = torch.utils.data.DataLoader(Photos(files), size, num_workers=context.workers)
+    order = torch.Generator().manual_seed(context.seed)
+    loader = torch.utils.data.DataLoader(
+        Photos(files), size, shuffle=True, generator=order, num_workers=context.workers
+    )
     loader.samples_in = lambda batch: context.batch_size
     return loader

@@ -95,10 +95,9 @@ def ten_percent(run, options):
     trials = [trial for sweep in whole for trial in read(sweep).trials]
     peer = rounds * 2 * statistics.fmean(trial.own_sec for trial in trials)
     own = statistics.median(s["seconds"] if s["is_right"] else math.inf for s in sweeps)
-    turns = (trial["turns"] or {} for sweep in sweeps for trial in sweep["trials"])
-    checks = [each["unbroken_ratio"] for each in turns if "unbroken_ratio" in each]
+    speeds = [statistics.fmean(r for s in each for r in rates(s)[0]) for each in (sweeps, whole)]
     print(
-        f"\nTurns over unbroken stretches: {statistics.median(checks):.3f}, of {len(checks)}."
+        f"\nThe baseline's speed in turns over that in whole windows: {speeds[0] / speeds[1]:.3f}."
         f"\nIn turns: {own:.0f} s, right in {sum(s['is_right'] for s in sweeps)} of {REPEATS}. "
         f"A round's ratio: {math.exp(true_ratio):.3f} ± {statistics.stdev(of_turns):.1%}.\n"
         f"In whole windows: {peer:.0f} s for {rounds:.0f} rounds. A round's ratio: "

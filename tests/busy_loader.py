@@ -28,7 +28,7 @@ class Loader:
 
     def work(self):
         if self.kind == "spins":
-            until = time.monotonic() + 0.25
+            until = time.monotonic() + 0.5
             while time.monotonic() < until:
                 pass
         elif self.kind != "instant":

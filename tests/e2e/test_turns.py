@@ -106,7 +106,7 @@ def test_a_loop_that_spins_until_a_time_of_day_is_measured_again(project):
     sweep = project.json(*LOADING, *words)
     assert set(statuses(sweep)) == {"finished"}
     assert any("in an unbroken stretch" in (reason or "") for reason in reasons(sweep).values())
-    assert all(trial["metrics"]["samples_per_sec"] < 16.5 for trial in sweep["trials"])
+    assert all(trial["metrics"]["samples_per_sec"] < 8.3 for trial in sweep["trials"])
     assert len(project.runs()) == 4
 
 

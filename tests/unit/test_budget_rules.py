@@ -8,7 +8,9 @@ from unittest.mock import patch
 import pytest
 
 from bench.analysis.statistics import for_every_round, interval, paired
+from bench.analysis.sweep import reduce_sweep
 from bench.core.errors import InputError
+from bench.core.events import Turns
 from bench.host.memory import available_mb
 from bench.measure.turn_clock import TurnClock
 from bench.report.settling import advice, minutes_to_settle
@@ -57,6 +59,20 @@ def test_an_open_result_names_a_budget_or_blames_the_noise():
     assert f"About {2 * (needed - 3)} min more" in next(advice(within_reach))
     hopeless = result_of({"a": [100, 100, 100], "b": [70, 101, 140]})
     assert minutes_to_settle(hopeless) is None and "too noisy" in next(advice(hopeless))
+
+
+def test_the_interval_allows_for_turns_that_only_one_cell_took():
+    result = result_of({"a": [1000, 1001, 1002], "b": [965, 966, 967]})
+    assert result.comparisons[0].verdict == "slower" and not result.comparisons[0].doubts
+    high = result.comparisons[0].high
+    for trial in result.cells[1].trials:
+        trial.turns = Turns(25, 5.0)
+    (mixed,) = reduce_sweep(result.trials).comparisons
+    assert [doubt.code for doubt in mixed.doubts] == ["turns_differ"]
+    assert mixed.high == pytest.approx(high * math.exp(0.025))
+    for trial in result.cells[0].trials:
+        trial.turns = Turns(25, 5.0)
+    assert reduce_sweep(result.trials).comparisons[0].high == high
 
 
 @pytest.mark.parametrize(

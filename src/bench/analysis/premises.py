@@ -20,6 +20,8 @@ _OF_SPEED = re.compile(r"_per_sec$|_per_(sample|million_samples_usd|epoch_usd)$|
 _SAME_SIZE = 0.1
 # No ratio of speeds is known better: the loop's own time and a window's edges are of this size.
 _ACCURACY = 0.005
+# Of its speed: what a trial that is bound by the processor may lose to cold caches in turns.
+_COST_OF_TURNS = 0.025
 _LEAST_HIDDEN_SECONDS = 0.1
 _NOTABLE_SHARE = 0.1
 # A standard error that is itself estimated, from a few dozen spans, as a 95% bound.
@@ -56,7 +58,7 @@ def doubts_about(baseline: Trials, cell: Trials, metric: str) -> list[Doubt]:
     """Errors that all rounds share, so that the interval would not show them."""
     if not _OF_SPEED.search(metric):
         return []
-    found = [*_hidden_work(baseline, cell)]
+    found = [*_hidden_work(baseline, cell), *_turns_differ(baseline, cell)]
     found += [*_drifts(baseline, cell)] or _same_order(baseline, cell)
     if metric.endswith("_per_sec"):
         return found
@@ -208,6 +210,23 @@ def _hidden_work(baseline: Trials, cell: Trials) -> Iterator[Doubt]:
             yield Doubt(Caveat("hidden_work", message), max(0, -shift), max(0, shift))
     elif abs(hidden[1] - hidden[0]) > _NOTABLE_SHARE * more[0].metrics["window_sec"]:
         yield Doubt(Caveat("hidden_work", f"{opening}, which the ratio leaves out. {remedy}"))
+
+
+def _turns_differ(baseline: Trials, cell: Trials) -> Iterator[Doubt]:
+    """What turns cost cancels in a ratio only if both cells took them."""
+    costs = [statistics.fmean(map(_cost_of_turns, trials)) for trials in (baseline, cell)]
+    took = [statistics.fmean(trial.took_turns for trial in trials) for trials in (baseline, cell)]
+    if abs(took[1] - took[0]) < 0.5 or abs(shift := costs[1] - costs[0]) < _ACCURACY:
+        return
+    message = (
+        f"Only one of the two ran in turns, which may have made it up to {abs(shift):.1%} slower. "
+        "For a closer comparison, run both with sweep.turns=false."
+    )
+    yield Doubt(Caveat("turns_differ", message), max(0, -shift), max(0, shift))
+
+
+def _cost_of_turns(trial: TrialResult) -> float:
+    return _COST_OF_TURNS * min(1.0, trial.metrics.get("trial_cores", 1.0)) * trial.took_turns
 
 
 def _hidden_seconds(trial: TrialResult) -> float:
