@@ -187,9 +187,10 @@ class Meter:
         self._negligible = NEGLIGIBLE_SHARE * length.seconds
         self._bytes_before = bytes_read(self._helpers)
         self._clock.synchronize()
+        # This reads the time of day. In turns, the trial may be stopped once the phase is known.
+        self._is_first = not self.recorder.open()
         self._reporter.phase("window")
         self._reporter.recorder = self.recorder
-        self._is_first = not self.recorder.open()
         self._opened = self._last_ready = self._now()
         self._deadline = self._opened + length.seconds
         self._edge = None
