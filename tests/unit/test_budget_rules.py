@@ -69,7 +69,7 @@ def test_the_interval_allows_for_turns_that_only_one_cell_took():
         trial.turns = Turns(25, 5.0)
     (mixed,) = reduce_sweep(result.trials).comparisons
     assert [doubt.code for doubt in mixed.doubts] == ["turns_differ"]
-    assert mixed.high == pytest.approx(high * math.exp(0.025))
+    assert mixed.high == pytest.approx(high * math.exp(0.03))
     for trial in result.cells[0].trials:
         trial.turns = Turns(25, 5.0)
     assert reduce_sweep(result.trials).comparisons[0].high == high

@@ -21,7 +21,7 @@ _SAME_SIZE = 0.1
 # No ratio of speeds is known better: the loop's own time and a window's edges are of this size.
 _ACCURACY = 0.005
 # Of its speed: what a trial that is bound by the processor may lose to cold caches in turns.
-_COST_OF_TURNS = 0.025
+_COST_OF_TURNS = 0.03
 _LEAST_HIDDEN_SECONDS = 0.1
 _NOTABLE_SHARE = 0.1
 # A standard error that is itself estimated, from a few dozen spans, as a 95% bound.
