@@ -138,7 +138,9 @@ def main():
             )
         found = slices_beside_copies(folder)
     interval = f"[{found['low']:.2f}, {found['high']:.2f}]"
-    print(f"\nSlices of a memory map beside copies: {found['ratio']:.2f}× {interval}; truly near 1.")
+    print(
+        f"\nSlices of a memory map beside copies: {found['ratio']:.2f}× {interval}; truly near 1."
+    )
     print(f"\nWorst: {worst:.1%}; target {TARGET:.0%}.")
     return int(worst > TARGET or abs(found["ratio"] - 1) > 0.1)
 

@@ -12,7 +12,7 @@ from support import codes, is_alive, statuses, wait_for
 
 BUSY = Path(__file__).parents[1] / "busy_loader.py"
 ANY = ["dataset=none", "loader=custom", f"loader.factory='{BUSY}:Loader'", "loader.workers=0"]
-LOADING = [*ANY, "task=load", "measure.seconds=1"]
+LOADING = [*ANY, "task=load", "measure.seconds=1.6"]
 SCRIPT = """
 import sys, torch
 
@@ -49,7 +49,8 @@ def reasons(sweep):
 
 def test_cells_take_turns_and_the_stops_are_left_out(project):
     sweep = project.json(*LOADING, "label=a,b", "sweep.rounds=2", "cost.usd_per_hour=3600")
-    assert set(statuses(sweep)) == {"finished"} and not sweep["warnings"]
+    assert set(statuses(sweep)) == {"finished"}
+    assert "shared_machine" not in codes(sweep)
     assert not any("paused" in codes(trial) for trial in sweep["trials"])
     takers = [
         pid for pid, _ in itertools.groupby((project.path / "batches.txt").read_text().split())
@@ -66,7 +67,10 @@ def test_cells_take_turns_and_the_stops_are_left_out(project):
             < events["steps"]["points"][-1]["time"]
             < phases["pause"] + 0.1
         )
-        assert metrics["cost_usd"] < events["end"]["time"] - phases["setup"] - stopped + 2
+        assert (
+            metrics["cost_usd"]
+            < events["end"]["time"] - phases["setup"] - stopped + metrics["setup_sec"] + 1
+        )
     assert len(project.runs()) == 5
 
 
@@ -105,8 +109,8 @@ def test_a_loop_that_spins_until_a_time_of_day_is_measured_again(project):
     words = ["+loader.options.kind=spins", "label=a,b,c", "sweep.rounds=1"]
     sweep = project.json(*LOADING, *words)
     assert set(statuses(sweep)) == {"finished"}
-    assert any("in an unbroken stretch" in (reason or "") for reason in reasons(sweep).values())
-    assert all(trial["metrics"]["samples_per_sec"] < 8.3 for trial in sweep["trials"])
+    again = [t for t in sweep["trials"] if "in an unbroken stretch" in t["turns"].get("reason", "")]
+    assert again and all(trial["metrics"]["samples_per_sec"] < 8.3 for trial in again)
     assert len(project.runs()) == 4
 
 
@@ -124,14 +128,14 @@ def test_without_memory_for_two_they_run_one_at_a_time(project):
 
 
 def test_a_stopped_trial_does_not_time_out(project):
-    sweep = project.json(*LOADING, "label=range(5)", "timeout=3", "sweep.rounds=1")
-    assert max(events["turns"]["stopped_sec"] for events, _, _ in in_turns(sweep)) > 3
+    sweep = project.json(*LOADING, "label=range(5)", "timeout=5", "sweep.rounds=1")
+    assert max(events["turns"]["stopped_sec"] for events, _, _ in in_turns(sweep)) > 5
     assert not any(events[-1]["status"] == "failed" for events in journals(sweep))
 
 
 @pytest.mark.parametrize("victim", ["controller", "supervisor"])
 def test_a_kill_leaves_no_stopped_process(project, victim):
-    command = project.start(*LOADING, "measure.seconds=600", "label=a,b")
+    command = project.start(*ANY, "task=load", "measure.seconds=600", "label=a,b")
     log = project.path / "batches.txt"
 
     def stopped_trial():

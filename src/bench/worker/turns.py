@@ -37,6 +37,8 @@ _REST = 10
 _HELD_UP_SECONDS = 1.0
 # In other work, as a share of the cores that the trial uses.
 _NOTABLE_CHANGE = 0.05
+# A larger ratio of two speeds is not put down to that.
+_MOST_FROM_OTHER_WORK = 2.0
 
 
 class TurnTaker:
@@ -129,7 +131,8 @@ class TurnTaker:
 
     def _on_check(self, check: TurnsChecked) -> None:
         self.check_sec = check.seconds
-        if not check.agrees and not check.is_steady:
+        is_large = max(check.ratio, 1 / check.ratio) > _MOST_FROM_OTHER_WORK
+        if not (check.agrees or check.is_steady or is_large):
             # If other work came or went meanwhile, the check shows nothing, and is made again.
             change = self._sampler.change_in_other_work()
             if (change if check.ratio > 1 else -change) > _NOTABLE_CHANGE:
