@@ -4,7 +4,6 @@ An interval knows only how rounds differ. If each meets the same costly batches,
 in the same way, they agree closely on a figure that a longer job would not give.
 """
 
-import bisect
 import itertools
 import math
 import statistics
@@ -82,17 +81,12 @@ def _error_in_turns(first: TrialResult, second: TrialResult) -> float | None:
     start, end = max(each[0][1] for each in marks), min(each[-1][1] for each in marks)
     if end <= start:
         return None
-    edges = [start + (end - start) * number / spans for number in range(spans + 1)]
-    steps = [[_step_at(each, seconds) for seconds in edges] for each in marks]
-    counts = ([later - earlier for earlier, later in itertools.pairwise(each)] for each in steps)
-    ratios = [math.log(own / other) for other, own in zip(*counts, strict=True)]
-    return statistics.stdev(ratios) / math.sqrt(spans)
+    import numpy as np
 
-
-def _step_at(marks: Sequence[Sequence[float]], seconds: float) -> float:
-    after = min(len(marks) - 1, bisect.bisect(marks, seconds, key=lambda mark: mark[1]))
-    (step, earlier), (next_step, later) = marks[after - 1], marks[after]
-    return step + (next_step - step) * (seconds - earlier) / max(later - earlier, 1e-9)
+    edges = np.linspace(start, end, spans + 1)
+    columns = (np.transpose(each) for each in marks)
+    other, own = (np.diff(np.interp(edges, seconds, steps)) for steps, seconds in columns)
+    return float(np.log(own / other).std(ddof=1)) / math.sqrt(spans)
 
 
 def _luck_by_batch(baseline: Sequence[TrialResult], cell: Sequence[TrialResult]) -> Luck:

@@ -107,7 +107,7 @@ def _short_window(trial: TrialResult) -> Iterator[Caveat]:
     cuts_a_burst = longest > LARGEST_EDGE_ERROR * seconds and last < longest / 2
     workers = workers_of_own_loader(trial) or trial.params.get("loader.workers") or 1
     if key == "seconds" and not steps % workers and longest < 1.5 * workers * seconds / steps:
-        cuts_a_burst = False  # the workers took turns, and the window holds as many from each
+        cuts_a_burst = False  # the window holds as many batches from each worker
     has_few_bursts = longest > LARGEST_WAIT * seconds and steps >= FEWEST_STEPS
     if stall := trial.window.rare_stall_sec:
         evidence = _describe_stall(stall, trial.window, seconds)

@@ -6,6 +6,7 @@ stops it as its window opens, or lets it run through if it finds that a stop wou
 
 import contextlib
 import itertools
+import math
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -156,5 +157,5 @@ def _groups(specs: list[TrialSpec]) -> Iterator[list[TrialSpec]]:
         others = (pair for pair in spec.axes.items() if pair[0] != spec.design.compare)
         compared.setdefault(frozenset(others), []).append(spec)
     for group in compared.values():
-        count = -(-len(group) // MOST_ALIVE)
+        count = math.ceil(len(group) / MOST_ALIVE)
         yield from (group[first::count] for first in range(count))

@@ -3,12 +3,12 @@
 import dataclasses
 import math
 import time
-from collections.abc import Callable
 
 from bench.analysis.sweep import CellResult, SweepResult, reduce_sweep
 from bench.analysis.trial import TrialResult
 from bench.core.config import MeasureConfig
 from bench.core.spec import Design, TrialSpec
+from bench.data.work import Say
 from bench.report.numbers import duration, ratio_and_interval, some
 from bench.sweep.plan.grid import MOST_TRIALS
 from bench.sweep.store.create import append_rounds
@@ -30,7 +30,7 @@ class Budget:
         # The last round's time over that of its trials, since imports and uploads come on top.
         self._overhead = 1.0
 
-    def next_round(self, sweep: SweepFolder, say: Callable[[str], None]) -> list[int]:
+    def next_round(self, sweep: SweepFolder, say: Say) -> list[int]:
         """Return the indices of the trials that it has added."""
         added = list(map(sweep.read_trial, sweep.indices[len(self._trials) :]))
         now = time.monotonic()

@@ -4,7 +4,6 @@ import contextlib
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -16,6 +15,7 @@ from bench.core.config import TrialConfig
 from bench.core.errors import InputError
 from bench.core.secret_names import is_secret
 from bench.core.secrets import HIDDEN, MARK, NUMBERED, Hider, secrets_in
+from bench.core.settings import as_dict
 from bench.sweep.plan.input.overrides import key_of, literal
 from bench.sweep.plan.schema import is_free_key, settings
 
@@ -64,7 +64,7 @@ def lacks_number(text: str) -> bool:
 
 def true_value(config: TrialConfig, key: str) -> str | None:
     """As JSON. None if the config has no such key."""
-    node: Any = asdict(config)
+    node: Any = as_dict(config)
     node["loader"] |= node["loader"]["own_keys"]
     while key:
         names = [n for n in node if f"{key}.".startswith(f"{n}.")] if isinstance(node, dict) else []
