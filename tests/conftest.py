@@ -44,6 +44,8 @@ _OF_PYTHON = ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
 _OF_MLFLOW = ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME")
 for name in ("BENCH_OUTPUTS", "FORCE_COLOR", *_OF_MLFLOW, *_OF_PYTHON):
     os.environ.pop(name, None)
+# As in an activated environment, so that `-- python train.py` finds this Python however pytest ran.
+os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 # Idle threads would spin on the cores that the other tests need.
 os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_NUM_THREADS="1")
 # The frameworks bring millions of objects, which the collector would walk again and again.

@@ -1,9 +1,7 @@
 """Scripts of many styles are counted exactly. benchmarks/script_accuracy.py has their rates."""
 
 import json
-import os
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -13,11 +11,10 @@ from script_cases import CASES, SCRIPTS
 from support import codes
 
 ODD_LOOPS = Path(__file__).parents[1] / "odd_loops.py"
-PATH = f"PATH={Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 
 def trials_of(project, overrides, command):
-    done = project.run("sweep.rounds=1", *overrides, "--json", "--", PATH, *command)
+    done = project.run("sweep.rounds=1", *overrides, "--json", "--", *command)
     return json.loads(done.stdout)
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from bench.analysis.statistics import for_every_round, interval, paired
 from bench.analysis.sweep import reduce_sweep
+from bench.analysis.trial import Caveat
 from bench.core.errors import InputError
 from bench.core.events import Turns
 from bench.host.memory import available_mb
@@ -36,6 +37,16 @@ def test_a_cell_that_cannot_run_is_not_tried_again(tmp_path):
     sweep = sweep_in(tmp_path, ["a", "b", "failed", "skipped"], rounds=1)
     added = Budget(sweep.trial(0).read_spec().design, 3600, 3).next_round(sweep, print)
     assert {sweep.trial(index).read_spec().cell for index in added} == {"label=a", "label=b"}
+
+
+@pytest.mark.parametrize(
+    ("code", "rounds", "is_settled"),
+    [("drift", 3, False), ("drift", 6, True), ("one_seed", 3, True)],
+)
+def test_a_drift_that_may_be_chance_does_not_end_a_comparison(code, rounds, is_settled):
+    (found,) = result_of({"a": [100] * rounds, "b": [90] * rounds}).comparisons
+    withheld = dataclasses.replace(found, verdict=None, withheld=Caveat(code, ""))
+    assert withheld.is_settled == is_settled
 
 
 def test_looking_after_every_round_gives_few_false_verdicts():

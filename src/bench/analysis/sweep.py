@@ -15,6 +15,8 @@ from bench.core.studies import Study
 
 # With less waiting for data, the step sets the pace.
 _SLIGHT_WAIT = 0.03
+# These doubts rest on what all rounds have in common, which a few rounds may have by chance.
+_MAY_BE_CHANCE, _ROUNDS_TO_RULE_OUT_CHANCE = ("drift", "same_order"), 6
 _OF_INPUT = ("loader", "data_source", "dataset.format", "aug_load")
 
 
@@ -42,6 +44,8 @@ class Comparison:
     @property
     def is_settled(self) -> bool:
         """Whether further rounds would be wasted on it."""
+        if self.withheld and self.withheld.code in _MAY_BE_CHANCE:
+            return self.rounds >= _ROUNDS_TO_RULE_OUT_CHANCE
         return bool(self.withheld) or self.verdict not in (None, "inconclusive")
 
 

@@ -265,6 +265,8 @@ class Turns(Event):
     reason: str | None = None
     # Its speed in turns over that in an unbroken stretch, if this trial checked that.
     unbroken_ratio: float | None = None
+    # True if that check failed, so that the trial's result cannot be used.
+    rejected: bool | None = None
 
 
 @dataclass

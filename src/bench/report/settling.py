@@ -48,7 +48,7 @@ def advice(result: SweepResult) -> Iterator[str]:
             yield f"About {minutes} min more would probably settle {some(within_reach)}."
         elif rounds := rounds_to_settle(result):
             first = "it" if len(within_reach) == 1 else "the first of them"
-            yield f"Still open: {some(within_reach)}. About {rounds} rounds would settle {first}."
+            yield f"Still open: {some(within_reach)}. {rounds} rounds in all may settle {first}."
     if noisy:
         yield (
             f"The machine is too noisy to tell {some(noisy)} from the baseline, even in "

@@ -139,6 +139,7 @@ class TurnTaker:
                 return
         self._turns.unbroken_ratio = check.ratio
         if not check.agrees:
+            self._turns.rejected = True
             self.rejection = self._turns.reason = (
                 f"in turns it ran at {check.ratio:.2f}× its speed in an unbroken stretch"
             )

@@ -91,7 +91,7 @@ class TurnScheduler:
         stopped: list[tuple[TrialSpec, LocalHandle]] = []
         again: list[tuple[TrialSpec, str]] = []
         with contextlib.ExitStack() as stack:
-            while waiting and available_mb() > _SPARE_MEMORY * largest_mb:
+            while waiting and (not stopped or available_mb() > _SPARE_MEMORY * largest_mb):
                 spec = waiting.pop(0)
                 if not (stopped or waiting):
                     self._run_alone(spec, None)
@@ -130,7 +130,7 @@ class TurnScheduler:
         """For a trial that has ended. Return it with a reason if it must run again, alone."""
         trial, cell = self._sweep.read_trial(spec.index), spec.cell_index
         reason = trial.turns.reason if trial.turns else None
-        is_rejected = bool(reason and trial.status == "interrupted" and reason in str(trial.reason))
+        is_rejected = trial.turns and trial.turns.rejected
         # It may have needed the others' memory, or a port or a lock that they held.
         may_have_clashed = trial.status == "failed" and (had_company or trial.stopped_sec > 0)
         if may_have_clashed:
