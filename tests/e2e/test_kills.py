@@ -55,7 +55,7 @@ def killed_and_resumed(project, sweep, points):
     wait_for(lambda: not survivors(), seconds=20)
     assert not [point for point, _ in mounts() if point.is_relative_to(project.path)]
     left = [*temporary.iterdir(), *cache.glob("scratch/*"), *cache.glob("running/*/*")]
-    assert left + [p for p in project.path.rglob(".*") if p.suffix != ".lock"] == []
+    assert left + [p for p in project.path.rglob(".*") if p.suffix not in (".lock", ".used")] == []
     return kills
 
 

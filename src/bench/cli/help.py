@@ -10,7 +10,7 @@ COMMANDS = {
     "diagnose": "find the bottleneck: storage, preprocessing, transfer or compute",
     "tune": "search for the fastest loader settings, and confirm the gain",
     "show": "print the result of a sweep or trial",
-    "list": "list the sweeps in this folder",
+    "list": "list the sweeps in this folder, each with its answer",
     "report": "write a sweep as one HTML file, or as Markdown, CSV or JSON",
     "compare": "compare two sweeps cell by cell, and gate on a regression",
     "resume": "run the trials that an interrupted sweep has left, or add rounds",
@@ -22,6 +22,7 @@ COMMANDS = {
     "ui": "print or open links to runs in MLflow, and serve its UI if need be",
     "doctor": "say what can run here, and how to get the rest",
     "data": "prepare, inspect or upload a dataset",
+    "cache": "list what the cache holds, or remove what is no longer needed",
     "bencher": "run or convert a SageMaker Bencher experiment file",
 }
 _GROUPS = {
@@ -69,7 +70,7 @@ common keys:
   dataset.format={formats}  dataset.copies=1
   data_source.uri=s3://BUCKET/PREFIX  data_source.cache=cold|warm
   measure.seconds=5  measure.steps=N  measure.epochs=N  timeout=300  profile=true
-  sweep.rounds=3  sweep.order=random|interleave|sequential  sweep.compare=KEY
+  sweep.rounds=3  sweep.budget=5m  sweep.compare=KEY  sweep.name=TEXT  label=TEXT
   sweep.parallelism=1  cost.usd_per_hour=X  sagemaker.instance_type=T  sagemaker.max_cost_usd=X
   eval.every_epochs=1  eval.target=X  checkpoint.enabled=true  weights.path=FILE
   forward.factory=FILE.py:FUNC  hooks.factories=[FILE.py:CLASS,...]  device.count=N
@@ -78,6 +79,7 @@ common keys:
 
 options:
   --json               write the result as JSON, and nothing else, to standard output
+  --details            also show each round with its run ID, every limit and every warning
   --config-dir FOLDER  add your own options and experiments
   --cfg job            print every key with its value, and run nothing
   -sc install=bash     print the script for tab completion: eval "$(bench -sc install=bash)"

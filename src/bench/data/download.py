@@ -9,7 +9,7 @@ import urllib.request
 from pathlib import Path
 
 from bench.core.errors import InputError
-from bench.data.cache import locked
+from bench.data.cache import locked, use
 from bench.data.work import Progress, Say
 from bench.host.memory import MB
 
@@ -21,6 +21,7 @@ _REMEDY = "Try again, name a mirror with dataset.url, or give a copy as dataset.
 
 def download(url: str, target: Path, md5: str, say: Say) -> Path:
     partial = target.with_name(f"{target.name}.part")
+    use(target)
     with locked(target):
         if target.exists():
             return target

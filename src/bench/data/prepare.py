@@ -15,7 +15,7 @@ from bench.core.errors import InputError, WorkloadError
 from bench.core.files import S3
 from bench.core.formats import usable_format
 from bench.core.groups import DatasetConfig
-from bench.data.cache import built_once, hash_of, locked, need_room
+from bench.data.cache import Origin, built_once, hash_of, locked, need_room, use, use_if_cached
 from bench.data.formats.codec import DEFAULT_SHARD_SIZE, Sample, Samples, Target, write_dataset
 from bench.data.formats.files import write_file
 from bench.data.index import INDEX_FORMAT, DatasetIndex, Layout, Split, describe
@@ -64,16 +64,17 @@ class Preparer:
             index, storage = self.original(dataclasses.replace(config, survey=True), endpoint)
         if rewrite and not skipping:
             index.refuse_damage()
-        original = index
+        original, origin = index, Origin(index.root, index.stamp)
         if rewrite and (found.sharded or (config.val_fraction and found.option.in_memory)):
-            index, storage = self._index(str(_as_files(index, storage, self._say)))
+            index, storage = self._index(str(_as_files(index, storage, origin, self._say)))
             rewrite = not layout.has_a_file_per_sample or config.copies > 1
         elif skipping:
             index = _without_damage(index)
         if config.val_fraction:
             index = _with_validation(index, config)
         if rewrite:
-            index, _ = self._index(str(_convert(index, storage, layout, config, self._say)))
+            converted = _convert(index, storage, layout, config, origin, self._say)
+            index, _ = self._index(str(converted))
         return dataclasses.replace(
             index,
             left_out=len(original.damaged) if skipping else 0,
@@ -104,6 +105,7 @@ def _index_of(
     listing = list_files(storage, wanted.content, say)
     keys = (wanted.image_key, wanted.label_key, wanted.shape)
     path = cache_root() / "indexes" / f"{hash_of(INDEX_FORMAT, storage.root, keys, thorough)}.json"
+    use(path, Origin(storage.root, None))
     with locked(path):
         with contextlib.suppress(InputError):
             known = DatasetIndex.read(path)
@@ -183,7 +185,12 @@ def _subset(index: DatasetIndex, *why: object) -> DatasetIndex:
 
 
 def _convert(
-    index: DatasetIndex, storage: Storage, layout: Layout, config: DatasetConfig, say: Say
+    index: DatasetIndex,
+    storage: Storage,
+    layout: Layout,
+    config: DatasetConfig,
+    origin: Origin,
+    say: Say,
 ) -> Path:
     """From files or arrays. Only the training split is copied."""
     channels = layout.content.channels_to_store(set(index.kinds or ()), config.channels)
@@ -204,13 +211,13 @@ def _convert(
             raise InputError(str(error)) from None
 
     key = hash_of(_VERSION, index.stamp, target, config.copies, config.seed)
-    return built_once(f"converted/{layout.format}-{key}", build)
+    return built_once(f"converted/{layout.format}-{key}", build, origin=origin)
 
 
-def _as_files(index: DatasetIndex, storage: Storage, say: Say) -> Path:
+def _as_files(index: DatasetIndex, storage: Storage, origin: Origin, say: Say) -> Path:
     """A scanned dataset as files, which can be read in any order. Damage is left out."""
     if not index.layout.sharded:
-        return _convert(index, storage, Layout(), DatasetConfig(), say)
+        return _convert(index, storage, Layout(), DatasetConfig(), origin, say)
     classes = index.classes or []
     damaged = {(damage.file, damage.record) for damage in index.damaged}
 
@@ -234,7 +241,7 @@ def _as_files(index: DatasetIndex, storage: Storage, say: Say) -> Path:
         describe(root, classes)
 
     key = hash_of(_VERSION, index.stamp, dataclasses.astuple(index.layout), len(damaged))
-    return built_once(f"converted/unpacked-{key}", build)
+    return built_once(f"converted/unpacked-{key}", build, origin=origin)
 
 
 def _samples(
@@ -280,4 +287,5 @@ def locate_folder(config: DatasetConfig, say: Say) -> str:
     path = str(config.path)
     if not path.startswith(S3) and not Path(path).exists():
         raise InputError(f"dataset.path: {path} does not exist. Give the folder with the data.")
+    use_if_cached(path)
     return path

@@ -7,7 +7,7 @@ from bench.core.config import TrialConfig
 from bench.core.errors import InputError, WorkloadError
 from bench.core.files import S3, split_s3
 from bench.core.groups import DataSourceConfig
-from bench.data.cache import built_once, need_room
+from bench.data.cache import built_once, lock_file, need_room
 from bench.data.index import DESCRIPTION, UPLOADING, DatasetIndex, describe, description, files_of
 from bench.data.s3 import S3Storage
 from bench.data.storage import fetch, open_storage
@@ -75,7 +75,7 @@ def copy_to(index: DatasetIndex, folder: Path, endpoint: str | None, say: Say) -
     if folder.exists():
         raise InputError(f"{folder} exists already. Remove it, or name a new folder.")
     built_once(folder.name, lambda to: _copy(index, to, endpoint, say), folder.parent)
-    folder.with_name(f".{folder.name}.lock").unlink(missing_ok=True)
+    lock_file(folder).unlink(missing_ok=True)
     return dataclasses.replace(index, root=str(folder), ignored=0, ignored_names=[])
 
 
@@ -90,7 +90,7 @@ def check_portable(index: DatasetIndex) -> None:
 
 def _copy(index: DatasetIndex, root: Path, endpoint: str | None, say: Say) -> None:
     size = index.bytes
-    say(f"Copying {size / MB:.0f} MB to {root.parent}.")
+    say(f"Copying {size / MB:.0f} MB into a new folder in {root.parent}.")
     need_room(root, size)
     origin = open_storage(index.root, endpoint)
     progress = Progress(say, "Copying", size)

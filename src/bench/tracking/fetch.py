@@ -9,7 +9,7 @@ from typing import Any
 
 from bench.core.errors import InputError
 from bench.core.spec import TrialFolder
-from bench.data.cache import hash_of, locked
+from bench.data.cache import hash_of, locked, use
 from bench.host.folders import cache_root
 from bench.host.temporary import held_folder
 from bench.sweep.store.bundle import unpack
@@ -61,6 +61,7 @@ class Store:
             raise InputError(f"The sweep {parent.info.run_id} is deleted. Restore it in MLflow.")
         _check_has(parent, PLAN)
         final = cache_root() / "fetched/sweeps" / hash_of(self._uri, parent.info.run_id)
+        use(final)
         with locked(final), held_folder(final.parent) as folder:
             plan = self._client.download_artifacts(parent.info.run_id, PLAN, str(folder))
             sweep = unpack(Path(plan), folder / "sweep")

@@ -52,7 +52,8 @@ class Throttled(Source):
             raise WorkloadError(
                 "data_source=throttled saw no file being opened, so it would slow nothing. It "
                 "reaches a loader that opens the files under context.root in Python, in this "
-                "process or a forked one. For other loaders use data_source=fastfile."
+                "process or a forked one. From Python 3.14 on, a DataLoader forks only if you give "
+                "it multiprocessing_context='fork'. For other loaders use data_source=fastfile."
             )
 
 
