@@ -35,6 +35,7 @@ os.environ.update(
     AWS_SECRET_ACCESS_KEY="testing",
     AWS_EC2_METADATA_DISABLED="true",
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    BENCH_NO_WRAP="1",  # so that a sentence can be looked for; test_readability.py leaves it out
     PIP_CONFIG_FILE=os.devnull,
     PIP_NO_INDEX="1",
     PIP_DISABLE_PIP_VERSION_CHECK="1",

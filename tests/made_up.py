@@ -34,7 +34,7 @@ def result_of(values, metric="samples_per_sec", look=1):
     trials = []
     for cell, (label, points) in enumerate(values.items()):
         for round_, value in enumerate(points):
-            spec = make_spec({"label": label}, cell, round_, TrialConfig(label=label))
+            spec = make_spec({"label": str(label)}, cell, round_, TrialConfig(label=str(label)))
             spec = dataclasses.replace(spec, design=dataclasses.replace(spec.design, look=look))
             trial = TrialResult(spec, spec.config.params() | {"round_seed": round_}, value)
             if not isinstance(value, str):

@@ -1,4 +1,4 @@
-"""What another package needs to add a loader, a format or a scenario. See docs/plugins.md."""
+"""What a package needs to add a loader, a format or a scenario. See docs/reference/plugins.md."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

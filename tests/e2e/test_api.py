@@ -42,10 +42,10 @@ def test_every_plot_is_a_figure_or_says_why_not(tmp_path, monkeypatch):
     sweep_in(tmp_path, ["a", "<b>"], gpus=1)
     sweep = bench.load()
     for kind in ("throughput", "time", "steps", "heatmap", "utilisation", "loss", "cost"):
-        assert "label=&lt;b&gt;" in sweep.plot(kind)._repr_svg_()
+        assert ">&lt;b&gt;<" in sweep.plot(kind)._repr_svg_()
     with pytest.raises(bench.InputError, match="measured nothing"):
         sweep.plot("accuracy")
-    assert "label=&lt;b&gt; is faster" in sweep.report(tmp_path / "a.html").read_text()
+    assert "&lt;b&gt; is fastest" in sweep.report(tmp_path / "a.html").read_text()
 
 
 def test_importing_bench_imports_nothing_else():
@@ -63,5 +63,5 @@ def test_the_notebook_runs(project):
     notebook.cells.insert(place + 1, nbformat.v4.new_code_cell(f"overrides = {small}"))
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": project.path}}).execute()
     shown = [o["data"] for c in notebook.cells for o in c.get("outputs", ()) if "data" in o]
-    assert "the speed of loader=pytorch-cpu" in shown[0]["text/html"]
+    assert "one round is too few" in shown[0]["text/html"]
     assert sum("image/svg+xml" in data or "image/png" in data for data in shown) == 2

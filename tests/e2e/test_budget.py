@@ -12,8 +12,7 @@ def test_it_stops_once_the_comparison_is_settled(project):
     assert found["verdict"] == "slower" and 3 <= found["rounds"] == len(sweep["trials"]) / 2 < 30
     assert f"After {found['rounds']} rounds" in done.stderr and "], slower" in done.stderr
     assert len(project.runs()) == len(sweep["trials"]) + 1
-    again = project.json("rerun", sweep["sweep_id"], "dry_run=true", "--yes")
-    assert "for up to 3600s" in again["notes"][-1]
+    assert "for up to 1 h" in project.run("rerun", "latest", "dry_run=true", "--yes").stdout
 
 
 def test_it_stops_when_the_time_is_spent_and_can_be_given_more(project):

@@ -19,17 +19,18 @@ def swept(new_project):
 
 
 def test_the_table_and_the_json_agree(swept):
-    _, done, sweep = swept
+    project, done, sweep = swept
     assert sweep["format"] == 1
     baseline, other = sweep["cells"]
     assert (baseline["n"], baseline["comparison"]) == (3, None)
     comparison = other["comparison"]
     assert comparison["baseline"] == "loader.options.ms=100"
     assert comparison["low"] < comparison["ratio"] < comparison["high"]
-    (row,) = [line for line in done.stdout.splitlines() if line.endswith(comparison["verdict"])]
-    assert row.startswith("loader.options.ms=1 (emulated)") and "×" in row and "%" in row
+    (row,) = [line for line in done.stdout.splitlines() if line.startswith("1 ")]
+    assert row.split()[-2:] == [comparison["verdict"], "emulated"] and "×" in row and "%" in row
+    details = project.run("show", sweep["sweep_id"], "--details").stdout
     for trial in sweep["trials"]:
-        assert trial["run_id"][:8] in done.stdout
+        assert trial["run_id"][:8] in details
         assert trial["metrics"]["samples"] == 5 * 32
         assert "short_window" in {warning["code"] for warning in trial["warnings"]}
         assert {"host", "cpu", "usable_cores", "packages", "git"} <= set(trial["environment"])

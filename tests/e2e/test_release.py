@@ -73,7 +73,9 @@ def test_the_api_takes_the_same_calls():
 def test_its_sweep_shows_the_same(project):
     shutil.copytree(RELEASE / "project", project.path, dirs_exist_ok=True)
     shown = project.json("show", SHOWN["sweep_id"])
-    assert is_within(SHOWN | {"folder": shown["folder"], "tracking": shown["tracking"]}, shown)
+    # The last two are sentences for people, whose wording may change.
+    free = {key: shown[key] for key in ("folder", "tracking", "answer", "limits")}
+    assert is_within(SHOWN | free, shown) and shown["answer"] and shown["limits"]
 
 
 def test_its_bundle_is_imported(project):

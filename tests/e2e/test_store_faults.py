@@ -62,7 +62,7 @@ def test_a_server_that_is_down_gets_the_sweep_later_and_no_password(project, ser
         assert online["sweep_id"] == synced["sweep_id"] != offline["sweep_id"]
         assert online["cells"] == offline["cells"]
         live = project.run(*QUICK, "sweep.rounds=2", env={"MLFLOW_TRACKING_URI": uri})
-        assert f"http://127.0.0.1:{port}/#/compare-runs" in live.stdout
+        assert f"http://127.0.0.1:{port}/#/experiments/" in live.stdout
     assert [run.info.status for run in project.runs(server)] == ["FINISHED"] * 5
     stored = [path.read_bytes() for path in served[1].rglob("*") if path.is_file()]
     assert len(stored) > 6 and not any(b"user:secret" in content for content in stored)

@@ -32,7 +32,7 @@ def test_a_first_sweep_makes_a_store_with_a_parent_and_whole_children(tmp_path):
     assert len(project.runs()) == 3
     for trial in sweep["trials"]:
         status, name, params, metrics, lengths, artifacts = everything(client, trial["run_id"])
-        assert (status, name) == ("FINISHED", f"{trial['cell']} (round 0)")
+        assert (status, name) == ("FINISHED", f"{trial['cell']} (round 1)")
         assert (params["loader"], params["batch_size"]) == ("custom", "32")
         assert params["loader.options.odd.a_b"] == "1"
         assert trial["metrics"].items() <= metrics.items()
@@ -81,7 +81,9 @@ def test_telemetry_is_off_unless_turned_on(monkeypatch, setting, expected):
 
 def test_a_days_system_samples_stay_few():
     series, event = records.Series(), SystemSample({"system/x": 1}, time=1.0)
-    steps = [point.step for _ in range(4 * 86400) for point in series.points(event)]
+    points = [point for _ in range(4 * 86400) for point in series.points(event)]
+    steps = [point.step for point in points if point.key == "system/x"]
+    assert [point.step for point in points if point.key == records.WINDOW] == steps
     assert steps[:240] == list(range(240))
     assert len(steps) < 1500
     assert steps[-1] > 0.99 * 4 * 86400

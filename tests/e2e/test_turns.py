@@ -95,7 +95,7 @@ def test_a_trial_that_waits_is_never_stopped(project):
     assert "it slept" in found["sleeps"] and "network connection" in found["connects"]
     assert "idle at times" in found["waits"] and found["busy"] is None
     assert not any((trial["turns"] or {}).get("stopped_sec") for trial in sweep["trials"])
-    assert any("kind=sleeps ran in unbroken windows" in limit for limit in sweep["limits"])
+    assert any("kind=sleeps ran without taking turns" in limit for limit in sweep["limits"])
 
 
 def _order(seed, cells):

@@ -31,26 +31,37 @@ def test_runs_compare_and_the_report_shows_in_the_mlflow_ui(project):
         body = page.locator("body")
         expect(body).to_contain_text("Comparing 2 Runs")
         for cell in sweep["cells"]:
-            expect(body).to_contain_text(f"{cell['cell']} (round 0)")
+            expect(body).to_contain_text(f"{cell['cell']} (round 1)")
         expect(page.locator(".parcoords .axis-title")).to_have_text(
             ["loader.options.ms", "samples_per_sec"]
         )
+        page.goto(links["trials"])
+        for heading in ("samples_per_sec", "data_wait_fraction", "loader.options.ms"):
+            expect(page.locator(".ag-header-cell", has_text=heading)).to_be_in_viewport()
+        expect(body).to_contain_text("2 matching runs")
+        page.goto("about:blank")
+        page.goto(links["sweeps"])
+        expect(page.locator(".ag-header-cell", has_text="best_samples_per_sec")).to_be_in_viewport()
+        expect(body).to_contain_text("ms: 5 vs 20")
         page.goto(links["trial"])
         expect(body).to_contain_text("Emulated device")
         page.goto(links["trial"].replace("?", "/artifacts?"))
         expect(body).to_contain_text("journal.jsonl")
         page.goto(links["sweep"])
-        expect(page.locator("td", has_text="loader.options.ms=20 (emulated)").first).to_be_visible()
+        expect(page.locator("td", has_text="emulated").first).to_be_visible()
         page.goto(links["sweep"].replace("?", "/artifacts/report.html?"))
         report = page.frame_locator("iframe").first
-        expect(report.locator("h1")).to_contain_text("in a single round")
+        expect(report.locator("h1")).to_contain_text("one round is too few")
         expect(report.locator("#throughput svg")).to_be_visible()
         assert not [
             request
             for request in page.requests
             if request.frame.parent_frame and not request.url.startswith(("blob:", "data:"))
         ]
-        assert [e for e in page.errors if not e.location["url"].endswith(MLFLOWS_PROBES)] == []
+        # Its table of runs complains of resized columns, and its assistant may fail at the start.
+        errors = [e for e in page.errors if "ResizeObserver" not in str(e)]
+        urls = [e.location["url"] for e in errors if "/assistant/" not in e.location["url"]]
+        assert [url for url in urls if not url.endswith(MLFLOWS_PROBES)] == []
 
     family = [child.pid for child in psutil.Process(server.pid).children(recursive=True)]
     assert 1 <= len(family) <= 3

@@ -117,8 +117,9 @@ def test_the_command_fails_on_a_difference_and_a_sweep_marks_it(project):
     words += ["measure.steps=1", "sweep.rounds=1", "sweep.check=true"]
     first = project.run(*words)
     assert "Checking the work" not in first.stderr
-    rows = [line for line in first.stdout.splitlines() if "(emulated)" in line][:3]
-    assert [row.rpartition("  ")[2] for row in rows] == ["same", "different", "not checked"]
+    rows = [line for line in first.stdout.splitlines() if line.endswith("  emulated")][:3]
+    works = [row.removesuffix("emulated").rstrip().rpartition("  ")[2] for row in rows]
+    assert works == ["same", "different", "not checked"]
 
     # Only what has changed is checked again, though that be a module which the factory imports.
     shutil.copy(PLAIN, mine)

@@ -14,7 +14,8 @@ from bench.core.errors import CannotRunError, InputError
 from bench.core.events import WindowEvidence
 from bench.data.sources import local
 from bench.data.sources.source import Request
-from bench.report.answer import answer, limits
+from bench.report.answer import answer
+from bench.report.limits import limits
 from bench.report.studies.diagnosis import next_steps
 from bench.sweep.control.start import start
 from bench.sweep.plan.studies import diagnosis_plan

@@ -7,11 +7,12 @@ import json
 import pytest
 from markdown_it import MarkdownIt
 
-from bench.analysis.series import time_by_stage, timeline_of
+from bench.analysis.series import seconds_outside_window, timeline_of, window_shares
 from bench.core.journal import JournalReader
-from bench.report.answer import answer, limits
+from bench.report.answer import answer
 from bench.report.html import as_html
-from bench.report.markdown import as_markdown
+from bench.report.limits import limits
+from bench.report.markdown import as_description
 from browser import new_page
 from made_up import result_of, sweep_in
 
@@ -31,9 +32,9 @@ def test_a_browser_shows_it_all_as_text_at_any_width_and_loads_nothing(project):
     with new_page() as page:
         page.goto(f"file://{path}")
         sections = page.eval_on_selector_all("section", "all => all.map(each => each.id)")
-        assert set(sections) == SECTIONS | {"unmeasured", "warnings", "environment", "reproduce"}
+        assert set(sections) == SECTIONS | {"unmeasured", "notes", "environment", "reproduce"}
         for label in ODD:
-            assert f"label={label}" in page.inner_text("#result")
+            assert label in page.inner_text("#result")
         for label in ODD[:3]:
             assert label in page.text_content("#throughput svg")
         assert ODD[3] in page.locator("#unmeasured pre").all_text_contents()
@@ -56,7 +57,7 @@ def test_markdown_and_csv_keep_text_as_text(project):
     inner = [child for token in tokens for child in token.children or ()]
     assert {token.type for token in inner} == {"text", "strong_open", "strong_close"}
     assert [token.type for token in inner].count("strong_open") == 1
-    assert {f"label={label}" for label in ODD} <= {token.content for token in inner}
+    assert set(ODD) <= {token.content for token in inner}
     assert not [token for token in tokens if token.type == "html_block"]
 
     project.run("report", "-o", "table.csv")
@@ -71,10 +72,10 @@ def test_markdown_and_csv_keep_text_as_text(project):
 def test_two_hundred_cells_are_all_there_and_fit_a_description(tmp_path):
     sweep = sweep_in(tmp_path, [f"cell-{n}" for n in range(200)], rounds=2)
     page = as_html(sweep, result := sweep.read())
-    assert page.count(">label=cell-199<") >= 4 and "12 of the 200 cells" in page
+    assert page.count(">cell-199<") >= 4 and "12 of the 200 cells" in page
     assert "others in turn, which --json lists; from " in page
     assert len(page) < 2_000_000
-    description = as_markdown(sweep, result, 5000)
+    description = as_description(sweep, result, 5000)
     assert 4000 < len(description) <= 5000 and description.endswith("report.html.\n")
 
 
@@ -87,15 +88,11 @@ def test_a_sweep_with_no_result_has_only_its_reasons(tmp_path):
 @pytest.mark.parametrize(
     ("values", "said", "limit"),
     [
-        ({"a": [100, 102]}, "label=a ran at 101 ± 1 samples/s.", None),
-        ({"a": [100, 101, 99], "b": [200, 203, 197]}, "label=b is faster than label=a: 2.0", None),
+        ({"a": [100, 102]}, "a ran at 101 ± 1 samples/s.", None),
+        ({"a": [100, 101, 99], "b": [200, 203, 197]}, "b is fastest: 2.0", None),
         ({"a": [100, 101, 99], "b": [100, 101, 99.1]}, "are equally fast, within 3%.", None),
-        (
-            {"a": [100, 100], "b": [90, 125]},
-            "These rounds cannot tell label=b",
-            "1 comparison open",
-        ),
-        ({"a": [100], "b": [50]}, "ran at 0.500× the speed of label=a", "no verdict"),
+        ({"a": [100, 100], "b": [90, 125]}, "2 rounds are too few", "1 comparison open"),
+        ({"a": [100], "b": [50]}, "a looks fastest (b ran at 0.50× its speed)", "no verdict"),
         (
             {"a": ["skipped"], "b": [5], "c": [7]},
             "None has a measured baseline",
@@ -103,7 +100,7 @@ def test_a_sweep_with_no_result_has_only_its_reasons(tmp_path):
         ),
         (
             {"a": [9, 9.1], "b": [18, 18.2], "c": [27, 27.3], "d": [3, "failed"]},
-            "2 faster, 1 without a verdict. The largest gain is 3.0",
+            "as fast as a. These rounds cannot tell it from d.",
             "1 of the 8 trials failed",
         ),
     ],
@@ -116,8 +113,12 @@ def test_the_answer_says_no_more_than_the_rounds_do(values, said, limit):
 
 def test_time_is_divided_and_only_samples_wholly_in_the_window_count(tmp_path):
     sweep = sweep_in(tmp_path, ["a"], rounds=2)
-    spent = time_by_stage(sweep.read().cells[0])
-    assert list(spent.values()) == [0, 2, 0.5, 1.5, 0]
+    (cell,) = sweep.read().cells
+    assert window_shares(cell) == {"waiting for data": 0.25, "compute": 0.75}
+    assert seconds_outside_window(cell) == {"download": 0, "set-up": 2, "pauses": 0}
+    for trial in cell.trials:  # as for a script with no DataLoader
+        del trial.metrics["data_wait_fraction"]
+    assert window_shares(cell) == {"not split": 1}
     events = list(JournalReader(sweep.trial(1).journal).events())
     timeline = timeline_of(events)
     assert [s["seconds"] for s in timeline.system if s["in_window"]] == [

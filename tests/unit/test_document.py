@@ -28,7 +28,6 @@ BLOCKS = [
     (Heading(TYPED), 1),
     (Answer([TYPED, TYPED]), 2),
     (Text(TYPED), 1),
-    (Text(TYPED, wraps=False), 1),
     (Items([TYPED, TYPED], TYPED), 3),
     (Table([TYPED, "verdict"], rows=[(TYPED, Verdict(TYPED))]), 3),
     (Command(TYPED, TYPED), 2),

@@ -12,6 +12,7 @@ from bench.analysis.between import contrast
 from bench.analysis.cost import project_costs
 from bench.analysis.warnings import trial_warnings
 from bench.report import answer, notes
+from bench.report.limits import limits
 from bench.workload.lazy import is_lazy, read_into_memory
 
 EMULATED = ["device=emulated", "device.step_ms=20"]
@@ -42,7 +43,7 @@ def test_steady_loaders_get_a_verdict_in_the_time_asked_and_no_warning():
     assert found.verdict == "slower" and found.low < 20 / 22 < found.high < 0.92
     assert not warnings_of(result)
     assert all(trial.metrics["window_sec"] < 5.05 for trial in result.trials)
-    assert "cannot show a stall or a slowdown that comes later" in answer.limits(result)[-1]
+    assert "miss a stall or a slowdown later in the epoch" in limits(result)[-1]
 
 
 def test_each_round_has_its_own_order_which_its_cells_share():
@@ -131,7 +132,7 @@ def test_an_emulated_step_ranks_no_batch_sizes_by_speed_or_by_cost():
     result = swept("Timed", *EMULATED, *options(ms=0, batches=60), *sizes)
     (found,) = result.comparisons
     assert (found.verdict, found.withheld.code) == (None, "emulated_batch")
-    assert "There is no verdict" in " ".join(answer.sentences(result))
+    assert "cannot be compared with" in " ".join(answer.sentences(result))
     for trial in result.trials:
         trial.metrics |= {"cost_per_epoch_usd": 1.0, "cost_overhead_usd": 1.0}
     assert len(project_costs(result).lines) == 2 and not project_costs(result).cheapest
@@ -151,7 +152,7 @@ def test_loaders_that_tie_behind_the_step_are_not_sent_for_more_rounds():
     result = without_sleeping.reduce_sweep(result.trials)
     (found,) = result.comparisons
     assert (found.verdict, found.rounds_needed) == ("inconclusive", None)
-    said = " ".join([*answer.sentences(result), *answer.limits(result), *notes.how_to_read(result)])
+    said = " ".join([*answer.sentences(result), *limits(result), *notes.how_to_read(result)])
     assert "tie, because the step is the limit" in said and "would settle" not in said
 
 

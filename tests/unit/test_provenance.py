@@ -117,7 +117,7 @@ def test_a_change_during_a_sweep_is_named(files, packages, named):
     of_rounds = changed_between_rounds([first, trial(files, round_=1, **packages)])
     of_cells = changed_between_cells([first], [trial(files, cell=1, **packages)])
     if named:
-        assert f"{named} changed between rounds 0 and 1" in of_rounds.message
+        assert f"{named} changed between rounds 1 and 2" in of_rounds.message
         assert f"{named} changed between the trials" in of_cells.message
     else:
         assert (of_rounds, of_cells) == (None, None)
@@ -127,7 +127,7 @@ def test_a_change_during_a_sweep_is_named(files, packages, named):
 def test_a_file_that_one_trials_workers_imported_in_two_states():
     torn = trial({"/p/helper.py": "1"})
     torn.environment["modules"].append({"name": "helper", "file": "/p/helper.py", "hash": "2"})
-    assert "helper.py changed during round 0" in changed_between_rounds([torn]).message
+    assert "helper.py changed during round 1" in changed_between_rounds([torn]).message
 
 
 def compared(first, second):

@@ -105,4 +105,5 @@ def test_the_experiment_prices_each_mode_against_none():
         for r, s in enumerate(speeds[mode])
     ]
     (line,) = determinism_costs(reduce_sweep(trials))
-    assert line == "determinism=strict takes +25% time [+21%, +29%] beside determinism=unseeded."
+    extra = "takes +25% time [+21%, +29%]"
+    assert line == f"determinism=strict {extra}, compared with determinism=unseeded."

@@ -85,7 +85,7 @@ def contrast(
     is_untimed = is_learnt(metric) and not metric.endswith("_sec")
     disturbances = ("stopped_early",) if is_untimed else _DISTURBANCES
     doubts = {
-        caveat.code: f"In round {trial.spec.round} of {trial.spec.cell} in {name}: {caveat.message}"
+        caveat.code: f"In {trial.round_and_cell} in {name}: {caveat.message}"
         for pair in pairs
         for name, cell in zip("AB", pair, strict=True)
         for trial in cell.finished

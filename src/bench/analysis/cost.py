@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from bench.analysis.comparison import Question
 from bench.analysis.statistics import interval, welch
-from bench.analysis.sweep import CellResult, SweepResult
+from bench.analysis.sweep import CellResult, SweepResult, question_of
 
 DEFAULT_EPOCHS = 10
 
@@ -65,7 +65,7 @@ def project_costs(result: SweepResult) -> Costs:
     lines = {cell.name: line for cell in result.cells if (line := _line(cell))}
     groups: dict[str, list[Line]] = {}
     duels = {}
-    looks = Question(result.design.margin, looks=result.looks, has_budget=result.has_budget)
+    looks = question_of(result.trials)
     for cell in result.cells:
         baseline = (cell.baseline or cell).name
         if cell.comparison and cell.comparison.withheld:

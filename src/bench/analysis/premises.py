@@ -59,6 +59,7 @@ def doubts_about(baseline: Trials, cell: Trials, metric: str) -> list[Doubt]:
     if not _OF_SPEED.search(metric):
         return []
     found = [*_hidden_work(baseline, cell), *_turns_differ(baseline, cell)]
+    found += _epoch_starts(baseline, cell)
     found += [*_drifts(baseline, cell)] or _same_order(baseline, cell)
     if metric.endswith("_per_sec"):
         return found
@@ -191,7 +192,7 @@ def _hidden_work(baseline: Trials, cell: Trials) -> Iterator[Doubt]:
         return
     more = (baseline, cell)[hidden[1] > hidden[0]]
     opening = (
-        f"The loader of {more[0].spec.cell} worked for {max(hidden):.2g} s before its window, and "
+        f"The loader of {more[0].cell_name} worked for {max(hidden):.2g} s before its window, and "
         f"the other for {min(hidden):.2f} s"
     )
     remedy = "To time a whole job, use measure.epochs=N."
@@ -210,6 +211,28 @@ def _hidden_work(baseline: Trials, cell: Trials) -> Iterator[Doubt]:
             yield Doubt(Caveat("hidden_work", message), max(0, -shift), max(0, shift))
     elif abs(hidden[1] - hidden[0]) > _NOTABLE_SHARE * more[0].metrics["window_sec"]:
         yield Doubt(Caveat("hidden_work", f"{opening}, which the ratio leaves out. {remedy}"))
+
+
+def _epoch_starts(baseline: Trials, cell: Trials) -> Iterator[Doubt]:
+    """A script's steady window leaves them out, but a setting may move work into them."""
+    starts, shares = [], []
+    for trials in (baseline, cell):
+        steady = [trial for trial in trials if trial.script and trial.script.window == "steady"]
+        known = [trial for trial in steady if "epoch_start_sec" in trial.metrics]
+        if not known or not (epoch_sec := _job_seconds(known)):
+            return
+        starts.append(statistics.median(trial.metrics["epoch_start_sec"] for trial in known))
+        shares.append(starts[-1] / epoch_sec)
+    shift = math.log((1 + shares[0]) / (1 + shares[1]))
+    if abs(starts[1] - starts[0]) < _LEAST_HIDDEN_SECONDS or abs(shift) < _ACCURACY:
+        return
+    ratio = _rate(cell) / _rate(baseline) * math.exp(shift)
+    message = (
+        f"Starting an epoch takes {starts[1]:.2f} s with {cell[0].cell_name} and {starts[0]:.2f} s "
+        f"with {baseline[0].cell_name}, and with that counted the ratio is about {ratio:.2f}×. "
+        "To time whole epochs, add script.count_epoch_starts=true or measure.epochs=2."
+    )
+    yield Doubt(Caveat("epoch_starts", message), max(0, -shift), max(0, shift))
 
 
 def _turns_differ(baseline: Trials, cell: Trials) -> Iterator[Doubt]:
@@ -254,7 +277,7 @@ def _drifts(baseline: Trials, cell: Trials) -> Iterator[Doubt]:
     larger = abs(changes[1]) > abs(changes[0])
     if drift := drifts[larger]:
         shift = changes[1] - changes[0]
-        caveat = drift_warning((baseline, cell)[larger][0].spec.cell, drift)
+        caveat = drift_warning((baseline, cell)[larger][0].cell_name, drift)
         yield Doubt(caveat, max(0, -shift), max(0, shift))
 
 
@@ -268,7 +291,7 @@ def _same_order(baseline: Trials, cell: Trials) -> Iterator[Doubt]:
     elif any(trials[0].spec.config.rounds_share_seed for trials in (baseline, cell)):
         remedy = "Add vary_seed=true, or use measure.epochs=1."
     message = (
-        "Every round met the same slow and fast batches, so the luck of that order, about "
-        f"±{math.expm1(bound):.1%}, does not average out. {remedy}"
+        "The same batches were slow in every round, so an error of up to "
+        f"±{math.expm1(bound):.1%} does not average out. {remedy}"
     )
     yield Doubt(Caveat("same_order", message), bound, bound)

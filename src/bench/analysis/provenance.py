@@ -56,14 +56,14 @@ def changed_between_rounds(trials: Trials) -> Caveat | None:
     for trial in finished:
         if edited := [file for file, hashes in _file_hashes([trial]).items() if len(hashes) > 1]:
             names = [PurePath(file).name for file in edited]
-            return _changed(names, f"during round {trial.spec.round} of {trial.spec.cell}")
+            return _changed(names, f"during {trial.round_and_cell}")
     for earlier, later in itertools.combinations(finished, 2):
         names = _differing(module_hashes([earlier]), module_hashes([later]))
         if not names and earlier.environment.get("code") != later.environment.get("code"):
             names = ["your factory's file"]
         if names := names + _changed_packages([earlier], [later]):
-            rounds = f"{earlier.spec.round} and {later.spec.round}"
-            return _changed(names, f"between rounds {rounds} of {later.spec.cell}")
+            rounds = f"{earlier.spec.round_number} and {later.spec.round_number}"
+            return _changed(names, f"between rounds {rounds} of {later.cell_name}")
     return None
 
 
@@ -107,7 +107,7 @@ def same_source(baseline: Trials, cell: Trials) -> Caveat | None:
         if has_other_paths and folders and not _imports_from(trials, folders):
             return Caveat(
                 "paths_unused",
-                f"{trials[0].spec.cell} imported nothing from {' or '.join(folders)}, and ran "
+                f"{trials[0].cell_name} imported nothing from {' or '.join(folders)}, and ran "
                 f"{_describe_files(trials)}. Check that the folder holds the modules at its top.",
             )
     is_asked = has_other_paths or _has_other_factory_file(baseline, cell)

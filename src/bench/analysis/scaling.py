@@ -4,8 +4,8 @@ import collections
 import statistics
 from dataclasses import dataclass
 
-from bench.analysis.comparison import Question, judge
-from bench.analysis.sweep import CellResult, SweepResult
+from bench.analysis.comparison import judge
+from bench.analysis.sweep import CellResult, SweepResult, question_of
 
 _OF_SIZE = ("device.count", "sagemaker.instance_count", "parallel.hosts")
 # A rank that works alone for this much longer than the others is named.
@@ -34,7 +34,7 @@ def scalings(result: SweepResult) -> dict[str, Scaling]:
         smallest.setdefault(_apart_from_size(cell), cell)
     several = [(cell, smallest[_apart_from_size(cell)]) for cell in measured if _devices(cell) > 1]
     pairs = [(small, cell) for cell, small in several if _devices(small) < _devices(cell)]
-    question = Question(result.design.margin, looks=result.looks, has_budget=result.has_budget)
+    question = question_of(result.trials)
     judgements = judge([(reference.trials, cell.trials) for reference, cell in pairs], question)
     found = {cell.name: Scaling(_devices(cell)) for cell, _ in several}
     for cell, _ in several:

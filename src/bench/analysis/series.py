@@ -1,6 +1,7 @@
 """A trial's series by step and over time, and where a cell's time went."""
 
 import itertools
+import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -25,12 +26,10 @@ def curve(rows: list[Row], x: str, y: str) -> list[tuple[float, float]]:
     return [(row[x], row[y]) for row in rows if x in row and y in row]
 
 
-# In the order in which a trial goes through them.
-STAGES = {
+# What a trial does outside its window, in order, each with the metrics that add up to it.
+OUTSIDE_WINDOW = {
     "download": ("download_sec", "mount_sec", "job_downloading_sec"),
     "set-up": ("job_starting_sec", "install_sec", "setup_sec", "first_batch_sec", "warmup_sec"),
-    "waiting for data": (),
-    "compute": (),
     "pauses": ("pause_sec",),
 }
 
@@ -79,14 +78,20 @@ def timeline_of(events: Iterable[Event], most_samples: int | None = None) -> Tim
     return found
 
 
-def time_by_stage(cell: CellResult) -> dict[str, float]:
-    """The mean seconds of its finished trials."""
-    totals = dict.fromkeys(STAGES, 0.0)
-    for metrics in (trial.metrics for trial in cell.finished):
-        for stage, names in STAGES.items():
-            totals[stage] += sum(metrics.get(name, 0.0) for name in names)
-        # A trial without steps does nothing but wait for its loader.
-        waiting = metrics.get("data_wait_fraction", 1.0)
-        totals["waiting for data"] += waiting * metrics["window_sec"]
-        totals["compute"] += (1 - waiting) * metrics["window_sec"]
-    return {stage: seconds / len(cell.finished) for stage, seconds in totals.items()}
+def window_shares(cell: CellResult) -> dict[str, float]:
+    """What the timed window went to, over its finished trials."""
+    if waits := cell.points("data_wait_fraction"):
+        waiting = statistics.fmean(waits)
+        return {"waiting for data": waiting, "compute": 1 - waiting}
+    # A script's wait is known only if it has a DataLoader.
+    return {"not split" if cell.spec.config.takes_steps else "loading": 1.0}
+
+
+def seconds_outside_window(cell: CellResult) -> dict[str, float]:
+    """The means of its finished trials."""
+    return {
+        stage: statistics.fmean(
+            sum(trial.metrics.get(name, 0.0) for name in names) for trial in cell.finished
+        )
+        for stage, names in OUTSIDE_WINDOW.items()
+    }

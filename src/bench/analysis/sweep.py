@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bench.analysis.comparison import THROUGHPUT, Question, judge, points_of, rate_metric
+from bench.analysis.names import CellName, names_of
 from bench.analysis.trial import Caveat, TrialResult
 from bench.analysis.warnings import sweep_warnings
 from bench.core.errors import InputError, choices_hint
@@ -14,7 +15,7 @@ from bench.core.spec import Design, TrialSpec
 from bench.core.studies import Study
 
 # With less waiting for data, the step sets the pace.
-_SLIGHT_WAIT = 0.03
+SLIGHT_WAIT = 0.03
 # These doubts rest on what all rounds have in common, which a few rounds may have by chance.
 _MAY_BE_CHANCE, _ROUNDS_TO_RULE_OUT_CHANCE = ("drift", "same_order"), 6
 _OF_INPUT = ("loader", "data_source", "dataset.format", "aug_load")
@@ -53,6 +54,8 @@ class Comparison:
 class CellResult:
     # In round order, whatever their status.
     trials: list[TrialResult]
+    # For people. `name` is for programs.
+    short_name: CellName
     baseline: "CellResult | None" = None
     comparison: Comparison | None = None
     # The throughput that its sweep is judged by.
@@ -125,6 +128,10 @@ class SweepResult:
             self.cells, key=lambda c: ((c.baseline or c).spec.cell_index, c.baseline is not None)
         )
 
+    def short_name(self, name: str) -> str:
+        """Of the cell with this full name."""
+        return next(str(cell.short_name) for cell in self.cells if cell.name == name)
+
     @property
     def status(self) -> Status:
         return sweep_status(trial.status for trial in self.trials)
@@ -151,6 +158,12 @@ def has_budget(trials: Iterable[TrialResult]) -> bool:
     return any(trial.spec.design.budget_sec for trial in trials if trial.finished)
 
 
+def question_of(trials: Sequence[TrialResult]) -> Question:
+    """What a sweep's cells are judged by."""
+    margin, metric = trials[0].spec.design.margin, rate_metric(trials)
+    return Question(margin, metric, looks=looks_at(trials), has_budget=has_budget(trials))
+
+
 def sweep_status(of_trials: Iterable[Status]) -> Status:
     statuses = set(of_trials)
     if statuses & UNFINISHED:
@@ -163,8 +176,11 @@ def reduce_sweep(trials: Sequence[TrialResult], compare: str | None = None) -> S
     by_cell: dict[int, list[TrialResult]] = {}
     for trial in sorted(trials, key=lambda trial: (trial.spec.cell_index, trial.spec.round)):
         by_cell.setdefault(trial.spec.cell_index, []).append(trial)
-    metric = rate_metric(trials)
-    cells = [CellResult(members, metric=metric) for members in by_cell.values()]
+    metric, names = rate_metric(trials), names_of(members[0].spec for members in by_cell.values())
+    cells = [CellResult(members, names[index], metric=metric) for index, members in by_cell.items()]
+    for cell in cells:
+        for trial in cell.trials:
+            trial.short_name = str(cell.short_name)
     swept = {key for cell in cells for key in cell.spec.axes}
     if compare is not None and compare not in swept:
         hint = choices_hint(compare, swept) if swept else "It has only one cell."
@@ -175,10 +191,7 @@ def reduce_sweep(trials: Sequence[TrialResult], compare: str | None = None) -> S
     compare, caveats = compare or design.compare, []
     if compare:
         _assign_baselines(cells, compare)
-        question = Question(
-            design.margin, metric, looks=looks_at(trials), has_budget=has_budget(trials)
-        )
-        caveats = _compare(cells, question)
+        caveats = _compare(cells, question_of(trials))
     has_verdicts = any(cell.comparison and cell.comparison.verdict for cell in cells)
     warnings = dict.fromkeys([*caveats, *sweep_warnings(trials, has_verdicts)])
     return SweepResult(list(trials), cells, compare, list(warnings))
@@ -211,8 +224,8 @@ def _compare(cells: list[CellResult], question: Question) -> list[Caveat]:
         if found.estimate is None or found.ratio is None:
             continue
         caveats += found.warnings(question.margin)
-        step_is_limit = _step_is_limit(baseline, cell)
-        if step_is_limit:  # more rounds would only show that they tie
+        is_step_bound = step_is_limit(baseline, cell)
+        if is_step_bound:  # more rounds would only show that they tie
             found.rounds_needed = found.rounds_if_resumed = found.rounds_with_budget = None
         cell.comparison = Comparison(
             baseline.name,
@@ -226,14 +239,15 @@ def _compare(cells: list[CellResult], question: Question) -> list[Caveat]:
             found.rounds_if_resumed,
             found.withheld,
             [doubt.caveat for doubt in found.doubts],
-            step_is_limit,
+            is_step_bound,
             found.rounds_with_budget,
         )
     return caveats
 
 
-def _step_is_limit(baseline: CellResult, cell: CellResult) -> bool:
+def step_is_limit(baseline: CellResult, cell: CellResult) -> bool:
     first, second = baseline.spec.axes, cell.spec.axes
     keys = [key for key in first | second if first.get(key) != second.get(key)]
+    keys = [key for key in keys if key != "label"] or keys  # a label only names the others
     waits = [each.metrics.get("data_wait_fraction", 1.0) for each in (baseline, cell)]
-    return all(key.startswith(_OF_INPUT) for key in keys) and max(waits) < _SLIGHT_WAIT
+    return all(key.startswith(_OF_INPUT) for key in keys) and max(waits) < SLIGHT_WAIT

@@ -48,6 +48,16 @@ class TrialResult:
     turns: events.Turns | None = None
     # Those that the worker raised. `analysis.warnings` adds what follows from the figures.
     reported: list[Caveat] = field(default_factory=list)
+    # Its cell's name for people. That depends on the other cells, so `reduce_sweep` sets it.
+    short_name: str | None = None
+
+    @property
+    def cell_name(self) -> str:
+        return self.short_name or self.spec.cell
+
+    @property
+    def round_and_cell(self) -> str:
+        return f"round {self.spec.round_number} of {self.cell_name}"
 
     @property
     def finished(self) -> bool:

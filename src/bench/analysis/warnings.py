@@ -61,7 +61,7 @@ def _drifting(trials: Sequence[TrialResult]) -> Iterator[Caveat]:
             cells.setdefault(trial.spec.cell_index, []).append(trial)
     for rounds in cells.values():
         if drift := drift_of(rounds):
-            yield drift_warning(rounds[0].spec.cell, drift)
+            yield drift_warning(rounds[0].cell_name, drift)
 
 
 def _busy_machine(trial: TrialResult) -> Iterator[Caveat]:
@@ -106,8 +106,9 @@ def _short_window(trial: TrialResult) -> Iterator[Caveat]:
     longest, last = trial.window.longest_wait_sec, trial.window.closing_wait_sec
     cuts_a_burst = longest > LARGEST_EDGE_ERROR * seconds and last < longest / 2
     workers = workers_of_own_loader(trial) or trial.params.get("loader.workers") or 1
-    if key == "seconds" and not steps % workers and longest < 1.5 * workers * seconds / steps:
-        cuts_a_burst = False  # the window holds as many batches from each worker
+    if key == "seconds" and longest < 1.5 * workers * seconds / steps:
+        # With the workers' ordinary bursts, only an incomplete last one can move the result.
+        cuts_a_burst &= bool(steps % workers) and workers - 1 > LARGEST_EDGE_ERROR * steps
     has_few_bursts = longest > LARGEST_WAIT * seconds and steps >= FEWEST_STEPS
     if stall := trial.window.rare_stall_sec:
         evidence = _describe_stall(stall, trial.window, seconds)
@@ -212,7 +213,7 @@ def _changed_between_rounds(trials: Sequence[TrialResult]) -> Iterator[Caveat]:
             if trial.environment.get(key) != earlier.environment.get(key):
                 yield Caveat(
                     "environment_changed",
-                    f"Rounds {earlier.spec.round} and {trial.spec.round} of {trial.spec.cell} "
+                    f"Round {earlier.spec.round_number} and {trial.round_and_cell} "
                     f"differ in {subject}, so they may not measure one thing. Start a new sweep.",
                 )
                 break

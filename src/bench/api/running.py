@@ -16,6 +16,7 @@ from bench.api.arguments import plain, refuse, text, texts
 from bench.api.sweep import Sweep
 from bench.core.errors import InputError
 from bench.host.processes import WITH_CALLER
+from bench.report.wrapping import NO_WRAP
 from bench.sweep.control.sharing import find_or_fetch
 from bench.sweep.plan.input.overrides import literal
 from bench.sweep.plan.schema import SETTINGS, is_free_key
@@ -74,7 +75,7 @@ def _watch(command: list[str], output: Any) -> tuple[int, str]:
         errors="replace",
         start_new_session=True,
         # A notebook's kernel that is restarted must not leave its sweep running.
-        env=os.environ | {WITH_CALLER: "1"},
+        env=os.environ | {WITH_CALLER: "1", NO_WRAP: "1"},
     ) as process:
         assert process.stderr
         try:

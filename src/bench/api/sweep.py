@@ -14,9 +14,10 @@ from bench.api.arguments import text
 from bench.core.errors import InputError, choices_hint
 from bench.core.events import Status
 from bench.core.journal import JournalReader
-from bench.report.answer import answer, limits
+from bench.report.answer import answer
 from bench.report.csv_output import OF_COMPARISON, trial_rows
 from bench.report.html import as_html
+from bench.report.limits import limits
 from bench.sweep.store.runs import Runs
 from bench.sweep.store.sweep_folder import SweepFolder
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench.bencher.experiment import Target, convert
 from bench.cli.output import how_to_run, print_fields, print_file, refuse_existing, write_text
-from bench.cli.parsing import add_overrides, parser_with_examples
+from bench.cli.parsing import add_details, add_overrides, parser_with_examples
 from bench.cli.run import run
 from bench.core.errors import InputError
 from bench.core.files import user_path
@@ -43,15 +43,14 @@ def main(arguments: list[str]) -> int:
     folder = outputs_folder() / "bencher"
     if not (path := folder / "experiment" / f"{option}.yaml").exists():
         write_text(path, text)
-    return run(
-        [f"+experiment={option}", *overrides], [str(folder), *options.config_dir], options.json
-    )
+    return run([f"+experiment={option}", *overrides], [str(folder), *options.config_dir], options)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = parser_with_examples("bencher", _EXAMPLES)
-    parser.add_argument("file", type=user_path, metavar="FILE")
+    parser.add_argument("file", type=user_path, metavar="FILE", help="the experiment file")
     add_overrides(parser)
+    add_details(parser)
     parser.add_argument("--convert", action="store_true", help="write an experiment; run nothing")
     parser.add_argument(
         "-o", "--output", type=user_path, help="for --convert; default: standard output"

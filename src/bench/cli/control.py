@@ -12,6 +12,7 @@ from bench.analysis.between import contrast
 from bench.cli.output import print_dry_run, print_fields, print_outcome
 from bench.cli.parsing import (
     ID_HELP,
+    add_details,
     add_overrides,
     add_store,
     command_parser,
@@ -53,6 +54,7 @@ def resume(arguments: list[str]) -> int:
     )
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=meaning)
     _add_consent(parser)
+    add_details(parser)
     options = parser.parse_intermixed_args(arguments)
     if "=" in options.id:
         options.id, options.overrides = "latest", [options.id, *options.overrides]
@@ -75,7 +77,7 @@ def resume(arguments: list[str]) -> int:
         raise InputError(f"The sweep is running on another machine. Wait, or: bench stop {short}")
     is_received = Runs.read(sweep).received
     if is_received and not (rounds or budget or sweep.unfinished() or sweep.worth_repeating()):
-        return print_outcome(sweep, None, options.json)
+        return print_outcome(sweep, None, options)
     from bench.sweep.control.rerun import take_over
     from bench.sweep.control.resume import resume as resume_sweep
 
@@ -84,7 +86,7 @@ def resume(arguments: list[str]) -> int:
             places = [f"{key}={value}" for key, value in values.items()]
             sweep = take_over(sweep, places, partial(_ask, options.yes))
         outcome = resume_sweep(sweep, None if rounds is None else int(rounds), budget_sec)
-    return print_outcome(*outcome, options.json)
+    return print_outcome(*outcome, options)
 
 
 def _open_keys(sweep: SweepFolder) -> set[str]:
@@ -103,6 +105,7 @@ def rerun(arguments: list[str]) -> int:
     add_overrides(parser)
     add_store(parser)
     _add_consent(parser)
+    add_details(parser)
     options = parser.parse_intermixed_args(arguments)
     overrides = options.overrides
     typed = values_of(overrides)
@@ -117,7 +120,7 @@ def rerun(arguments: list[str]) -> int:
     own = Found(outcome.sweep, None)
     found = contrast(original.read(), own.read())
     against_original = contrast_json(original, own, found)
-    code = print_outcome(*outcome, options.json, against_original=against_original)
+    code = print_outcome(*outcome, options, against_original=against_original)
     if not options.json and own.read().study.is_timed:
         print_document(contrast_document(original, own, found), blank_line_first=True)
     return code

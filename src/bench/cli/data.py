@@ -30,6 +30,8 @@ def main(arguments: list[str]) -> int:
     words, action = options.words, options.action
     if options.output and action != "prepare":
         raise InputError(f"-o is for `data prepare`. Leave it out of `data {action}`.")
+    if options.output and options.output.exists():
+        raise InputError(f"{options.output} exists already. Remove it, or name a new folder.")
     target = _take_target(words) if action == "upload" else None
     configs, endpoint = _datasets(words, options.config_dir)
     endpoint = options.endpoint or endpoint
@@ -58,7 +60,7 @@ def main(arguments: list[str]) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = parser_with_examples("data", _EXAMPLES)
-    parser.add_argument("action", choices=("prepare", "inspect", "upload"))
+    parser.add_argument("action", choices=("prepare", "inspect", "upload"), help="what to do")
     meaning = "a dataset's path, overrides as for a sweep, and last of all where to upload"
     parser.add_argument("words", nargs="*", metavar="PATH|KEY=VALUE", help=meaning)
     parser.add_argument(

@@ -1,4 +1,4 @@
-"""Lists the sweeps in this folder."""
+"""Lists the sweeps in this folder, each with its answer."""
 
 from collections import Counter
 from dataclasses import asdict, dataclass
@@ -9,9 +9,12 @@ from bench.cli.output import print_fields
 from bench.cli.parsing import command_parser
 from bench.core.errors import InputError
 from bench.core.events import Status
+from bench.report.answer import answer
 from bench.report.console import print_document, say
-from bench.report.document import Table
+from bench.report.document import Group, Heading, Text
+from bench.report.numbers import counted
 from bench.sweep.store.lookup import all_sweeps, outputs_folder
+from bench.sweep.store.naming import sweep_name
 from bench.sweep.store.runs import SHORT_ID, Runs
 from bench.sweep.store.sweep_folder import SweepFolder
 
@@ -27,6 +30,8 @@ class _Row:
     verb: str
     arguments: list[str]
     folder: str
+    name: str
+    answer: str
 
 
 def main(arguments: list[str]) -> int:
@@ -40,7 +45,7 @@ def main(arguments: list[str]) -> int:
     if options.json:
         print_fields(sweeps=list(map(asdict, rows)))
     elif rows:
-        print_document([_table(rows)])
+        print_document(map(_entry, rows))
     else:
         print(f"There are no sweeps in {outputs_folder()}.")
     return 0
@@ -55,18 +60,19 @@ def _describe(sweep: SweepFolder) -> _Row:
         statuses["pending"] += statuses.pop("interrupted", 0)
     created = datetime.fromtimestamp(manifest.created).astimezone().isoformat(timespec="seconds")
     state = runs.sweep_id(sweep), created, status, dict(statuses), runs.uploaded
-    return _Row(*state, manifest.verb, manifest.arguments, str(sweep.path))
+    try:
+        result = sweep.read()
+        name, said = sweep_name(manifest, [cell.spec for cell in result.cells]), answer(result)
+    except InputError as error:
+        name, said = manifest.name or "", f"Its result cannot be read. {error}"
+    return _Row(*state, manifest.verb, manifest.arguments, str(sweep.path), name, said)
 
 
-def _table(rows: list[_Row]) -> Table:
-    table = Table(["ID", "started", "status", "trials", "overrides"], unwrapped=("ID", "started"))
-    for row in rows:
-        needs_sync = not row.uploaded and row.status != "running"
-        table.add(
-            row.sweep_id[:SHORT_ID],
-            row.created[:16].replace("T", " "),
-            f"{row.status}, needs sync" if needs_sync else row.status,
-            ", ".join(f"{count} {status}" for status, count in sorted(row.trials.items())),
-            " ".join([row.verb, *row.arguments]).removeprefix("-m").strip(),
-        )
-    return table
+def _entry(row: _Row) -> Group:
+    state = [row.status, counted(sum(row.trials.values()), "trial")]
+    if not row.uploaded and row.status != "running":
+        state.append("needs sync")
+    started = row.created[:16].replace("T", " ")
+    heading = f"{row.sweep_id[:SHORT_ID]}  {started}  {row.name}  ({', '.join(state)})"
+    so_far = "So far: " if row.status in ("running", "interrupted") else ""
+    return Group([Heading(heading), Text(f"  {so_far}{row.answer}")])

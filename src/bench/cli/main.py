@@ -8,7 +8,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from bench.cli.help import COMMANDS
 from bench.core.code import load_function
@@ -16,6 +16,8 @@ from bench.core.errors import InputError, describe_os_error
 from bench.host.processes import WITH_CALLER, die_with_parent
 
 FAILED, USAGE_ERROR, INTERRUPTED = 1, 2, 130
+# These may come before the command's name.
+_BEFORE_COMMAND = ("--json", "--details", "-m", "--multirun")
 # Commands that share a module. Any other is `main` in a module of its name. Only the chosen one
 # is imported, since most take a good part of a second.
 _FUNCTIONS = {
@@ -90,15 +92,19 @@ def _run(words: Sequence[str]) -> int:
     arguments = _with_script([word.removesuffix("\r") for word in words])
     # Every run is a multirun.
     arguments = [word for word in arguments if word not in ("-m", "--multirun")]
-    # --json may come before the command's name.
-    command = next((argument for argument in arguments if argument != "--json"), "")
-    entry = "run:main"
+    command = next((argument for argument in arguments if argument not in _BEFORE_COMMAND), "")
     if command in COMMANDS:
         arguments.remove(command)
-        entry = _FUNCTIONS.get(command, f"{command}:main")
-    function = load_function(f"bench.cli.{entry}")
+    function = function_of(command)
     with own_temporary_files():
         return int(function(arguments))
+
+
+def function_of(command: str) -> Callable[[list[str]], int]:
+    """A word that is no command starts a sweep."""
+    entry = _FUNCTIONS.get(command, f"{command}:main") if command in COMMANDS else "run:main"
+    function: Callable[[list[str]], int] = load_function(f"bench.cli.{entry}")
+    return function
 
 
 def _with_script(words: list[str]) -> list[str]:
@@ -106,7 +112,7 @@ def _with_script(words: list[str]) -> list[str]:
     if "--" not in words:
         return words
     own, script = words[: words.index("--")], words[words.index("--") + 1 :]
-    command = next((word for word in own if word not in ("--json", "-m", "--multirun")), "")
+    command = next((word for word in own if word not in _BEFORE_COMMAND), "")
     # For the others, and before overrides, it only ends the options.
     if command in COMMANDS and command not in ("diagnose", "tune", "rerun", "check"):
         return words

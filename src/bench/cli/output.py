@@ -1,5 +1,6 @@
 """What commands write: JSON, files, and the result of a sweep that has just run."""
 
+import argparse
 import json
 import shlex
 import sys
@@ -68,17 +69,19 @@ def how_to_run(path: Path, config_dirs: Sequence[str] = ()) -> str:
     return f"Wrote {path}. Run it: {command}"
 
 
-def print_sweep(sweep: SweepFolder, result: SweepResult) -> None:
-    print_document(SweepDocument(sweep, result).for_terminal(), blank_line_first=True)
+def print_sweep(sweep: SweepFolder, result: SweepResult, with_details: bool) -> None:
+    print_document(SweepDocument(sweep, result).for_terminal(with_details), blank_line_first=True)
 
 
-def print_outcome(sweep: SweepFolder, halt: str | None, as_json: bool, **more: Any) -> int:
+def print_outcome(
+    sweep: SweepFolder, halt: str | None, options: argparse.Namespace, **more: Any
+) -> int:
     """Show a sweep that has just been run, and return its exit code. `more` is for its JSON."""
     result = sweep.read()
-    if as_json:
+    if options.json:
         print_json(sweep_json(sweep, result) | {"selected_trial": None} | more)
     else:
-        print_sweep(sweep, result)
+        print_sweep(sweep, result, options.details)
     if halt:
         say(f"bench: {halt}")
         return _EXIT_CODES["failed"]

@@ -16,7 +16,7 @@ class Parser(argparse.ArgumentParser):
         if unknown := re.match(r"unrecognized arguments: (-[^=\s]+)", message):
             message = f"there is no option {unknown[1]}"
             hint = self._nearest_option(unknown[1])
-        elif choice := re.search(r"invalid choice: '(.*)' \(choose from (.*)\)", message):
+        elif choice := re.search(r"invalid choice: '(.*?)'.* \(choose from (.*)\)", message):
             hint = nearest_hint(choice[1], choice[2].replace("'", "").split(", "))
         raise InputError(f"{message[0].upper()}{message[1:]}. {hint}See `{self.prog} --help`.")
 
@@ -45,22 +45,31 @@ def add_store(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tracking-uri", metavar="URI", help=meaning)
 
 
+def add_details(parser: argparse.ArgumentParser) -> None:
+    meaning = "also show each round with its run ID, every limit, and every warning's message"
+    parser.add_argument("--details", action="store_true", help=meaning)
+
+
 def parser_with_examples(name: str, examples: str) -> Parser:
     """For a command that takes a sweep's overrides."""
     parser = command_parser(name)
     parser.epilog, parser.formatter_class = examples, argparse.RawDescriptionHelpFormatter
-    parser.add_argument("-cd", "--config-dir", action="append", default=[], metavar="FOLDER")
+    meaning = "a folder with options and experiments of your own"
+    parser.add_argument(
+        "-cd", "--config-dir", action="append", default=[], metavar="FOLDER", help=meaning
+    )
     return parser
 
 
 def add_overrides(parser: argparse.ArgumentParser) -> None:
-    meaning = "as for a sweep"
+    meaning = "overrides, as for a sweep"
     parser.add_argument("overrides", nargs="*", type=_override, metavar="KEY=VALUE", help=meaning)
 
 
 def study_parser(name: str, examples: str) -> Parser:
     parser = parser_with_examples(name, examples)
     add_overrides(parser)
+    add_details(parser)
     return parser
 
 

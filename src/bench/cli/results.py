@@ -14,15 +14,16 @@ from bench.analysis.comparison import ALIASES, THROUGHPUT
 from bench.analysis.diagnosis import PUBLISHED, step_of
 from bench.analysis.sweep import SweepResult
 from bench.cli.output import print_fields, print_file, print_json, print_sweep, write_text
-from bench.cli.parsing import ID_HELP, add_store, command_parser
+from bench.cli.parsing import ID_HELP, add_details, add_store, command_parser
 from bench.core.errors import InputError
 from bench.core.files import user_path
-from bench.report.answer import answer, limits
-from bench.report.console import plain, print_document
+from bench.report.answer import answer
+from bench.report.console import print_document, print_line
 from bench.report.contrast import contrast_document, contrast_json
 from bench.report.csv_output import as_csv
 from bench.report.html import as_html
 from bench.report.json_output import as_json, sweep_json
+from bench.report.limits import limits
 from bench.report.markdown import as_markdown
 from bench.report.numbers import labelled
 from bench.report.sweep import trial_document
@@ -44,6 +45,7 @@ def show(arguments: list[str]) -> int:
     parser.add_argument("--compare", metavar="KEY", help="compare along another swept key")
     parser.add_argument("--epochs", type=int, metavar="N", help="project costs to N epochs")
     add_what_if(parser)
+    add_details(parser)
     options = parser.parse_args(arguments)
     if options.epochs is not None and not 0 < options.epochs < 10**9:
         raise InputError(f"--epochs {options.epochs} is no length of a job. Give 1 or more.")
@@ -56,7 +58,7 @@ def show(arguments: list[str]) -> int:
     if options.json:
         print_json(sweep_json(sweep, result) | {"selected_trial": index})
     elif index is None:
-        print_sweep(sweep, result)
+        print_sweep(sweep, result, options.details)
     else:
         print_document(trial_document(sweep, result.trials[index]))
     return 0
@@ -116,7 +118,7 @@ def report(arguments: list[str]) -> int:
         file = str(path.absolute())
         print_fields(sweep_id=sweep_id, path=file, answer=answer(result), limits=limits(result))
     else:
-        print(plain(f"{answer(result)}\nWrote {path}"))
+        print_line(f"{answer(result)}\nWrote {path}")
     return 0
 
 

@@ -1,5 +1,6 @@
 """Runs a sweep, with or without -m, or the check of its loaders."""
 
+import argparse
 import contextlib
 import sys
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import bench
 from bench.cli.help import help_text
-from bench.cli.parsing import Parser, add_overrides, study_parser
+from bench.cli.parsing import Parser, add_details, add_overrides, study_parser
 
 if TYPE_CHECKING:
     from bench.sweep.plan.planner import Plan
@@ -27,6 +28,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("-c", "--cfg", choices=("job", "hydra", "all"))
     parser.add_argument("-sc", "--shell-completion")
     parser.add_argument("--json", action="store_true")
+    add_details(parser)
     parser.add_argument("--version", action="version", version=f"bench {bench.__version__}")
     options = parser.parse_intermixed_args(arguments)
     if options.help:
@@ -40,7 +42,7 @@ def main(arguments: list[str]) -> int:
 
         print(config_text(options.cfg, options.overrides, options.config_dir), end="")
     else:
-        return run(options.overrides, options.config_dir, options.json)
+        return run(options.overrides, options.config_dir, options)
     return 0
 
 
@@ -48,13 +50,13 @@ def check(arguments: list[str]) -> int:
     options = study_parser("check", _CHECK_EXAMPLES).parse_intermixed_args(arguments)
     from bench.sweep.plan.studies import check_plan
 
-    return run(options.overrides, options.config_dir, options.json, check_plan)
+    return run(options.overrides, options.config_dir, options, check_plan)
 
 
 def run(
     overrides: list[str],
     config_dirs: list[str],
-    as_json: bool,
+    options: argparse.Namespace,
     study: "Callable[[Plan], Plan] | None" = None,
 ) -> int:
     """`study` makes its own plan out of that of the overrides."""
@@ -65,5 +67,5 @@ def run(
     with contextlib.redirect_stdout(sys.stderr):
         outcome = start(overrides, config_dirs, study)
     if isinstance(outcome, DryRun):
-        return print_dry_run(outcome, as_json)
-    return print_outcome(*outcome, as_json)
+        return print_dry_run(outcome, options.json)
+    return print_outcome(*outcome, options)

@@ -15,8 +15,8 @@ from bench.core.errors import InputError
 from bench.core.files import user_path
 from bench.core.secrets import redact
 from bench.host.memory import MB
-from bench.report.console import plain, say
-from bench.report.next_steps import links
+from bench.report.console import print_line, say
+from bench.report.next_steps import links, view_link
 from bench.sweep.control.sharing import (
     export_sweep,
     find_or_fetch,
@@ -31,7 +31,10 @@ from bench.sweep.store.sweep_folder import SweepFolder
 from bench.tracking.client import ARTIFACTS, describe_failure
 from bench.tracking.fetch import is_fetched
 from bench.tracking.server import serving
+from bench.tracking.views import store_views
 
+# Of the links of `ui`, the first that is there is opened.
+_TO_OPEN = ("Trial", "Trials", "Sweep", "Compare", "MLflow")
 _SAID = {"added": "Imported", "updated": "Added the later trials of", "unchanged": "Already had"}
 
 
@@ -62,7 +65,7 @@ def export(arguments: list[str]) -> int:
         size = f"{path.stat().st_size / MB:.2f} MB"
         file = f"./{path}" if str(path).startswith("-") else str(path)
         command = shlex.join(["python", "-m", "bench", "import", file])
-        print(plain(f"Wrote {path} ({size}). To open it: {command}"))
+        print_line(f"Wrote {path} ({size}). To open it: {command}")
     return 0
 
 
@@ -79,7 +82,7 @@ def import_(arguments: list[str]) -> int:
         print_fields(sweep_id=sweep_id, change=change, folder=str(sweep.path))
     else:
         short = sweep_id[:SHORT_ID]
-        print(f"{_SAID[change]} sweep {sweep_id}. See it: python -m bench show {short}")
+        print_line(f"{_SAID[change]} sweep {sweep_id}. See it: python -m bench show {short}")
     return 0
 
 
@@ -101,7 +104,7 @@ def sync(arguments: list[str]) -> int:
                 "lost: try again later, or give another store with --uri."
             )
         elif not options.json:
-            print(plain(f"Sweep {row.sweep_id} is in {row.uri}"))
+            print_line(f"Sweep {row.sweep_id} is in {row.uri}")
     if options.json:
         print_fields(sweeps=list(map(asdict, rows)))
     elif not rows:
@@ -132,14 +135,17 @@ def ui(arguments: list[str]) -> int:
     wanted = list(dict.fromkeys(find_or_fetch(name, options.tracking_uri) for name in options.ids))
     _check_uploaded(wanted)
     sweep, runs = wanted[0].sweep, Runs.read(wanted[0].sweep)
+    views = _views(wanted)
 
     def announce(address: str, entrance: str | None = None) -> None:
-        found = {"MLflow": entrance or address} | links(address, wanted)
+        found = {"MLflow": entrance or address}
+        found |= {name: view_link(address, runs, view) for name, view in views.items()}
+        found |= links(address, wanted)
         if options.json:
             print_fields(links={name.lower(): link for name, link in found.items()})
         else:
             print("\n".join(f"{name + ':':9}{link}" for name, link in found.items()), flush=True)
-        best = next(found[key] for key in ("Trial", "Sweep", "Compare", "MLflow") if key in found)
+        best = next(found[key] for key in _TO_OPEN if key in found)
         if options.open and not webbrowser.open(entrance or best):
             say("No browser could be opened. Use the link.")
 
@@ -161,6 +167,15 @@ def ui(arguments: list[str]) -> int:
             say(f"The MLflow server stopped with code {server.wait()}.")
             return 1
     return 0
+
+
+def _views(wanted: list[Found]) -> dict[str, str]:
+    """The keys of the tables that have been set up in MLflow, by the names of their links."""
+    try:
+        return store_views(wanted[0].sweep, with_trials=len(wanted) == 1)
+    except Exception as error:  # the other links need no right to write
+        say(f"Cannot set up MLflow's table of runs ({describe_failure(error)}).")
+        return {}
 
 
 def _ui_parser() -> argparse.ArgumentParser:

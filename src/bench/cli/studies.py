@@ -26,7 +26,7 @@ from bench.core.script import LOADER_ARGUMENTS
 from bench.core.settings import seconds_in
 from bench.host.gpus import why_no_gpu
 from bench.report.answer import answer
-from bench.report.console import plain
+from bench.report.console import print_line
 from bench.report.studies import findings_of
 from bench.sweep.plan.experiment_file import experiment_text
 from bench.sweep.plan.input.explain import explained
@@ -63,7 +63,7 @@ def diagnose(arguments: list[str]) -> int:
         lacks_gpu = is_local(plan.launcher) and why_no_gpu()
         return diagnosis_plan(plan, steps, may_have_gpu=not lacks_gpu)
 
-    return run(options.overrides, options.config_dir, options.json, study)
+    return run(options.overrides, options.config_dir, options, study)
 
 
 def tune(arguments: list[str]) -> int:
@@ -88,9 +88,9 @@ def tune(arguments: list[str]) -> int:
             written = _write_experiment(tuned.ran.sweep, tuned.challenger, options)
     finally:  # the result is shown even if the file cannot be written
         file = str(written.absolute()) if written else None
-        code = print_outcome(*tuned.ran, options.json, experiment_file=file)
+        code = print_outcome(*tuned.ran, options, experiment_file=file)
     if written and not options.json:
-        print(plain(how_to_run(written, options.config_dir)))
+        print_line(how_to_run(written, options.config_dir))
     if tuned.was_stopped:
         return 130
     result = tuned.ran.sweep.read()

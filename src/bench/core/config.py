@@ -79,6 +79,16 @@ _OF_SCRIPT = (
     *("script", "args", "loader", "determinism", "dataset", "data_source", "stage", "measure"),
     *("timeout", "env", "sagemaker", "cost", "label", "hide"),
 )
+_OF_MODEL = (
+    *("model", "framework", "precision", "channels_last", "compile", "cuda_graphs"),
+    *("forward", "loss", "weights", "eval.final", "meters.eval"),
+)
+_OF_TRAINING = (
+    *("optimizer", "schedule", "checkpoint", "meters.train"),
+    *("eval.every_steps", "eval.every_epochs", "eval.target"),
+)
+_OF_RANKS = ("parallel.sync_batch_norm", "parallel.find_unused")
+_OF_CHECKPOINTS = ("checkpoint.every_epochs", "checkpoint.keep")
 
 
 @dataclass
@@ -125,7 +135,7 @@ class TrialConfig:
     script: ScriptConfig = field(default_factory=ScriptConfig)
     # By name, what fills each {NAME} in a script's command.
     args: dict[str, Any] = setting({})
-    # Free text with no effect. Sweeping it compares a cell with itself.
+    # The cell's name in tables and charts. Sweeping only this compares a cell with itself.
     label: str | None = None
     # The keys of options that hold a credential, although their names do not say so.
     hide: list[str] = setting([])
@@ -263,6 +273,19 @@ class TrialConfig:
         if not self.has_model:
             idle.append("framework")
         return {key: group for key, group in self.groups().items() if key not in idle}
+
+    def idle_keys(self) -> dict[str, tuple[str, ...]]:
+        """The keys and sections that have no effect on this trial, by the reason for that."""
+        reasons = [
+            ("no model is built", _OF_MODEL, not self.builds_model),
+            ("no model is trained", _OF_TRAINING, not self.trains),
+            ("there is one device", _OF_RANKS, self.world_size == 1),
+            ("checkpoints are off", _OF_CHECKPOINTS, not self.checkpoint.enabled),
+            ("no weights are loaded", ("weights.strict",), not self.weights.source),
+            ("inference does not augment", ("aug_load",), self.task == "infer"),
+            ("nothing is seeded", ("seed",), not self.determinism.seeded),
+        ]
+        return {reason: keys for reason, keys, holds in reasons if holds}
 
     @property
     def requirements(self) -> list[str]:

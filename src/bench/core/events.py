@@ -1,6 +1,7 @@
 """The events of a trial: those of its journal, and the messages between its processes.
 
-docs/formats.md describes the journal's. A field whose default is None is left out while it is None.
+docs/reference/formats.md describes those of the journal. A field whose default is None is left out
+while it is None.
 """
 
 import time as clock

@@ -1,6 +1,7 @@
 """The journal: one JSON object a line, from a versioned header to an end record.
 
-docs/formats.md describes the events. A reader passes over kinds and fields that it does not know.
+docs/reference/formats.md describes the events. A reader passes over kinds and fields that it does
+not know.
 """
 
 import contextlib

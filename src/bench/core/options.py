@@ -61,6 +61,8 @@ class Loader(Option):
     readers: int | None = None
     # Whether `tune` may choose it.
     tunable: bool = False
+    # Whether it only shows the most that any loader could give, and so is never recommended.
+    is_upper_bound: bool = False
     # What to know about its results when `aug_load` is above 0.
     note: str | None = None
 

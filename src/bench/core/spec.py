@@ -89,6 +89,11 @@ class TrialSpec:
         hider = Hider(self.secrets, self.config.hide)
         return content | {"config": hider.content(content["config"])}
 
+    @property
+    def round_number(self) -> int:
+        """As people count. `round`, and what is stored or given to programs, starts at 0."""
+        return self.round + 1
+
     def hider(self, *others: str) -> Hider:
         return self.config.hider(*self.secrets, *others)
 

@@ -1,19 +1,34 @@
-"""A sweep's answer in a sentence or two, and what limits it."""
+"""A sweep's answer in a few sentences: which cell is fastest, by how much, and what to do."""
 
 import statistics
 from collections import Counter
 from collections.abc import Iterator
 
-from bench.analysis.checks import is_unfair
-from bench.analysis.steadiness import saw_whole_epoch
-from bench.analysis.sweep import CellResult, Comparison, SweepResult
-from bench.analysis.trial import Caveat
-from bench.analysis.warnings import trial_warnings
-from bench.report.numbers import counted, mean_and_spread, qualified, ratio_and_interval
-from bench.report.settling import advice, is_open, why_unbroken
+from bench.analysis.checks import is_unfair, same_work
+from bench.analysis.ranking import Ranking, highest, is_upper_bound, rankings, ratio_of
+from bench.analysis.sweep import SLIGHT_WAIT, CellResult, SweepResult, step_is_limit
+from bench.report.numbers import (
+    counted,
+    listed,
+    mean_and_spread,
+    qualified,
+    ratio_and_interval,
+    rough,
+    rough_ratio,
+)
+from bench.report.settling import next_measurement
 from bench.report.studies import findings_of
 
+# With more baselines than this, their rankings are summed up.
 _MOST_SPELT_OUT = 2
+_NOTABLE_WAIT = 0.1
+# The keys that change how fast the batches come or the step runs, and not what is learnt.
+_ONLY_SPEED = (
+    *("loader", "loader.workers", "loader.prefetch", "loader.pin_memory"),
+    *("loader.persistent_workers", "loader.parallel_reads", "loader.parallel_calls"),
+    *("dataset.format", "dataset.shard_size", "dataset.gzip", "data_source"),
+    *("channels_last", "compile", "cuda_graphs"),
+)
 
 
 def answer(result: SweepResult) -> str:
@@ -21,177 +36,210 @@ def answer(result: SweepResult) -> str:
 
 
 def sentences(result: SweepResult) -> list[str]:
+    """Each stands on a line of its own."""
     if own := findings_of(result).sentences:
         return own
-    measured = [cell for cell in result.cells if cell.points()]
-    if not measured:
+    if not (top := highest(result)):
         why = "gave a throughput" if result.finished else "finished"
         return [f"There is no answer, since no trial {why}."]
-    compared = [cell for cell in measured if cell.comparison]
-    if not compared:
-        found = [_speeds(measured)]
-    elif len(compared) <= _MOST_SPELT_OUT:
-        found = list(map(_sentence, compared))
+    ranked = rankings(result)
+    if not ranked:
+        lines = [_speed_of(top, result)]
+    elif len(ranked) <= _MOST_SPELT_OUT:
+        lines = [_in_words(ranking, with_context=len(ranked) > 1) for ranking in ranked]
     else:
-        found = [_tally(compared, result)]
-    if any(map(is_unfair, compared)):
-        found[-1] += " The loaders do not all do the same work."
-    found[-1] = qualified(found[-1], any(cell.emulated for cell in measured))
-    return found
+        lines = [_summed_up(ranked), f"{_throughput(top)}, the most of any cell."]
+    if advice := " ".join(_what_to_do(result, ranked, top)):
+        lines.append(advice)
+    lines[-1] = qualified(lines[-1], any(cell.emulated for cell in result.cells if cell.points()))
+    return lines
 
 
-def limits(result: SweepResult) -> list[str]:
-    return [
-        *findings_of(result).limits,
-        *_of_emulation(result),
-        *_of_coverage(result),
-        *_of_statistics(result),
-        *_of_doubt(result),
-        *blind_spots(result),
-    ]
-
-
-def is_tied_by_step(found: Comparison) -> bool:
-    return found.step_is_limit and found.verdict in ("equivalent", "inconclusive")
-
-
-def blind_spots(result: SweepResult) -> Iterator[str]:
-    """What no window can see, for a loader that bench does not know."""
-    partial = [
-        trial.metrics["steps"]
-        for trial in result.finished
-        if trial.window and trial.window.marks and "epochs_started" in trial.metrics
-        if not saw_whole_epoch(trial)
-    ]
-    if partial:
-        yield (
-            f"A window held as few as {min(partial):.0f} of your loader's batches, and no whole "
-            "epoch, so it cannot show a stall or a slowdown that comes later. measure.epochs=1 can."
-        )
-
-
-def _speeds(measured: list[CellResult]) -> str:
-    top = max(measured, key=lambda cell: statistics.fmean(cell.points()))
-    text = f"{top.name} ran at {mean_and_spread(top.points())} {top.unit}"
-    if tokens := top.points("tokens_per_sec"):
+def _throughput(cell: CellResult) -> str:
+    text = f"{cell.short_name} ran at {mean_and_spread(cell.points())} {cell.unit}"
+    if tokens := cell.points("tokens_per_sec"):
         text += f" ({mean_and_spread(tokens)} tokens/s)"
-    if len(measured) > 1:
-        return f"{text}, the most of {len(measured)} cells. None has a measured baseline."
-    if waits := top.points("data_wait_fraction"):
-        text += f", and waited for data {statistics.fmean(waits):.0%} of the time"
-    return f"{text}."
-
-
-def _sentence(cell: CellResult) -> str:
-    assert cell.comparison
-    found = cell.comparison
-    name, baseline, where = _names(cell)
-    ratio = ratio_and_interval(found)
-    if found.withheld:
-        text = f"there is no verdict on {name} against {baseline}. {_evidence(found.withheld)}"
-        text = text if where else f"T{text[1:]}"
-    elif is_tied_by_step(found):
-        text = f"{name} and {baseline} tie, because the step is the limit: {ratio}."
-    elif found.verdict == "equivalent":
-        margin = f"{100 * cell.spec.design.margin:g}%"
-        text = f"{name} and {baseline} are equally fast, within {margin}."
-    elif found.verdict == "inconclusive":
-        text = (
-            f"{'these' if where else 'These'} rounds cannot tell {name} from {baseline}: {ratio}."
-        )
-    elif found.verdict:
-        text = f"{name} is {found.verdict} than {baseline}: {ratio}."
-    else:
-        text = f"{name} ran at {ratio} the speed of {baseline}, in a single round."
-    return f"With {where}, {text}" if where else text
-
-
-def _names(cell: CellResult) -> tuple[str, str, str]:
-    """The swept values that only it has, that only its baseline has, and that both have."""
-    assert cell.baseline
-    own, theirs = cell.spec.axes.items(), cell.baseline.spec.axes.items()
-    parts = (
-        [pair for pair in own if pair not in theirs],
-        [pair for pair in theirs if pair not in own],
-        [pair for pair in own if pair in theirs],
-    )
-    name, baseline, shared = (" ".join(f"{k}={v}" for k, v in part) for part in parts)
-    return name, baseline, shared
-
-
-def _tally(compared: list[CellResult], result: SweepResult) -> str:
-    comparisons = [(cell.comparison, cell) for cell in compared if cell.comparison]
-    if all(is_tied_by_step(found) for found, _ in comparisons):
-        return "Every cell ties with its baseline, because the step is the limit."
-    counts = Counter(found.verdict or "without a verdict" for found, _ in comparisons)
-    listed = ", ".join(f"{count} {word}" for word, count in counts.most_common())
-    text = f"Beside their baselines along {result.compare}, the cells are: {listed}."
-    for word, choose, name in (("faster", max, "gain"), ("slower", min, "loss")):
-        if settled := [pair for pair in comparisons if pair[0].verdict == word]:
-            found, cell = choose(settled, key=lambda pair: pair[0].ratio)
-            return f"{text} The largest {name} is {ratio_and_interval(found)}, by {cell.name}."
     return text
 
 
-def _of_emulation(result: SweepResult) -> Iterator[str]:
-    configs = [cell.spec.config for cell in result.cells if cell.finished]
-    if any(config.emulates_device for config in configs):
-        yield "The device was emulated: each step was a sleep, and no model ran."
-    if any(trial.on_simulated_gpu for trial in result.trials):
-        yield "The GPU was simulated, so no figure here is that of a real card."
-    if any(t.spec.config.emulates_storage and not t.bypassed_storage for t in result.finished):
-        yield "The storage was emulated, by a set delay and rate."
+def _speed_of(top: CellResult, result: SweepResult) -> str:
+    if (measured := sum(bool(cell.points()) for cell in result.cells)) > 1:
+        return f"{_throughput(top)}, the most of {measured} cells. None has a measured baseline."
+    if (wait := _wait_of(top)) is not None:
+        return f"{_throughput(top)}, and waited for data {wait:.0%} of the time."
+    return f"{_throughput(top)}."
 
 
-def _of_coverage(result: SweepResult) -> Iterator[str]:
-    statuses = Counter(trial.status for trial in result.trials)
-    if not result.study.is_timed:
-        return  # a check says of each loader why it was not checked
-    if skipped := sum(all(t.status == "skipped" for t in cell.trials) for cell in result.cells):
-        yield f"{skipped} of the {counted(len(result.cells), 'cell')} could not run there."
-    of_all = f"of the {counted(len(result.trials), 'trial')}"
-    if statuses["failed"]:
-        yield f"{statuses['failed']} {of_all} failed."
-    if left := statuses["pending"] + statuses["interrupted"]:
-        yield f"The sweep is unfinished, with {left} {of_all} to go."
+def _wait_of(cell: CellResult) -> float | None:
+    waits = cell.points("data_wait_fraction")
+    return statistics.fmean(waits) if waits else None
 
 
-def _of_statistics(result: SweepResult) -> Iterator[str]:
-    if any(not found.verdict and not found.withheld for found in result.comparisons):
-        yield "One round gives a ratio, and no verdict."
-    if open_ := list(filter(is_open, result.comparisons)):
-        yield f"The rounds leave {counted(len(open_), 'comparison')} open."
-        yield from advice(result)
-    yield from widenings(result)
-    yield from why_unbroken(result)
+class _Names:
+    """Within a ranking, a cell is named only by what tells it from the others there."""
+
+    def __init__(self, ranking: Ranking) -> None:
+        own = ranking.baseline.short_name
+        names = [cell.short_name for cell in (*ranking.cells, *ranking.withheld)]
+        self._keys = [k for k, v in own.columns.items() if any(n.columns[k] != v for n in names)]
+        self.shared_keys = [key for key in own.columns if key not in self._keys]
+        self.shared = own.only(self.shared_keys) if self.shared_keys else ""
+
+    def __call__(self, *cells: CellResult) -> str:
+        return listed([cell.short_name.only(self._keys) for cell in cells])
 
 
-def widenings(result: SweepResult) -> Iterator[str]:
-    if result.has_budget and result.comparisons:
-        yield "The intervals are widened, since the result was looked at after every round."
-    elif result.looks > 1:
-        yield f"Rounds were added, so the intervals are widened for {result.looks} looks."
-    # The larger ones are among the warnings.
-    slight = (c for found in result.comparisons for c in found.doubts if c not in result.warnings)
-    for caveat in {caveat.code: caveat for caveat in slight}.values():
-        yield f"{_evidence(caveat)} The interval allows for that."
+def _in_words(ranking: Ranking, with_context: bool) -> str:
+    name = _Names(ranking)
+    parts = list(_standings(ranking, name)) if len(ranking.cells) > 1 else []
+    if ranking.withheld:
+        no_verdict = f"{name(*ranking.withheld)} cannot be compared with {name(ranking.baseline)}"
+        rest = [f"Of the rest, {parts[0]}", *parts[1:]] if parts else []
+        parts = [f"{no_verdict}, and a warning says why.", *rest]
+    text = " ".join(parts)
+    return f"With {name.shared}, {text}" if with_context and name.shared else text
 
 
-def _of_doubt(result: SweepResult) -> Iterator[str]:
-    if result.comparisons and all(found.step_is_limit for found in result.comparisons):
-        yield "No cell waited for data, so the step set the pace. A faster device may rank them."
-    yield from {c.code: _evidence(c) for c in result.warnings}.values()
-    by_code: dict[str, list[Caveat]] = {}
-    for caveats in map(trial_warnings, result.finished):
-        for code, caveat in {caveat.code: caveat for caveat in caveats}.items():
-            by_code.setdefault(code, []).append(caveat)
-    for first, *others in by_code.values():
-        opening = f"A warning for {counted(1 + len(others), 'trial')}"
-        if any(_evidence(other) != _evidence(first) for other in others):
-            opening += ", such as this"
-        yield f"{opening}: {_evidence(first)}"
+def _standings(ranking: Ranking, name: _Names) -> Iterator[str]:
+    fastest, baseline = ranking.fastest, ranking.baseline
+    if ranking.has_winner and fastest is baseline:
+        second = ranking.cells[1]
+        subject = name(second) if len(ranking.cells) == 2 else f"the next, {name(second)},"
+        yield f"{name(fastest)} is fastest: {subject} runs at {_ratio(second)} its speed."
+        return
+    if ranking.has_winner:
+        yield f"{name(fastest)} is fastest: {_ratio(fastest)} as fast as {name(baseline)}."
+        return
+    leaders = [fastest, *ranking.tied, *ranking.unsure]
+    beats_baseline = all(cell is not baseline for cell in leaders)
+    if beats_baseline:
+        yield f"{name(fastest)} is {_ratio(fastest)} as fast as {name(baseline)}."
+    if not ranking.unsure and all(step_is_limit(fastest, cell) for cell in ranking.tied):
+        yield f"{name(*leaders)} tie, because the step is the limit."
+    elif not ranking.unsure:
+        yield f"{name(*leaders)} are equally fast, within {100 * fastest.spec.design.margin:g}%."
+    elif beats_baseline:
+        yield f"These rounds cannot tell it from {name(*ranking.unsure)}."
+    else:
+        yield f"{_first_impression(ranking, name)}, but {_too_few(ranking)} to be sure."
+    slowest = ranking.cells[-1]
+    if not beats_baseline and slowest.comparison and slowest.comparison.verdict == "slower":
+        yield f"{name(slowest)} is slower, at {_ratio(slowest)} the speed of {name(baseline)}."
 
 
-def _evidence(caveat: Caveat) -> str:
-    """Its first sentence."""
-    return caveat.message.partition(". ")[0].rstrip(".") + "."
+def _first_impression(ranking: Ranking, name: _Names) -> str:
+    fastest, baseline = ranking.fastest, ranking.baseline
+    other = ranking.unsure[0] if fastest is baseline else fastest
+    ratio = rough_ratio(ratio_of(other))
+    if abs(ratio_of(other) - 1) < fastest.spec.design.margin:
+        return f"{name(other)} looks about as fast as {name(baseline)} ({ratio})"
+    if fastest is baseline:
+        return f"{name(baseline)} looks fastest ({name(other)} ran at {ratio} its speed)"
+    return f"{name(fastest)} looks fastest ({ratio} as fast as {name(baseline)})"
+
+
+def _too_few(ranking: Ranking) -> str:
+    rounds = min(c.comparison.rounds for c in (ranking.fastest, *ranking.unsure) if c.comparison)
+    return "one round is too few" if rounds == 1 else f"{rounds} rounds are too few"
+
+
+def _ratio(cell: CellResult) -> str:
+    assert cell.comparison
+    return ratio_and_interval(cell.comparison)
+
+
+def _summed_up(ranked: list[Ranking]) -> str:
+    keys = _Names(ranked[0]).shared_keys
+    cases = f"values of {keys[0]}" if len(keys) == 1 else "combinations of the other keys"
+
+    def share(count: int) -> str:
+        return (
+            f"all {count} {cases}"
+            if count == len(ranked)
+            else f"{count} of the {len(ranked)} {cases}"
+        )
+
+    leaders = {_Names(ranking)(ranking.fastest) for ranking in ranked}
+    if len(leaders) == 1 and all(ranking.unsure and not ranking.withheld for ranking in ranked):
+        impression = f"{leaders.pop()} looks fastest for {share(len(ranked))} ({_lead(ranked)})"
+        return f"{impression}, but {_too_few(ranked[0])} to be sure."
+    won: dict[str, list[Ranking]] = {}
+    for ranking in (ranking for ranking in ranked if ranking.has_winner):
+        won.setdefault(_Names(ranking)(ranking.fastest), []).append(ranking)
+    winners = sorted(won, key=lambda winner: -len(won[winner]))
+    parts = [
+        f"{winner} is fastest for {share(len(won[winner]))}: {_lead(won[winner])}."
+        for winner in winners[:_MOST_SPELT_OUT]
+    ]
+    if others := sum(len(won[winner]) for winner in winners[_MOST_SPELT_OUT:]):
+        parts.append(f"Others are fastest for {others} more.")
+    if tied := [ranking for ranking in ranked if ranking.tied and not ranking.unsure]:
+        is_step = all(step_is_limit(each.fastest, cell) for each in tied for cell in each.tied)
+        why = ", because the step is the limit" if is_step else ""
+        parts.append(f"The fastest cells tie for {share(len(tied))}{why}.")
+    if unsure := [ranking for ranking in ranked if ranking.unsure]:
+        widest = max(unsure, key=lambda each: ratio_of(each.fastest) / ratio_of(each.unsure[0]))
+        parts.append(f"The rounds leave it open for {share(len(unsure))}.")
+        parts.append(_in_words(widest, with_context=True))
+    if withheld := sum(len(ranking.withheld) for ranking in ranked):
+        parts.append(f"{counted(withheld, 'cell')} cannot be compared, and a warning says why.")
+    return " ".join(parts)
+
+
+def _lead(won: list[Ranking]) -> str:
+    """Of one cell, in all the rankings that it leads."""
+    first = won[0]
+    if first.fastest is first.baseline:
+        return f"the next runs at {_span([each.cells[1] for each in won])} its speed"
+    return f"{_span([each.fastest for each in won])} as fast as {_Names(first)(first.baseline)}"
+
+
+def _span(cells: list[CellResult]) -> str:
+    if len(cells) == 1:
+        return _ratio(cells[0])
+    ratios = sorted(map(ratio_of, cells))
+    return " to ".join(dict.fromkeys(map(rough_ratio, (ratios[0], ratios[-1]))))
+
+
+def _what_to_do(result: SweepResult, ranked: list[Ranking], top: CellResult) -> Iterator[str]:
+    compared = [cell for cell in result.cells if cell.comparison]
+    winners = Counter(_Names(each)(each.fastest) for each in ranked if each.has_winner)
+    if any(map(is_unfair, compared)):
+        yield "The loaders do not all do the same work."
+    elif list(winners.values()) == [len(ranked)] and not any(each.withheld for each in ranked):
+        yield from _recommendation(ranked, next(iter(winners)))
+    if any(ranking.unsure for ranking in ranked):
+        yield from next_measurement(result)
+    elif len(ranked) <= 1 and (wait := _wait_of(ranked[0].fastest if ranked else top)) is not None:
+        if wait > _NOTABLE_WAIT and not ranked:
+            yield "`diagnose` shows what it waits for."
+        elif wait > _NOTABLE_WAIT and ranked[0].has_winner:
+            yield f"It still waits for data {wait:.0%} of the time, and `diagnose` shows why."
+        elif wait < SLIGHT_WAIT and all(ranking.tied for ranking in ranked):
+            yield "A faster loader would not help."
+
+
+def _recommendation(ranked: list[Ranking], winner: str) -> Iterator[str]:
+    fastest = [ranking.fastest for ranking in ranked]
+    keys = {
+        key
+        for ranking in ranked
+        for cell in ranking.cells
+        for key, _ in cell.spec.axes.items() ^ ranking.baseline.spec.axes.items()
+    } - {"label"}
+    emulates_source = "data_source" in keys and any(
+        cell.spec.config.emulates_storage for ranking in ranked for cell in ranking.cells
+    )
+    if not keys or emulates_source or any(map(is_upper_bound, fastest)):
+        return
+    verb = "Keep" if ranked[0].fastest is ranked[0].baseline else "Use"
+    download = max(cell.metrics.get("download_sec", 0) for cell in fastest)
+    is_unchecked = "loader" in keys and not all(map(same_work, fastest))
+    if not keys <= set(_ONLY_SPEED):
+        yield f"{verb} {winner} if it trains as well; bench measured only its speed."
+    elif is_unchecked:
+        yield f"{verb} {winner} if it does the same work, which was not checked."
+    elif download and "data_source" in keys:
+        yield f"{verb} {winner} if the job is long enough to repay a {rough(download)} s download."
+    else:
+        yield f"{verb} {winner}."

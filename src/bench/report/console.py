@@ -12,6 +12,7 @@ from rich.text import Text
 
 from bench.core.secrets import redact
 from bench.report import document
+from bench.report.wrapping import width_of, wrapped, wrapped_command
 
 _COLOURS = {
     "faster": "green",
@@ -23,6 +24,7 @@ _COLOURS = {
     "not checked": "yellow",
     "withheld": "yellow",
     "skipped": "dim",
+    "emulated": "yellow",
 }
 
 
@@ -34,8 +36,7 @@ class _ErrorConsole(Console):
 
 def make_console(stderr: bool = False) -> Console:
     stream = sys.stderr if stderr else sys.stdout
-    # A pipe or a file has no edge to wrap at.
-    width = None if stream.isatty() else 100_000
+    width = width_of(stream)
     kind = _ErrorConsole if stderr else Console
     return kind(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
@@ -48,7 +49,8 @@ def plain(text: str) -> str:
 
 def say(message: str) -> None:
     with contextlib.suppress(OSError):
-        print(plain(redact(message)), file=sys.stderr, flush=True)
+        text = wrapped(plain(redact(message)), width_of(sys.stderr), hanging="  ")
+        print(text, file=sys.stderr, flush=True)
 
 
 def _make_table(*headings: str, right: Sequence[str] = ()) -> Table:
@@ -66,19 +68,12 @@ def _print_table(console: Console, table: Table) -> None:
         console.print(text, soft_wrap=True)
 
 
-def _print_text(console: Console, text: str, style: str | None = None) -> None:
-    """Wrap each line at its own indent. Paths and the indented lines of a log are not broken."""
-    for line in plain(text).splitlines() or [""]:
-        indent = " " * (len(line) - len(line.lstrip(" ")))
-        if len(indent) <= 2:
-            line = textwrap.fill(
-                line,
-                console.width,
-                subsequent_indent=indent,
-                break_long_words=False,
-                break_on_hyphens=False,
-            )
-        console.print(line, style=style, soft_wrap=True)
+def _print_text(console: Console, text: str, style: str | None = None, hanging: str = "") -> None:
+    console.print(wrapped(plain(text), console.width, hanging), style=style, soft_wrap=True)
+
+
+def print_line(text: str) -> None:
+    print_document([document.Text(text)])
 
 
 def print_document(blocks: Iterable[document.Block], blank_line_first: bool = False) -> None:
@@ -92,19 +87,20 @@ def print_document(blocks: Iterable[document.Block], blank_line_first: bool = Fa
 def _print_block(console: Console, block: document.Block) -> None:
     match block:
         case document.Heading(text, bold):
-            console.print(plain(text), style="bold" if bold else None)
+            _print_text(console, text, style="bold" if bold else None)
         case document.Answer(sentences):
-            _print_text(console, "\n\n".join(sentences), style="bold")
-        case document.Text(text, wraps=True):
+            _print_text(console, "\n".join(sentences), style="bold")
+        case document.Text(text):
             _print_text(console, text)
-        case document.Text(text) | document.Command(text, why=""):
-            console.print(plain(text), soft_wrap=True)
         case document.Command(line, why):
-            console.print(plain(f"{why}:\n  {line}"), soft_wrap=True)
+            if why:
+                _print_text(console, f"{why}:")
+            command = wrapped_command(plain(line), console.width, "  " if why else "")
+            console.print(command, soft_wrap=True)
         case document.Items(lines, heading=""):
-            _print_text(console, "\n".join(lines))
+            _print_text(console, "\n".join(lines), hanging="  ")
         case document.Items(lines, heading):
-            _print_text(console, "\n  ".join([f"{heading}:", *lines]))
+            _print_text(console, "\n  ".join([f"{heading}:", *lines]), hanging="  ")
         case document.Table():
             _print_table(console, _rich_table(block))
         case document.Remark(text, detail, log_tail, log_file):

@@ -1,5 +1,6 @@
 """Two sweeps compared, as a document and as JSON."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
@@ -8,9 +9,10 @@ from bench.analysis.between import Contrast, Match
 from bench.analysis.environments import of_unused_packages
 from bench.analysis.provenance import records_imports
 from bench.analysis.statistics import MOST_ROUNDS
-from bench.report.document import Block, Heading, Items, Table, Text, Verdict
+from bench.report.document import Answer, Block, Heading, Items, Table, Verdict
 from bench.report.json_output import JSON_FORMAT
-from bench.report.numbers import bounded_ratio, counted, labelled, mean_and_spread, some
+from bench.report.numbers import bounded_ratio, counted, mean_and_spread, some
+from bench.report.tables import with_names
 from bench.sweep.store.lookup import Found
 from bench.sweep.store.runs import SHORT_ID
 
@@ -52,27 +54,28 @@ def _match_json(match: Match) -> dict[str, Any]:
 
 def contrast_document(first: Found, second: Found, found: Contrast) -> Iterator[Block]:
     a, b = first.id[:SHORT_ID], second.id[:SHORT_ID]
-    yield Heading(f"{found.question.metric} of B ({b}) beside A ({a})")
+    yield Answer([line] if (line := _conclusion(found, a, b)) else [])
+    yield Heading(f"{found.question.metric} of B ({b}) compared with A ({a})", bold=False)
     yield _results(found)
     yield _differences(found)
     yield Items([*_notes(found), *(f"Warning: {text}" for _, text in _warnings(found))])
-    yield Text(_conclusion(found, a, b))
 
 
 def _results(found: Contrast) -> Table:
-    table = Table(["cell", "A", "B", "B/A [95% interval]", "verdict", "gate"], right=("A", "B"))
+    figures = ("A", "B", "B/A [95% interval]")
+    table = Table([*figures, "verdict", "gate"], right=figures[:2], unwrapped=figures)
     for match in found.matches:
         judged = match.judgement
-        no_verdict = "withheld" if judged.withheld else "none: 1 round"
+        no_verdict = "withheld" if judged.withheld else "one round"
         table.add(
-            labelled(match.baseline.name, match.emulated),
             mean_and_spread(match.baseline_points) if match.baseline_points else "",
             mean_and_spread(match.points) if match.points else "",
             bounded_ratio(judged.ratio, judged.low, judged.high) if judged.ratio else "",
             Verdict(judged.problem or judged.verdict or no_verdict),
             judged.gate or "",
         )
-    return table if found.gate else table.without("gate")
+    names = [match.baseline.short_name for match in found.matches]
+    return with_names(table, names, [match.emulated for match in found.matches])
 
 
 def _differences(found: Contrast) -> Table:
@@ -80,7 +83,7 @@ def _differences(found: Contrast) -> Table:
     for match in found.matches:
         for change in (*match.config_differences, *match.environment_differences):
             values = ("none" if v is None else str(v) for v in (change.baseline, change.own))
-            cells.setdefault((change.name, *values), []).append(match.baseline.name)
+            cells.setdefault((change.name, *values), []).append(str(match.baseline.short_name))
     compared = sum(bool(match.points and match.baseline_points) for match in found.matches)
     table = Table(["differs", "A", "B", "in"])
     left_out = [row for row in cells if row[0].startswith("code of ")][_MOST_MODULES:]
@@ -154,26 +157,41 @@ def _conclusion(found: Contrast, a: str, b: str) -> str:
     if found.gate == "failed":
         failed = [match for match in found.matches if match.judgement.gate == "failed"]
         why = "fails, or is" if any(match.judgement.problem for match in failed) else "is"
-        names = some([match.other.name for match in failed])
+        names = some([str(match.other.short_name) for match in failed])
         return f"Failed. B {why} more than {limit} worse, in: {names}."
     advice = _how_to_decide(found, a, b)
     if found.gate == "unsure":
         advice = advice or "Neither sweep could run any cell."
         return f"Cannot tell whether B is more than {limit} worse. {advice}"
-    return advice
+    return " ".join(filter(None, [_tally(found), advice]))
+
+
+def _tally(found: Contrast) -> str:
+    verdicts = Counter(match.judgement.verdict for match in found.matches)
+    of_all = f"of the {len(found.matches)} cells" if len(found.matches) > 1 else ""
+    parts = []
+    for verdict, count in verdicts.most_common():
+        if verdict == "inconclusive":
+            text = "These rounds cannot tell B from A"
+        elif verdict:
+            text = f"B is {verdict} {'to' if verdict == 'equivalent' else 'than'} A"
+        else:
+            text = "There is no verdict"
+        parts.append(f"{text} in {count} {of_all}." if of_all else f"{text}.")
+    return " ".join(parts)
 
 
 def _how_to_decide(found: Contrast, a: str, b: str) -> str:
     if not (matches := _undecided(found)):
         return ""
-    lacking = [f"{m.other.name} is {m.judgement.problem}" for m in matches if m.judgement.problem]
-    if lacking:
+    unmeasured = [match for match in matches if match.judgement.problem]
+    if lacking := [f"{m.other.short_name} is {m.judgement.problem}" for m in unmeasured]:
         return f"{some(lacking)}."
-    if withheld := [match.other.name for match in matches if match.judgement.withheld]:
+    if withheld := [str(match.other.short_name) for match in matches if match.judgement.withheld]:
         return f"More rounds would not settle {some(withheld)}: a warning says why."
     if (rounds := _rounds_needed(found)) is None:
         return f"To settle it would take more than {MOST_ROUNDS} rounds."
-    text = f"It would take about {counted(rounds, 'round')} of each:"
+    text = f"To settle it would take about {counted(rounds, 'round')} of each:"
     if any(len(match.baseline_points) < rounds for match in matches):
         text += f"\n  python -m bench resume {a} sweep.rounds={rounds}"
     if any(len(match.points) < rounds for match in matches):

@@ -36,8 +36,6 @@ class Answer:
 class Text:
     text: str
     soft: bool = False
-    # False keeps a line whole in the terminal, so that a command or link in it can be copied.
-    wraps: bool = True
 
     def __bool__(self) -> bool:
         return bool(self.text)

@@ -12,7 +12,8 @@ from bench.analysis.sweep import CellResult, SweepResult
 from bench.analysis.trial import TrialResult
 from bench.analysis.warnings import trial_warnings
 from bench.core.secrets import redact
-from bench.report.answer import answer, limits
+from bench.report.answer import answer
+from bench.report.limits import limits
 from bench.report.settling import minutes_to_settle
 from bench.report.studies import findings_of
 from bench.sweep.store.runs import Runs

@@ -18,17 +18,26 @@ from bench.report.document import (
     Text,
 )
 from bench.report.sweep import SweepDocument
+from bench.report.wrapping import wrapped_command
 from bench.sweep.store.sweep_folder import SweepFolder
 
+# A longer line would push the rest of MLflow's page out of sight.
+_COMMAND_WIDTH = 80
 # Only what could be markup where it stands, so that the text reads well unrendered too.
 _MARKUP = re.compile(
     r"[\\`*<>&|~$@]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])|^[-+#=]|(?<=^\d)[.)](?= )"
 )
 
 
-def as_markdown(sweep: SweepFolder, result: SweepResult, most_characters: int | None = None) -> str:
-    text = render(SweepDocument(sweep, result).for_markdown()) + "\n"
-    if most_characters is None or len(text) <= most_characters:
+def as_markdown(sweep: SweepFolder, result: SweepResult) -> str:
+    return render(SweepDocument(sweep, result).for_markdown()) + "\n"
+
+
+def as_description(sweep: SweepFolder, result: SweepResult, most_characters: int) -> str:
+    """For the sweep's run in MLflow, whose page leaves no space between a table's columns."""
+    text = as_markdown(sweep, result)
+    text = re.sub(r"(?m)^\| (?!--).*", lambda row: row[0].replace(" |", "&emsp; |"), text)
+    if len(text) <= most_characters:
         return text
     rest = "\n\nThe rest is in the artifact report.html.\n"
     # A command that is cut short would leave its fence open.
@@ -45,7 +54,7 @@ def _block(block: Block) -> str:
         case Heading(text):
             return f"### {_escaped(text)}"
         case Answer(sentences):
-            return f"**{_escaped(' '.join(sentences))}**"
+            return "\n\n".join([f"**{_escaped(sentences[0])}**", *map(_escaped, sentences[1:])])
         case Text(text):
             return _escaped(text)
         case Items(lines, heading):
@@ -55,8 +64,9 @@ def _block(block: Block) -> str:
             table = [map(_escaped, headings), rules, *(map(_escaped, row) for row in rows)]
             return "\n".join(f"| {' | '.join(row)} |" for row in table)
         case Command(line, why):
+            command = wrapped_command(plain(line), _COMMAND_WIDTH)
             fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", line))])
-            return _introduced(why, f"{fence}\n{plain(line)}\n{fence}")
+            return _introduced(why, f"{fence}\n{command}\n{fence}")
         case Remark(heading, detail):
             return "- " + _escaped(f"{heading} {detail or ''}")
         case Group(blocks):

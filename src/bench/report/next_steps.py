@@ -21,7 +21,9 @@ _MOST_RUNS = 24
 _CLASSIC_VIEW = "workflowType=machine_learning"
 
 
-def next_steps(sweep: SweepFolder, runs: Runs, result: SweepResult) -> Iterator[str]:
+def next_steps(
+    sweep: SweepFolder, runs: Runs, result: SweepResult, offer_details: bool = False
+) -> Iterator[str]:
     short = runs.sweep_id(sweep)[:SHORT_ID]
     left = sum(trial.status in UNFINISHED for trial in result.trials)
     if left and sweep.is_running():
@@ -54,16 +56,19 @@ def next_steps(sweep: SweepFolder, runs: Runs, result: SweepResult) -> Iterator[
         yield f"Plots of the first trial: {sweep.trial(drawn[0].spec.index).artifacts / 'plots'}"
     if result.status != "interrupted":
         yield from _to_settle(result, short)
+    if offer_details:
+        yield f"See the details: python -m bench show {short} --details"
     yield f"Write a report: python -m bench report {short}"
-    if server := runs.web_address():
-        found = links(server, [Found(sweep, None)])
-        yield from (f"{name}: {link}" for name, link in found.items())
-    elif runs.sweep_run:
+    if runs.sweep_run:
         yield f"Open in MLflow: python -m bench ui {short}"
+    if runs.sweep_run and (server := runs.web_address()):
+        yield f"Link: {_run_link(server, runs, runs.sweep_run)}"
 
 
 def _to_settle(result: SweepResult, short: str) -> Iterator[str]:
-    if not can_have_budget(result):
+    if result.rounds == 1 and any(not found.withheld for found in result.comparisons):
+        yield f"Add rounds for a verdict: python -m bench resume {short} sweep.rounds=3"
+    elif not can_have_budget(result):
         if rounds := rounds_to_settle(result):
             yield f"Add the rounds: python -m bench resume {short} sweep.rounds={rounds}"
     elif minutes := minutes_to_settle(result):
@@ -93,6 +98,12 @@ def links(server: str, wanted: Sequence[Found]) -> dict[str, str]:
     if len(compared) > 1:
         found["Compare"] = _compare_link(server, list(compared), sorted(set(compared.values())))
     return found
+
+
+def view_link(server: str, runs: Runs, view: str) -> str:
+    """To the experiment's table of runs, with the columns and rows of a stored view."""
+    page = f"{server}/#/experiments/{runs.experiment_id}/runs"
+    return f"{page}?viewStateShareKey={view}&{_CLASSIC_VIEW}"
 
 
 def _run_link(server: str, runs: Runs, run_id: str) -> str:

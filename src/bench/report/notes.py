@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 
-from bench.analysis.cost import Cheapest, project_costs
+from bench.analysis.cost import Cheapest, Span, project_costs
 from bench.analysis.environments import describe_cores, differences
 from bench.analysis.scaling import scalings
 from bench.analysis.sweep import SweepResult
-from bench.analysis.trial import Caveat, TrialResult
-from bench.analysis.warnings import trial_warnings
+from bench.analysis.trial import TrialResult
+from bench.core.spec import TURN_SECONDS
 from bench.report import script
-from bench.report.answer import is_tied_by_step, widenings
 from bench.report.document import Remark
+from bench.report.limits import cells_of
 from bench.report.numbers import counted, dollars, some
-from bench.report.settling import advice, of_turns
 from bench.sweep.store.jobs import JobRecords
 from bench.sweep.store.sweep_folder import SweepFolder
 
@@ -26,7 +25,7 @@ def conditions(result: SweepResult) -> Iterator[str]:
         finished = [t for t in finished if t.spec.config.scenario.is_whole] or finished
     if finished[0].spec.config.runs_script:
         yield from script.conditions(finished)
-        yield from dict.fromkeys(_place(t) for t in finished if "device.kind" in t.params)
+        yield from _places(trial for trial in finished if "device.kind" in trial.params)
         return
     keys = ["task", "loader", "dataset", "batch_size", "image_size", "loader.workers"]
     if not result.study.is_timed:
@@ -39,10 +38,25 @@ def conditions(result: SweepResult) -> Iterator[str]:
         keys.remove("image_size")
     shared = [key for key in keys if len({trial.params[key] for trial in finished}) == 1]
     yield " ".join(f"{key}={finished[0].params[key]}" for key in shared)
-    yield from dict.fromkeys(map(_place, finished))
+    yield from _places(finished)
+    yield from _counted_in_own_batches(finished)
 
 
-def _place(trial: TrialResult) -> str:
+def _counted_in_own_batches(finished: list[TrialResult]) -> Iterator[str]:
+    """A user's loader need not obey batch_size, so say what its batches held."""
+    own = [t for t in finished if t.spec.config.loader.is_opaque and t.metrics.get("steps")]
+    sizes = [t.metrics["samples"] / t.metrics["steps"] / t.spec.config.world_size for t in own]
+    if sizes:
+        span = " to ".join(dict.fromkeys(f"{size:.0f}" for size in (min(sizes), max(sizes))))
+        yield f"Counted the samples in each batch of your loader ({span} a step)."
+
+
+def _places(trials: Iterable[TrialResult]) -> Iterable[str]:
+    return dict.fromkeys(line for trial in trials for line in _place(trial))
+
+
+def _place(trial: TrialResult) -> list[str]:
+    """Its device and machine, and then what else was emulated."""
     config, environment = trial.spec.config, trial.environment
     device = trial.params.get("device.gpu", trial.params["device.kind"].upper())
     if trial.params["device.kind"] == "cpu" and "device.gpu" in trial.params:
@@ -51,7 +65,7 @@ def _place(trial: TrialResult) -> str:
     if config.emulates_device:
         device = emulations.pop(0)
     instance = f" ({config.machine.instance_type})" if config.machine.is_rented else ""
-    return ". ".join([f"{device} on {describe_cores(environment)}{instance}", *emulations])
+    return [f"{device} on {describe_cores(environment)}{instance}", *emulations]
 
 
 def unmeasured(result: SweepResult, sweep: SweepFolder) -> Iterator[Remark]:
@@ -62,22 +76,9 @@ def unmeasured(result: SweepResult, sweep: SweepFolder) -> Iterator[Remark]:
             if trial.status == status:
                 by_reason.setdefault(trial.reason, []).append(trial)
         for reason, trials in by_reason.items():
-            heading = f"{status.capitalize()}: {_cells(trials)}."
+            heading = f"{status.capitalize()}: {cells_of(trials)}."
             log_file = sweep.trial(trials[0].spec.index).log
             yield Remark(heading, str(reason), trials[0].log_tail, log_file)
-
-
-def warned(result: SweepResult) -> Iterator[Remark]:
-    by_code: dict[str, list[tuple[TrialResult, Caveat]]] = {}
-    for trial in result.finished:
-        for caveat in trial_warnings(trial):
-            by_code.setdefault(caveat.code, []).append((trial, caveat))
-    for found in by_code.values():
-        trials = [trial for trial, _ in found]
-        text = found[0][1].message
-        if any(caveat.message != text for _, caveat in found):
-            text = f"In round {trials[0].spec.round} of {trials[0].spec.cell}: {text}"
-        yield Remark(f"Warning for {counted(len(trials), 'trial')}: {_cells(trials)}.", text)
 
 
 def software_changes(result: SweepResult) -> Iterator[str]:
@@ -95,34 +96,18 @@ def software_changes(result: SweepResult) -> Iterator[str]:
             listed = some(changes, _MOST_CHANGES)
             if len(changes) > _MOST_CHANGES:
                 listed += ", in --json"
-            yield f"From {cell.baseline.name} to {cell.name}, the software differs:"
+            yield f"From {cell.baseline.short_name} to {cell.short_name}, the software differs:"
             yield f"  {listed}."
-
-
-def _cells(trials: Iterable[TrialResult]) -> str:
-    ordered = sorted(trials, key=lambda trial: trial.spec.cell_index)
-    names = list(dict.fromkeys(trial.spec.cell for trial in ordered))
-    return some(names)
 
 
 def how_to_read(result: SweepResult) -> Iterator[str]:
     if not result.comparisons:
         return
-    yield f"Each ratio is to the baseline above it, along {result.compare}."
-    verdicts = {comparison.verdict for comparison in result.comparisons}
-    if "equivalent" in verdicts:
+    yield f"Each ratio is to the baseline above it, which has the first value of {result.compare}."
+    if any(comparison.verdict == "equivalent" for comparison in result.comparisons):
         yield f"Equivalent means within {result.design.margin * 100:g}%."
-    yield from widenings(result)
-    if any(found.withheld for found in result.comparisons):
-        yield "A warning says why a verdict is withheld."
-    if any(not found.verdict and not found.withheld for found in result.comparisons):
-        yield "A verdict needs at least two rounds."
-    if tied := [c.name for c in result.cells if c.comparison and is_tied_by_step(c.comparison)]:
-        yield (
-            f"\nThe step is the limit: neither {some(tied)} nor the baseline keeps it waiting for "
-            "data, so they tie. To rank the loaders themselves, use task=load."
-        )
-    yield from (f"\n{sentence}" for sentence in (*of_turns(result), *advice(result)))
+    if any(trial.took_turns for trial in result.finished):
+        yield f"Cells ran in turns of {TURN_SECONDS:g} s, so that they met the same noise."
 
 
 def of_scaling(result: SweepResult) -> Iterator[str]:
@@ -141,9 +126,12 @@ def determinism_costs(result: SweepResult) -> Iterator[str]:
     if result.compare != "determinism":
         return
     for cell in result.cells:
-        if (found := cell.comparison) and found.low and found.high:
+        if (found := cell.comparison) and found.low and found.high and cell.baseline:
             extra, least, most = map(_as_time, (found.ratio, found.high, found.low))
-            yield f"{cell.name} takes {extra} time [{least}, {most}] beside {found.baseline}."
+            yield (
+                f"{cell.short_name} takes {extra} time [{least}, {most}], compared with "
+                f"{cell.baseline.short_name}."
+            )
 
 
 def _as_time(ratio: float) -> str:
@@ -154,7 +142,7 @@ def _as_time(ratio: float) -> str:
 
 
 def of_costs(result: SweepResult, sweep: SweepFolder) -> Iterator[str]:
-    yield from map(_cheapest, project_costs(result).cheapest.values())
+    yield from (_cheapest(race, result) for race in project_costs(result).cheapest.values())
     yield from dict.fromkeys(_prices(result))
     jobs = [job for job in JobRecords(sweep).all() if job.state != "submitting"]
     if costs := [job.cost_usd for job in jobs if job.cost_usd is not None]:
@@ -167,8 +155,8 @@ def of_costs(result: SweepResult, sweep: SweepFolder) -> Iterator[str]:
         yield f"Billed for {billed}: {total}."
 
 
-def _cheapest(race: Cheapest) -> str:
-    first, *later = race.spans
+def _cheapest(race: Cheapest, result: SweepResult) -> str:
+    first, *later = (Span(result.short_name(span.cell), span.from_epochs) for span in race.spans)
     text = f"Cheapest for a job of any length: {first.cell}"
     if later:
         turns = [f"; from {counted(span.from_epochs, 'epoch')}, {span.cell}" for span in later]

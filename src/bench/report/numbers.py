@@ -46,6 +46,8 @@ def ratio_and_interval(comparison: Comparison) -> str:
 def bounded_ratio(ratio: float, low: float | None, high: float | None) -> str:
     if low is None or high is None:
         return f"{significant(ratio)}×"
+    if high > _WIDEST_SHOWN * ratio:
+        return f"{rough_ratio(ratio)} [too wide]"
     place = min(_place(ratio) - 1, max(-3, _place(max(high - low, 1e-9) / 2)))
     # Rounding must not move a bound onto 1, where it would contradict the verdict.
     while place > -4 and 1 in (_outward(low, place, -1), _outward(high, place, 1)):
@@ -54,11 +56,18 @@ def bounded_ratio(ratio: float, low: float | None, high: float | None) -> str:
     return f"{_at(ratio, place)}× [{_at(_outward(low, place, -1), place)}, {top}]"
 
 
+def rough_ratio(ratio: float) -> str:
+    """Without its interval, and so with few digits."""
+    return f"{ratio:.2f}×" if 0.1 < ratio < 1.2 else f"{rough(ratio)}×"
+
+
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
         return f"{minutes // 60} h {minutes % 60} min"
-    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+    if minutes and rest:
+        return f"{minutes} min {rest} s"
+    return f"{minutes} min" if minutes else f"{rest} s"
 
 
 def _place(value: float) -> int:
@@ -74,8 +83,15 @@ def _at(value: float, place: int) -> str:
 
 
 def some(names: list[str], most: int = 4) -> str:
-    listed = "; ".join(names[:most])
-    return f"{listed}; and {len(names) - most} more" if len(names) > most else listed
+    first = "; ".join(names[:most])
+    return f"{first}; and {len(names) - most} more" if len(names) > most else first
+
+
+def listed(names: list[str], most: int = 3) -> str:
+    """As in a sentence: a, b and c."""
+    if len(names) > most + 1:
+        names = [*names[:most], f"{len(names) - most} others"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def labelled(name: str, is_emulated: bool) -> str:
@@ -87,4 +103,4 @@ def qualified(sentence: str, is_emulated: bool) -> str:
 
 
 def cell_name(cell: CellResult) -> str:
-    return labelled(cell.name, cell.emulated and bool(cell.finished))
+    return labelled(str(cell.short_name), cell.emulated and bool(cell.finished))

@@ -13,6 +13,7 @@ from bench.core.secrets import redact
 from bench.core.spec import TrialSpec
 from bench.report.console import make_console, plain
 from bench.report.numbers import counted, duration, significant
+from bench.report.wrapping import wrapped
 from bench.sweep.store.sweep_folder import SweepFolder
 
 
@@ -52,7 +53,8 @@ class Progress:
     def say(self, message: str) -> None:
         # A closed terminal must not stop the sweep from cleaning up.
         with contextlib.suppress(OSError):
-            self._console.print(plain(redact(message)), soft_wrap=True)
+            text = wrapped(plain(redact(message)), self._console.width, hanging="  ")
+            self._console.print(text, soft_wrap=True)
 
     def expect(self, indices: list[int]) -> None:
         self._total += len(indices)
@@ -78,7 +80,7 @@ class Progress:
     def _heading(self, spec: TrialSpec) -> str:
         number = self._total - len(self._waiting) + 1
         place = str(number) if self.grows else f"{number}/{self._total}"
-        return f"[{place}] {spec.cell}, round {spec.round}"
+        return f"[{place}] {self._sweep.cell_name(spec)}, round {spec.round_number}"
 
     def _status(self) -> Text:
         if not (running := list(self._running.values())):

@@ -11,10 +11,11 @@ from bench.report.numbers import some
 from bench.sweep.store.sweep_folder import SweepFolder
 
 _MOST_NAMED = 4
+_NOTABLE_PAUSES = 0.25
 # By metric, its heading in a table.
 PAUSES = {
-    "eval_sec": "validation s",
-    "checkpoint_sec": "checkpoints s",
+    "eval_sec": "validation s in all",
+    "checkpoint_sec": "checkpoints s in all",
     "epoch_start_sec": "s to start an epoch",
 }
 _WINDOWS = {
@@ -44,6 +45,23 @@ def conditions(finished: list[TrialResult]) -> Iterator[str]:
     yield from dict.fromkeys(_WINDOWS[each.window] for each in watched if has_pauses)
 
 
+def long_pauses(result: SweepResult) -> Iterator[str]:
+    """A gain in throughput applies only to the share of a job that is training."""
+    shares = []
+    for trial in result.finished:
+        metrics = trial.metrics
+        if trial.script and trial.spec.config.scenario.is_whole and metrics.get("steps"):
+            steps = metrics["steps"] + metrics.get("untimed_steps", 0)
+            training = steps * metrics["window_sec"] / metrics["steps"]
+            paused = metrics.get("eval_sec", 0) + metrics.get("checkpoint_sec", 0)
+            shares.append(paused / (paused + training))
+    if max(shares, default=0) > _NOTABLE_PAUSES:
+        yield (
+            f"Validation and checkpoints took up to {max(shares):.0%} of the time that a trial "
+            "ran. The throughput leaves them out, so a whole job would gain less than it shows."
+        )
+
+
 def files_written(result: SweepResult, sweep: SweepFolder) -> Iterator[str]:
     trials = [trial for trial in result.trials if trial.written]
     by_action: dict[str, dict[str, None]] = {}
@@ -56,8 +74,8 @@ def files_written(result: SweepResult, sweep: SweepFolder) -> Iterator[str]:
     if "created" in by_action:
         folder = sweep.trial(trials[0].spec.index).written
         yield (
-            f"The script wrote {listed('created')}. That was moved away after each trial, as to "
-            f"{folder}."
+            f"The script wrote {listed('created')}, which bench moved out of your folder after "
+            f"each trial. One trial's files are in {folder}."
         )
     for action in ("overwritten", "removed"):
         if action in by_action:

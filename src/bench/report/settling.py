@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator
 
 from bench.analysis.sweep import CellResult, Comparison, SweepResult
-from bench.core.spec import TURN_SECONDS, why_no_budget
+from bench.core.spec import why_no_budget
 from bench.report.numbers import some
 
 # If a comparison needs more, quieting the machine is the better remedy.
@@ -39,27 +39,38 @@ def minutes_to_settle(result: SweepResult) -> int | None:
     return math.ceil(sum(seconds.values()) / 60) or None
 
 
+def next_measurement(result: SweepResult) -> Iterator[str]:
+    """For the answer: what would settle the comparisons that are open."""
+    if any(not found.verdict and not found.withheld for found in result.comparisons):
+        yield "Measure at least three rounds."
+    elif can_have_budget(result) and (minutes := minutes_to_settle(result)):
+        yield f"Measure for about {minutes} min more."
+    elif rounds := rounds_to_settle(result):
+        yield f"Measure about {rounds} rounds in all."
+    elif any(map(is_open, result.comparisons)):
+        yield "The machine is too noisy to settle it: use a quieter one, or raise sweep.margin."
+
+
 def advice(result: SweepResult) -> Iterator[str]:
-    cells = [cell for cell in result.cells if cell.comparison and is_open(cell.comparison)]
-    noisy = [cell.name for cell in cells if cell.comparison and not _more_rounds(cell.comparison)]
-    if within_reach := [cell.name for cell in cells if cell.name not in noisy]:
-        if can_have_budget(result):
-            minutes = minutes_to_settle(result)
-            yield f"About {minutes} min more would probably settle {some(within_reach)}."
-        elif rounds := rounds_to_settle(result):
-            first = "it" if len(within_reach) == 1 else "the first of them"
-            yield f"Still open: {some(within_reach)}. {rounds} rounds in all may settle {first}."
+    """The same for each open comparison, by name."""
+    within_reach: list[str] = []
+    noisy: list[str] = []
+    for cell in result.cells:
+        if cell.comparison and is_open(cell.comparison):
+            (within_reach if _more_rounds(cell.comparison) else noisy).append(str(cell.short_name))
+    if within_reach and can_have_budget(result):
+        minutes = minutes_to_settle(result)
+        which = some(within_reach) if noisy else "what is open"
+        yield f"About {minutes} min more would probably settle {which}."
+    elif within_reach and (rounds := rounds_to_settle(result)):
+        first = "it" if len(within_reach) == 1 else "the first of them"
+        remedy = f"About {rounds} rounds in all would settle {first}."
+        yield f"Still open: {some(within_reach)}. {remedy}"
     if noisy:
         yield (
             f"The machine is too noisy to tell {some(noisy)} from the baseline, even in "
             f"{_MOST_ROUNDS} rounds. Measure on a quieter one, or raise sweep.margin."
         )
-
-
-def of_turns(result: SweepResult) -> Iterator[str]:
-    if any(trial.took_turns for trial in result.finished):
-        yield f"Cells ran in turns of {TURN_SECONDS:g} s, so that they met the same noise."
-    yield from why_unbroken(result)
 
 
 def why_unbroken(result: SweepResult) -> Iterator[str]:
@@ -69,12 +80,12 @@ def why_unbroken(result: SweepResult) -> Iterator[str]:
     for cell in result.cells:
         reasons = [t.turns.reason for t in cell.finished if t.turns and t.turns.reason]
         if len(reasons) > len(cell.finished) / 2:
-            by_reason.setdefault(statistics.mode(reasons), []).append(cell.name)
+            by_reason.setdefault(statistics.mode(reasons), []).append(str(cell.short_name))
     for reason, names in by_reason.items():
         subject = names[0] if len(names) == 1 else f"Each of {some(names)}"
         if len(names) == sum(bool(cell.finished) for cell in result.cells):
             subject = "Each cell"
-        yield f"{subject} ran in unbroken windows and not in turns, since {reason}."
+        yield f"{subject} ran without taking turns, since {reason}."
 
 
 def _more_rounds(found: Comparison) -> int | None:

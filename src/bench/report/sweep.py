@@ -5,11 +5,12 @@ from datetime import datetime, timezone
 from typing import TYPE_CHECKING
 
 import bench
+from bench.analysis.names import Described, name_cells
 from bench.analysis.sweep import SweepResult
 from bench.analysis.trial import TrialResult
 from bench.analysis.warnings import trial_warnings
 from bench.report import notes, script, tables
-from bench.report.answer import blind_spots, limits, sentences
+from bench.report.answer import sentences
 from bench.report.document import (
     Answer,
     Block,
@@ -23,10 +24,12 @@ from bench.report.document import (
     Table,
     Text,
 )
+from bench.report.limits import apart_from_warnings, blind_spots, limits, warning_lines
 from bench.report.next_steps import next_steps
 from bench.report.numbers import counted, duration, labelled, significant
 from bench.report.studies import findings_of
 from bench.sweep.plan.hiding import shared_params
+from bench.sweep.store.naming import sweep_name
 from bench.sweep.store.runs import SHORT_ID, Runs
 from bench.sweep.store.sweep_folder import SweepFolder
 
@@ -41,10 +44,14 @@ class SweepDocument:
         self.sweep, self.result = sweep, result
         self.runs = Runs.read(sweep)
         self.id = self.runs.sweep_id(sweep)
-        self.title = f"bench sweep {self.id[:SHORT_ID]}"
+        self.name = sweep_name(sweep.manifest, [cell.spec for cell in result.cells])
+        self.title = f"{self.name} · bench sweep {self.id[:SHORT_ID]}"
+        self.answer = Answer(sentences(result))
         self.findings = findings_of(result)
         self.conditions = list(notes.conditions(result))
         self.results = self._comparing(tables.results)
+        names = [cell.short_name for cell in result.cells]
+        self.settings = self._comparing(lambda _: tables.settings(names))
         others = (tables.gpu, tables.details, tables.training, tables.meters)
         self.measurements = list(map(self._comparing, others))
         self.scaling = self._comparing(tables.scaling)
@@ -58,54 +65,50 @@ class SweepDocument:
         self.software_changes = list(notes.software_changes(result))
         self.files_written = list(script.files_written(result, sweep))
         self.unmeasured = list(notes.unmeasured(result, sweep))
-        self.warned = list(notes.warned(result))
-        self.warnings = [caveat.message for caveat in result.warnings]
+        self.notes = [f"Note: {note}" for note in sweep.manifest.notes]
 
-    def for_terminal(self) -> Iterator[Block]:
-        found = self.findings
-        yield Group([Heading(self._name()), *map(Text, self.conditions)])
-        yield Answer(found.sentences)
+    def for_terminal(self, with_details: bool = False) -> Iterator[Block]:
+        """The answer, the tables, the warnings, and then what was measured and what to do next."""
+        found, result = self.findings, self.result
+        yield self.answer
         for title, table in found.tables.items():
+            if title in found.detailed_tables and not with_details:
+                continue
             # A title is needed only to tell the tables of several configurations apart.
             if table and ", with " in title:
                 yield Group([Heading(f"{title}:", bold=False), table])
             else:
                 yield table
         yield from self._comparisons()
-        if not found.tables:
-            yield self.rounds
+        if with_details and not found.tables:
+            yield from (self.rounds, Text(self.reading))
+        yield from (Items(self.cost_notes), self.determinism_notes, self.scaling_notes)
         yield from found.lists
-        yield Items(found.limits)
-        yield Items(self.cost_notes)
-        yield Text(self.reading)
-        yield Items(list(blind_spots(self.result)))
-        yield self.determinism_notes
-        yield self.scaling_notes
-        yield Items(self.software_changes)
-        yield Items(self.files_written)
-        yield from (Text(f"Note: {note}") for note in self.sweep.manifest.notes)
         yield from self.unmeasured
-        yield from (Text(f"Warning: {message}") for message in self.warnings)
-        yield from self.warned
-        steps = next_steps(self.sweep, self.runs, self.result)
-        yield Group([*found.commands, *(Text(step, wraps=False) for step in steps)])
+        yield Items(list(warning_lines(result, every_message=with_details)))
+        caveats = apart_from_warnings(result) if with_details else self._main_limits()
+        yield Items([*caveats, *self.software_changes, *self.files_written, *self.notes])
+        is_named = self.sweep.manifest.name or not self.sweep.manifest.rerun_of
+        identity = f"{self._identity()} ({self.name})" if is_named else self._identity()
+        yield Group([Text(identity), *map(Text, self.conditions)])
+        steps = next_steps(self.sweep, self.runs, result, offer_details=not with_details)
+        yield Group([*found.commands, *map(Text, steps)])
 
     def for_markdown(self) -> Iterator[Block]:
-        yield Answer(sentences(self.result))
-        yield Items(limits(self.result))
+        yield self.answer
         for title, table in self.findings.tables.items():
             if table:
                 yield from (Text(title), table)
         yield from self._comparisons()
+        yield Items(self._limits_and_warnings())
         yield from self.findings.lists
         yield from self.findings.commands
         facts = [*self.conditions, " ".join(self.cost_notes), *self.software_changes]
         facts += self.files_written
         yield Items(list(filter(None, facts)))
-        warnings = Items([f"Warning: {message}" for message in self.warnings])
-        yield Group([*self.unmeasured, *self.warned, warnings])
+        yield Group(self.unmeasured)
         trials = counted(len(self.result.trials), "trial")
-        yield Command(self.sweep.manifest.command, f"{self._name()}, with {trials}")
+        yield Command(self.sweep.manifest.command, f"{self._identity()}, with {trials}")
 
     def for_page(self, figures: list[Block], cost_figures: list[Block]) -> list[Block]:
         manifest, found = self.sweep.manifest, self.findings
@@ -115,12 +118,12 @@ class SweepDocument:
             origin += f" · a rerun of {manifest.rerun_of}"
         blocks: list[Block] = [
             Text(origin, soft=True),
-            Answer(sentences(self.result)),
-            Items(limits(self.result), "What limits this answer", boxed=True),
-            *(Text(line, soft=True) for line in self.conditions),
-            Section("", [self.results, Text(self.reading, soft=True)], "result"),
+            self.answer,
+            Section("", [self.results, self.settings, Text(self.reading, soft=True)], "result"),
             *(Section(title, [table]) for title, table in found.tables.items()),
-            Section("Beside the recipe", found.lists, "work"),
+            Items(self._limits_and_warnings(), "What limits this answer", boxed=True),
+            *(Text(line, soft=True) for line in self.conditions),
+            Section("Differences from the recipe", found.lists, "work"),
             Section("What to try", found.commands, "next"),
             *figures,
             Section("Other measurements", self.measurements, "other"),
@@ -131,30 +134,37 @@ class SweepDocument:
             title = "Cost and break-even" if self.cost_notes else "Energy"
             parts: list[Block] = [*self.costs, Items(self.cost_notes), Columns(cost_figures)]
             blocks.append(Section(title, parts, "cost"))
-        warnings: list[Block] = [*map(Text, self.warnings), *self.warned, Items(manifest.notes)]
         environment = [self._comparing(tables.differences), tables.environment(self.result)]
         return [
             *blocks,
             Section("Determinism", [self.repeats, self.determinism_notes], "determinism"),
             Section("Files", [Items(self.files_written)], "files"),
             Section("Skipped and failed", self.unmeasured, "unmeasured"),
-            Section("Warnings and notes", warnings, "warnings"),
+            Section("Notes", [Items(manifest.notes)], "notes"),
             Section("Environment", environment, "environment"),
             Section("Run it again", list(self._how_to_repeat()), "reproduce"),
         ]
 
     def for_notebook(self, figures: list[Block]) -> list[Block]:
-        shown = [self.results, *self.findings.tables.values()]
-        return [Answer(sentences(self.result)), Items(limits(self.result)), *shown, *figures]
+        shown = [self.results, self.settings, *self.findings.tables.values()]
+        return [self.answer, *shown, Items(limits(self.result)), *figures]
+
+    def _main_limits(self) -> list[str]:
+        """Those that the answer, the tables and the conditions do not show already."""
+        return [*self.findings.limits, *script.long_pauses(self.result), *blind_spots(self.result)]
+
+    def _limits_and_warnings(self) -> list[str]:
+        return [*warning_lines(self.result), *apart_from_warnings(self.result)]
 
     def _comparing(self, make: Callable[[SweepResult], Table]) -> Table:
         """A study's own tables replace those that compare cells."""
         return Table() if self.findings.tables else make(self.result)
 
     def _comparisons(self) -> list[Table]:
-        return [self.results, *self.measurements, self.scaling, self.repeats, *self.costs]
+        further = [*self.measurements, self.scaling, self.repeats, *self.costs]
+        return [self.results, self.settings, *further]
 
-    def _name(self) -> str:
+    def _identity(self) -> str:
         if original := self.sweep.manifest.rerun_of:
             return f"Sweep {self.id}, a rerun of {original}"
         return f"Sweep {self.id}"
@@ -171,7 +181,7 @@ class SweepDocument:
 def trial_document(sweep: SweepFolder, trial: TrialResult) -> Iterator[Block]:
     runs, spec = Runs.read(sweep), trial.spec
     folder = sweep.trial(spec.index)
-    place = f"{spec.cell}, round {spec.round} of sweep {runs.sweep_id(sweep)[:SHORT_ID]}"
+    place = f"{spec.cell}, round {spec.round_number} of sweep {runs.sweep_id(sweep)[:SHORT_ID]}"
     opening: list[Block] = [
         Heading(f"Trial {runs.trial_id(spec.index) or spec.index}"),
         Heading(f"{place}: {labelled(trial.status, trial.emulated)}", bold=False),
@@ -187,7 +197,7 @@ def trial_document(sweep: SweepFolder, trial: TrialResult) -> Iterator[Block]:
     environment = {k: v for k, v in trial.environment.items() if not isinstance(v, (dict, list))}
     environment |= trial.environment.get("packages", {}) | (trial.environment.get("git") or {})
     yield tables.of_values("environment", environment)
-    yield Text(f"Files: {folder.path}", wraps=False)
+    yield Text(f"Files: {folder.path}")
 
 
 def dry_run_document(dry_run: "DryRun") -> Iterator[Block]:
@@ -201,11 +211,15 @@ def dry_run_document(dry_run: "DryRun") -> Iterator[Block]:
         "Nothing was run.",
         bold=False,
     )
-    table = Table(["cell", plan.cells[0].config.machine.where])
+    table = Table([plan.cells[0].config.machine.where])
     for cell, skip_reason in zip(plan.cells, dry_run.skip_reasons, strict=True):
         runs = labelled("runs", cell.config.emulated)
-        table.add(cell.label, f"skipped: {skip_reason}" if skip_reason else runs)
-    yield table
+        table.add(f"skipped: {skip_reason}" if skip_reason else runs)
+    names = name_cells(
+        [Described(c.label, c.axes, c.config.params().get("label")) for c in plan.cells]
+    )
+    yield tables.with_names(table, names, [False] * len(names), names[0].settings_fit)
+    yield tables.settings(names)
     shared = [f"{k}={v}" for k, v in shared_params([cell.config for cell in plan.cells]).items()]
     remarks = [f"Note: {note}" for note in plan.notes]
     remarks += [f"Warning: {refusal}" for refusal in dry_run.refusals]

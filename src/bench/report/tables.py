@@ -2,11 +2,12 @@
 
 import math
 import statistics
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from bench.analysis.checks import Repeat, repeatability, work_of
 from bench.analysis.cost import Cheapest, project_costs
 from bench.analysis.environments import describe_cores, describe_gpus, of_environment
+from bench.analysis.names import CellName
 from bench.analysis.scaling import NOTABLE_LAG, Scaling, scalings
 from bench.analysis.sweep import CellResult, SweepResult
 from bench.host.memory import MB
@@ -26,10 +27,13 @@ from bench.sweep.store.runs import SHORT_ID, Runs
 # By metric: a heading, and how a value is written.
 _Metrics = dict[str, tuple[str, Callable[[float], str]]]
 
+# In a key's column, for a cell that does not set the key.
+_UNSET = "–"
+_ROUNDS_A_ROW = 3
 _PHASES = ("starting", "downloading", "training", "uploading")
 _COSTS = {
-    "cost_usd": "trial",
-    "cost_per_epoch_usd": "epoch",
+    "cost_usd": "a trial costs",
+    "cost_per_epoch_usd": "an epoch",
     "cost_per_million_samples_usd": "1M samples",
 }
 _ENERGIES = {
@@ -38,22 +42,57 @@ _ENERGIES = {
 }
 
 
+def with_names(
+    figures: Table, names: Sequence[CellName], emulated: Sequence[bool], with_settings: bool = False
+) -> Table:
+    """Put the columns that name each row's cell before its figures, and mark what is emulated."""
+    if not names:
+        return Table()
+    keys = [*names[0].columns, *(names[0].settings if with_settings else ())]
+    figures = figures.without_empty_columns()
+    headings = [*(names[0].headings[key] for key in keys), *figures.headings]
+    table = Table([*headings, ""] if any(emulated) else headings, figures.right, figures.unwrapped)
+    for name, is_emulated, row in zip(names, emulated, figures.rows, strict=True):
+        values = name.columns | name.settings
+        mark = [Verdict("emulated" if is_emulated else "")] if any(emulated) else []
+        table.add(*(values[key] or _UNSET for key in keys), *row, *mark)
+    return table
+
+
+def _by_cell(figures: Table, cells: Sequence[CellResult], with_settings: bool = False) -> Table:
+    emulated = [cell.emulated and bool(cell.finished) for cell in cells]
+    return with_names(figures, [cell.short_name for cell in cells], emulated, with_settings)
+
+
 def results(result: SweepResult) -> Table:
-    figures = (result.unit, "data wait", "ratio [95% interval]", "verdict", "work")
-    table = Table(["cell", *figures], right=figures[:2], unwrapped=figures)
+    speeds = (result.unit, "tokens/s", "data wait")
+    headings = (*speeds, "ratio [95% interval]", "verdict", "work")
+    table = Table(headings, right=speeds, unwrapped=headings)
     baselines = {id(cell.baseline) for cell in result.cells}
-    for cell in result.beside_baselines:
-        points, waits = cell.points(), cell.points("data_wait_fraction")
-        work = work_of(cell)
+    cells = result.beside_baselines
+    for cell in cells:
+        points, tokens = cell.points(), cell.points("tokens_per_sec")
+        waits, work = cell.points("data_wait_fraction"), work_of(cell)
         table.add(
-            cell_name(cell),
             mean_and_spread(points) if points else "",
+            mean_and_spread(tokens) if tokens else "",
             f"{statistics.fmean(waits):.0%}" if waits else "",
             ratio_and_interval(cell.comparison) if cell.comparison else "",
             Verdict(_verdict(cell, id(cell) in baselines)),
             Verdict(work.word) if work else "",
         )
-    return table if any(map(work_of, result.cells)) else table.without("work")
+    return _by_cell(table, cells, with_settings=cells[0].short_name.settings_fit)
+
+
+def settings(names: Sequence[CellName]) -> Table:
+    """What each label or number stands for, if the results had no room for that."""
+    if names[0].settings_fit or not names[0].settings:
+        return Table()
+    table = Table(["settings"])
+    for name in names:
+        words = [f"{key}={value}" for key, value in name.settings.items() if value]
+        table.add(" ".join(words) or "none of these")
+    return with_names(table, names, [False] * len(names))
 
 
 def _verdict(cell: CellResult, is_baseline: bool) -> str:
@@ -62,18 +101,21 @@ def _verdict(cell: CellResult, is_baseline: bool) -> str:
     if cell.comparison and cell.comparison.withheld:
         return "withheld"
     if cell.comparison:
-        return cell.comparison.verdict or "none: 1 round"
+        return cell.comparison.verdict or "one round"
     if cell.baseline:
         return "no baseline"
     return "baseline" if is_baseline else ""
 
 
 def rounds(result: SweepResult, runs: Runs) -> Table:
-    table = Table(["cell", f"each round: {result.unit} (run ID)"])
+    table, cells = Table([f"each round: {result.unit} (run ID)"]), []
     for cell in result.beside_baselines:
         if any(trial.status not in ("skipped", "pending") for trial in cell.trials):
-            table.add(cell_name(cell), "  ".join(_rounds(cell, runs)))
-    return table
+            each = list(_rounds(cell, runs))
+            starts = range(0, len(each), _ROUNDS_A_ROW)
+            table.add("\n".join("  ".join(each[n : n + _ROUNDS_A_ROW]) for n in starts))
+            cells.append(cell)
+    return _by_cell(table, cells)
 
 
 def _rounds(cell: CellResult, runs: Runs) -> Iterator[str]:
@@ -102,7 +144,6 @@ def details(result: SweepResult) -> Table:
     if any(trial.spec.config.task == "infer" for trial in result.trials):
         columns |= {f"latency_ms_p{p}": (f"latency p{p} ms", significant) for p in (50, 95, 99)}
     if result.trials[0].spec.config.runs_script:
-        columns["tokens_per_sec"] = "tokens/s", significant
         columns |= {metric: (heading, rough) for metric, heading in PAUSES.items()}
     columns["accuracy"] = "accuracy", "{:.1%}".format
     return _means(result, columns)
@@ -143,16 +184,16 @@ def phases(result: SweepResult) -> Table:
 
 
 def _means(result: SweepResult, columns: _Metrics) -> Table:
-    """A row for each measured cell. _Metrics that none has are left out."""
+    """A row for each measured cell. Metrics that none has are left out."""
     cells = [cell for cell in result.beside_baselines if cell.finished]
     shown = {key: column for key, column in columns.items() if any(c.points(key) for c in cells)}
     if not shown:
         return Table()
     headings = [heading for heading, _ in shown.values()]
-    table = Table(["cell", *headings], right=headings)
+    table = Table(headings, right=headings)
     for cell in cells:
-        table.add(cell_name(cell), *(_mean(cell, key, text) for key, (_, text) in shown.items()))
-    return table
+        table.add(*(_mean(cell, key, text) for key, (_, text) in shown.items()))
+    return _by_cell(table, cells)
 
 
 def _mean(cell: CellResult, metric: str, text: Callable[[float], str]) -> str:
@@ -168,7 +209,7 @@ def _mean(cell: CellResult, metric: str, text: Callable[[float], str]) -> str:
 def costs(result: SweepResult) -> Table:
     projected = project_costs(result)
     amounts = (*_COSTS.values(), counted(projected.epochs, "epoch"), *_ENERGIES.values())
-    table = Table(["cost of", *amounts, "cheaper than baseline"], right=amounts)
+    table, cells = Table([*amounts, "cheaper than baseline"], right=amounts), []
     for cell in result.beside_baselines:
         line = projected.lines.get(cell.name)
         prices = [*map(cell.points, _COSTS), line.points(projected.epochs) if line else []]
@@ -176,8 +217,9 @@ def costs(result: SweepResult) -> Table:
         row += [rough(cell.metrics.get(metric)) for metric in _ENERGIES]
         if any(row):
             duel = projected.against_baseline.get(cell.name)
-            table.add(cell_name(cell), *row, _when_cheaper(cell.name, duel) if duel else "")
-    return table.without_empty_columns()
+            table.add(*row, _when_cheaper(cell.name, duel) if duel else "")
+            cells.append(cell)
+    return _by_cell(table, cells)
 
 
 def _when_cheaper(cell: str, duel: Cheapest) -> str:
@@ -193,14 +235,14 @@ def _when_cheaper(cell: str, duel: Cheapest) -> str:
 
 def scaling(result: SweepResult) -> Table:
     numbers = ("devices", "samples/s each")
-    table = Table(["cell", *numbers, "scaling efficiency", "slowest rank"], right=numbers)
+    table = Table([*numbers, "scaling efficiency", "slowest rank"], right=numbers)
     found = scalings(result)
-    for cell in result.beside_baselines:
-        if scaled := found.get(cell.name):
-            each = significant(cell.metrics["samples_per_sec"] / scaled.devices)
-            row = str(scaled.devices), each, _efficiency(scaled), _slowest(scaled)
-            table.add(cell_name(cell), *row)
-    return table
+    cells = [cell for cell in result.beside_baselines if cell.name in found]
+    for cell in cells:
+        scaled = found[cell.name]
+        each = significant(cell.metrics["samples_per_sec"] / scaled.devices)
+        table.add(str(scaled.devices), each, _efficiency(scaled), _slowest(scaled))
+    return _by_cell(table, cells)
 
 
 def _efficiency(scaling: Scaling) -> str:
@@ -220,11 +262,12 @@ def _slowest(scaling: Scaling) -> str:
 
 
 def repeats(result: SweepResult) -> Table:
-    table = Table(["cell", "final weights of the rounds"])
+    table, cells = Table(["final weights of the rounds"]), []
     for cell in result.beside_baselines:
         if repeat := repeatability(cell.finished):
-            table.add(cell_name(cell), _describe_repeat(repeat))
-    return table
+            table.add(_describe_repeat(repeat))
+            cells.append(cell)
+    return _by_cell(table, cells)
 
 
 def _describe_repeat(repeat: Repeat) -> str:

@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
@@ -193,6 +193,17 @@ def log_params(client: Callable[[], "MlflowClient"], run_id: str, params: dict[s
     pairs = [Param(*pair) for pair in params.items()]
     for start in range(0, len(pairs), _PARAMS_A_BATCH):
         client().log_batch(run_id, params=pairs[start : start + _PARAMS_A_BATCH], synchronous=True)
+
+
+def log_datasets(
+    client: Callable[[], "MlflowClient"], run_id: str, datasets: Iterable[dict[str, str] | None]
+) -> None:
+    """Logging one again changes nothing."""
+    from mlflow.entities import Dataset, DatasetInput
+
+    distinct = {(fields["name"], fields["digest"]): fields for fields in datasets if fields}
+    if inputs := [DatasetInput(Dataset(**fields), []) for fields in distinct.values()]:
+        client().log_inputs(run_id, inputs)
 
 
 def set_tags(client: "MlflowClient", run_id: str, tags: dict[str, str]) -> None:

@@ -17,6 +17,7 @@ from bench.core.events import UNFINISHED, SourceCode
 from bench.core.journal import DamagedJournalError, JournalReader
 from bench.core.spec import LONG_LOG_BYTES
 from bench.sweep.store.bundle import public_artifacts
+from bench.sweep.store.naming import sweep_name
 from bench.sweep.store.runs import Runs
 from bench.sweep.store.sweep_folder import SweepFolder
 from bench.tracking import records
@@ -25,6 +26,7 @@ from bench.tracking.client import (
     ARTIFACTS,
     connect,
     is_database,
+    log_datasets,
     log_params,
     remove_partial_uploads,
     search_runs,
@@ -38,6 +40,8 @@ if TYPE_CHECKING:
 
 # Within MLflow's limit for one request.
 _POINTS_A_BATCH = 1000
+# Without this tag, MLflow may take the experiment for one of generative AI.
+_FOR_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
 
 
 @dataclass
@@ -149,7 +153,7 @@ class Exporter:
             home = (sqlite_path(uri) or self._sweep.outputs / "store").with_name(ARTIFACTS)
             local = home.as_uri() if is_database(uri) else None
             try:
-                self._client.create_experiment(name, local)
+                self._client.create_experiment(name, local, _FOR_TRAINING)
             except MlflowException as error:
                 if error.error_code != "RESOURCE_ALREADY_EXISTS":
                     raise
@@ -170,6 +174,7 @@ class Exporter:
         tags = tags | {
             "bench.sweep": self._sweep.manifest.key,
             "mlflow.source.name": "bench",
+            "mlflow.source.type": "LOCAL",
             "mlflow.user": _user(),
         }
         start = records.milliseconds(started) if started else None
@@ -180,7 +185,8 @@ class Exporter:
         tags = {"bench.command": records.command(manifest)} | self._origin("sweep")
         if manifest.rerun_of:
             tags["bench.rerun_of"] = manifest.rerun_of
-        return self._create_run(records.sweep_name(manifest), manifest.created, tags)
+        name = sweep_name(manifest, self._sweep.cell_specs())
+        return self._create_run(name, manifest.created, tags)
 
     def _origin(self, key: str) -> dict[str, str]:
         return {"bench.original_id": known} if (known := self._runs.original.get(key)) else {}
@@ -217,7 +223,7 @@ class Exporter:
                 "bench.cell": records.as_params({"cell": spec.cell})["cell"],
             }
             so_far = self._sweep.read_trial(index)
-            run_id = self._create_run(records.run_name(so_far), so_far.started, tags)
+            run_id = self._create_run(self._run_name(so_far), so_far.started, tags)
         upload = _Upload(run_id, attempt, JournalReader(folder.journal), result)
         upload.lacked_files = lacked_files
         self._uploads[index] = upload
@@ -227,6 +233,9 @@ class Exporter:
             upload.present.update((key, point.timestamp, point.step) for point in history)
         return upload
 
+    def _run_name(self, trial: TrialResult) -> str:
+        return records.run_name(trial, self._sweep.cell_name(trial.spec))
+
     def _remember(self, index: int, run_id: str | None) -> None:
         if self._runs.note_trial(index, run_id):
             self._runs.write(self._sweep)
@@ -235,8 +244,9 @@ class Exporter:
         folder, result, run_id = self._sweep.trial(index), upload.result, upload.run_id
         if result.status == "pending":  # stopped before it had written anything
             result.status = "interrupted"
-        tags = records.trial_tags(result) | {"mlflow.runName": records.run_name(result)}
+        tags = records.trial_tags(result) | {"mlflow.runName": self._run_name(result)}
         set_tags(self._client, run_id, tags)
+        log_datasets(lambda: self._client, run_id, [records.dataset_of(result)])
         if not result.has_end and folder.log.exists():  # its supervisor never got to do this
             folder.read_spec().hider().rewrite(folder.log)
         files = Artifacts(run_id, lambda: self._client)

@@ -1,16 +1,21 @@
 """What a journal becomes in MLflow: names, params, tags and metric points."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
+from bench.analysis.ranking import highest
+from bench.analysis.sweep import SweepResult
 from bench.analysis.trial import TrialResult
 from bench.analysis.warnings import trial_warnings
-from bench.core.events import Event, Metrics, Record, Steps, SystemSample
+from bench.core.events import Event, Metrics, Phase, Record, Steps, SystemSample
+from bench.core.files import S3
 from bench.core.secrets import HIDDEN, Hider
 from bench.core.settings import as_text
 from bench.core.spec import TrialSpec
-from bench.sweep.store.runs import SHORT_ID
+from bench.sweep.plan.schema import is_within
 from bench.sweep.store.sweep_folder import Manifest
 
 # MLflow has no word for a skip, and FINISHED would claim a result. `bench.status` has the truth.
@@ -25,6 +30,10 @@ _SYSTEM_RESOLUTION = 120
 _LONGEST_VALUE = 5000
 # The value of a param that only other trials of the sweep have.
 UNSET = "none"
+# A series among the system's, which is 1 in the timed window and 0 outside it.
+WINDOW = "system/timed_window"
+_HEADLINE = ("samples_per_sec", "steps_per_sec", "tokens_per_sec", "data_wait_fraction")
+HEADLINE_NAMES = (*(f"best_{name}" for name in _HEADLINE), "largest_ratio", "smallest_ratio")
 
 
 class Point(NamedTuple):
@@ -42,16 +51,9 @@ def command(manifest: Manifest) -> str:
     return manifest.command[:_LONGEST_VALUE]
 
 
-def sweep_name(manifest: Manifest) -> str:
-    verb = manifest.verb
-    if verb == "-m":
-        verb = f"rerun {manifest.rerun_of[:SHORT_ID]}" if manifest.rerun_of else "sweep"
-    return " ".join([verb, *manifest.arguments])[:200]
-
-
-def run_name(trial: TrialResult) -> str:
+def run_name(trial: TrialResult, cell_name: str) -> str:
     skipped = ", skipped" if trial.status == "skipped" else ""
-    return f"{_text(trial.spec.cell)[:200]} (round {trial.spec.round}{skipped})"
+    return f"{_text(cell_name)[:200]} (round {trial.spec.round_number}{skipped})"
 
 
 def as_params(values: dict[str, Any]) -> dict[str, str]:
@@ -67,7 +69,22 @@ def as_params(values: dict[str, Any]) -> dict[str, str]:
 
 
 def trial_params(trial: TrialResult) -> dict[str, str]:
-    return as_params(_numbered(trial.spec, trial.params))
+    return as_params(_numbered(trial.spec, _with_effect(trial.spec, trial.params)))
+
+
+def _with_effect(spec: TrialSpec, params: dict[str, Any]) -> dict[str, Any]:
+    """A swept key stays even if it had no effect, since it tells the runs apart."""
+    config = spec.config
+    idle = [key for keys in config.idle_keys().values() for key in keys]
+    if config.measure.fixed_work:
+        idle += ["measure.seconds", "measure.max_seconds"]
+    if config.measure.epochs:
+        idle.append("measure.steps")
+    if not config.takes_steps:
+        idle.append("device.step_ms")
+    if not config.builds_model and not config.runs_script:
+        idle += ["determinism.cudnn", "determinism.algorithms", "determinism.fill_memory"]
+    return {k: v for k, v in params.items() if k in spec.axes or not is_within(k, idle)}
 
 
 def _numbered(spec: TrialSpec, values: dict[str, Any]) -> dict[str, Any]:
@@ -84,7 +101,8 @@ def sweep_params(trials: Sequence[TrialResult]) -> dict[str, str]:
     """Every key's values across the sweep, as they would be typed to sweep them."""
     values: dict[str, dict[str, None]] = {}
     for trial in sorted(trials, key=lambda trial: trial.spec.cell_index):
-        for key, value in _numbered(trial.spec, trial.spec.config.params()).items():
+        params = _with_effect(trial.spec, trial.spec.config.params())
+        for key, value in _numbered(trial.spec, params).items():
             values.setdefault(key, {})[_text(value)] = None
     design = trials[0].spec.design
     of_sweep = {"sweep.order": design.order, "sweep.margin": design.margin}
@@ -108,7 +126,7 @@ def trial_tags(trial: TrialResult) -> dict[str, str]:
         "bench.warnings": ",".join(caveat.code for caveat in caveats) or None,
         "mlflow.note.content": _as_plain_markdown("\n\n".join(filter(None, notes))) or None,
         "bench.job": trial.job.name if trial.job else None,
-        "mlflow.source.git.commit": (environment.get("git") or {}).get("commit"),
+        **git_tags(trial),
     }
     for key in ("host", "platform", "cpu", "usable_cores", "memory_mb", "python"):
         tags[f"env.{key}"] = environment.get(key)
@@ -116,11 +134,48 @@ def trial_tags(trial: TrialResult) -> dict[str, str]:
     return {key: _text(value) for key, value in tags.items() if value is not None}
 
 
+def git_tags(trial: TrialResult) -> dict[str, str]:
+    if not (git := trial.environment.get("git")):
+        return {}
+    return {
+        "mlflow.source.git.commit": git["commit"],
+        "mlflow.source.git.dirty": as_text(git["dirty"]),
+    }
+
+
+def dataset_of(trial: TrialResult) -> dict[str, str] | None:
+    """The fields of MLflow's record of a dataset. None if the trial named none, or never ran."""
+    dataset, digest = trial.spec.config.dataset, trial.environment.get("dataset")
+    if dataset.is_absent or not digest:
+        return None
+    place = _text(dataset.path or dataset.name)
+    return {
+        "name": (PurePosixPath(place).name or place)[:200],
+        "digest": digest[:8],
+        "source_type": "s3" if place.startswith(S3) else "local",
+        "source": json.dumps({"uri": place}),
+    }
+
+
+def headline_metrics(result: SweepResult) -> dict[str, float]:
+    """They are named unlike a trial's, so that a search by those still finds only trials."""
+    found = {}
+    if top := highest(result):
+        means = top.metrics
+        found = {f"best_{name}": means[name] for name in _HEADLINE if name in means}
+    settled = [c.ratio for c in result.comparisons if c.verdict not in (None, "inconclusive")]
+    if settled:
+        found |= {"largest_ratio": max(settled), "smallest_ratio": min(settled)}
+    # MLflow's tables show every digit.
+    return {name: float(f"{value:.4g}") for name, value in found.items()}
+
+
 class Series:
     """Metric points from events. The same journal always gives the same points."""
 
     def __init__(self) -> None:
         self._samples = self._next_kept = 0
+        self._is_in_window = self._was_in_window = False
 
     def points(self, event: Event) -> Iterator[Point]:
         if isinstance(event, Metrics):
@@ -131,7 +186,12 @@ class Series:
             for point in event.points:
                 values = {key: value for key, value in point.items() if key not in ("step", "time")}
                 yield from _points(values, point["time"], int(point["step"]))
+        elif isinstance(event, Phase):
+            self._is_in_window = event.name == "window"
         elif isinstance(event, SystemSample):
+            if self._samples == self._next_kept or self._is_in_window != self._was_in_window:
+                yield from _points({WINDOW: int(self._is_in_window)}, event.time, self._samples)
+            self._was_in_window = self._is_in_window
             if self._samples == self._next_kept:
                 yield from _points(event.values, event.time, self._samples)
                 self._next_kept += max(1, self._samples // _SYSTEM_RESOLUTION)

@@ -83,6 +83,7 @@ LOADERS = {
     "cached": Loader(
         entry="bench.vision.loaders.pytorch_cpu:cached",
         unchecked="it reuses one batch by design, to show what a free loader would give",
+        is_upper_bound=True,
         packages=["torchvision"],
         install="pip install torchvision",
     ),

@@ -139,7 +139,8 @@ class TurnScheduler:
         if reason and (may_have_clashed or self._refusals[cell] >= _MOST_REFUSALS):
             self._alone[cell] = reason
         if reason and (may_have_clashed or is_rejected):
-            self._observer.say(f"{spec.cell} will run again alone, since {reason}.")
+            name = self._sweep.cell_name(spec)
+            self._observer.say(f"{name} will run again alone, since {reason}.")
             return [(spec, reason)]
         if trial.turns and trial.turns.unbroken_ratio is not None:
             self._checked.add(cell)

@@ -243,7 +243,7 @@ class SageMakerExecutor(QueueExecutor):
         else:
             spec = self._spec(index)
             name = self._records.latest(index).name
-            self.observer.say(f"Submitted {name}: {spec.cell}, round {spec.round}")
+            self.observer.say(f"Submitted {name}: {spec.cell}, round {spec.round_number}")
         self._queue.remove(index)
         return self._note_start(index)
 

@@ -4,10 +4,16 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import (
+    FixedLocator,
+    FuncFormatter,
+    MaxNLocator,
+    NullLocator,
+    PercentFormatter,
+)
 
 from bench.analysis.cost import project_costs
-from bench.analysis.series import STAGES, time_by_stage
+from bench.analysis.series import seconds_outside_window, window_shares
 from bench.analysis.statistics import of_mean
 from bench.analysis.sweep import CellResult, SweepResult
 from bench.report.charts import style
@@ -21,7 +27,17 @@ _WIDEST_RATIO = 20.0
 _MOST_COST_CHARTS = 4
 _DASHES = ("-", "--", "-.", ":")
 _MARKS = {"faster": (BLUE, "^"), "slower": (style.RED, "v"), "equivalent": (style.GREEN, "s")}
-_OF_STAGE = dict(zip(STAGES, (style.PINK, "#B8BEC7", style.ORANGE, BLUE, style.SKY), strict=True))
+_OF_STAGE = {
+    "waiting for data": style.ORANGE,
+    "compute": BLUE,
+    "loading": style.ORANGE,
+    "not split": GREY,
+    "download": style.PINK,
+    "set-up": "#B8BEC7",
+    "pauses": style.SKY,
+}
+# A narrower part of the window has no room for its figure.
+_LEAST_LABELLED = 0.1
 _RATIO_TICKS = (
     (0.96, 0.98, 1, 1.02, 1.04),
     (0.9, 0.95, 1, 1.05, 1.1),
@@ -83,18 +99,36 @@ def _ratios(axes: Any, cells: Sequence[CellResult], among: Sequence[CellResult])
 
 
 def time_spent(cells: Sequence[CellResult], among: Sequence[CellResult]) -> Chart:
+    """The timed window comes first. Set-up can take far longer, and so has a scale of its own."""
     chart = _chart(cells)
-    axes = _axes(chart, cells, 0.02, 0.97, "seconds of a trial")
-    _name_rows(axes, cells)
-    spent, everywhere = list(map(time_by_stage, cells)), list(map(time_by_stage, among))
-    starts = [0.0] * len(cells)
-    for stage in (stage for stage in STAGES if any(times[stage] for times in everywhere)):
-        widths = [times[stage] for times in spent]
-        axes.barh(range(len(cells)), widths, 0.38, starts, color=_OF_STAGE[stage], label=stage)
-        starts = [start + width for start, width in zip(starts, widths, strict=True)]
-    axes.set_xlim(0, 1.02 * max(sum(times.values()) for times in everywhere))
-    chart.legend(loc="upper left", ncols=len(STAGES), handlelength=1, columnspacing=1.2)
+    window = _axes(chart, cells, 0.02, 0.68, "share of the timed window")
+    _name_rows(window, cells)
+    for stage, bars in _stack(window, list(map(window_shares, cells))).items():
+        shares = [f"{share:.0%}" if share >= _LEAST_LABELLED else "" for share in bars.datavalues]
+        colour = style.BLACK if _OF_STAGE[stage] == style.ORANGE else "white"
+        window.bar_label(bars, shares, label_type="center", size=7, color=colour)
+    window.set(xlim=(0, 1), xticks=(0, 0.25, 0.5, 0.75, 1))
+    window.xaxis.set_major_formatter(PercentFormatter(1))
+    outside = _axes(chart, cells, 0.75, 0.97, "seconds outside it")
+    _stack(outside, list(map(seconds_outside_window, cells)))
+    longest = max(sum(seconds_outside_window(cell).values()) for cell in among)
+    outside.set_xlim(0, 1.02 * longest or 1)
+    outside.xaxis.set_major_locator(MaxNLocator(3))
+    chart.legend(loc="upper left", ncols=len(_OF_STAGE), handlelength=1, columnspacing=1.2)
     return chart
+
+
+def _stack(axes: Any, rows: list[dict[str, float]]) -> dict[str, Any]:
+    """Draw a bar for each row, and return each stage's parts of them."""
+    starts, drawn = [0.0] * len(rows), {}
+    for stage, colour in _OF_STAGE.items():
+        widths = [row.get(stage, 0.0) for row in rows]
+        if any(widths):
+            drawn[stage] = axes.barh(
+                range(len(rows)), widths, 0.38, starts, color=colour, label=stage
+            )
+            starts = [start + width for start, width in zip(starts, widths, strict=True)]
+    return drawn
 
 
 def _chart(cells: Sequence[CellResult]) -> Chart:
@@ -135,7 +169,10 @@ def break_even(result: SweepResult) -> list[Chart]:
         chart = Chart(figsize=(5.6, height))
         axes = chart.add_axes((0.15, 1 - 1.8 / height, 0.82, 1.7 / height))
         for number, line in enumerate(lines):
-            dashes, label = _DASHES[number % len(_DASHES)], shortened(line.cell, 70)
+            dashes, label = (
+                _DASHES[number % len(_DASHES)],
+                shortened(result.short_name(line.cell), 70),
+            )
             axes.plot(ends, list(map(line.at, ends)), dashes, color=COLOURS[number], label=label)
         for span in race.spans[1:] if len(race.spans) <= len(COLOURS) else ():
             axes.axvline(span.from_epochs, color=GREY, linewidth=0.8)

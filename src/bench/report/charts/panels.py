@@ -30,7 +30,7 @@ class Shown:
     """A cell, and its round of median speed."""
 
     cell: CellResult
-    round: int
+    round_number: int
     timeline: Timeline
 
 
@@ -52,7 +52,7 @@ def shown_cells(sweep: SweepFolder, result: SweepResult) -> list[Shown]:
         trials = sorted(cell.finished, key=lambda trial: trial.metrics[cell.metric])
         spec = trials[(len(trials) - 1) // 2].spec
         events = JournalReader(sweep.trial(spec.index).journal).events()
-        shown.append(Shown(cell, spec.round, timeline_of(events, _MOST_SAMPLES)))
+        shown.append(Shown(cell, spec.round_number, timeline_of(events, _MOST_SAMPLES)))
     return shown
 
 

@@ -29,7 +29,9 @@ def of_cells(sweep: SweepFolder, result: SweepResult) -> list[Block]:
         figures = []
         for each in having:
             chart = panels.panel(kind, each.timeline, [other.timeline for other in having])
-            figures.append(Figure(chart._repr_svg_(), cell_name(each.cell), f"round {each.round}"))
+            figures.append(
+                Figure(chart._repr_svg_(), cell_name(each.cell), f"round {each.round_number}")
+            )
         if figures:
             sections.append(Section(title, [legend, Columns(figures, narrow=True)], name))
     return [*blocks, Columns(sections)] if len(shown) <= 2 else blocks + sections
@@ -58,9 +60,9 @@ def _overview(cells: list[CellResult]) -> Columns:
         "A dot is a round, and the band is the 95% interval of their mean. A ratio's line is its "
         "interval, and grey is the margin of equivalence."
     )
-    stages = "The mean of the rounds. Only waiting for data and compute are in the timed window."
+    stages = "The mean of the rounds. Only the timed window counts towards the throughput."
     speed = _in_parts(overview.throughput, cells, _THROUGHPUT)
-    time = _in_parts(overview.time_spent, cells, "Seconds that each cell spent in each stage")
+    time = _in_parts(overview.time_spent, cells, "What each cell spent its time on")
     return Columns(
         [
             Section("Throughput", [Text(marks, soft=True), *speed], "throughput"),
@@ -78,7 +80,7 @@ def _in_parts(draw: Draw, cells: list[CellResult], label: str) -> list[Block]:
 
 def _captions(result: SweepResult, shown: int, measured: int) -> dict[str, tuple[str, Legend]]:
     """By kind of panel."""
-    choice = "Here and below, each cell shows its round of middling speed."
+    choice = "Here and below, each cell shows its round of median speed."
     if shown < measured:
         spaced = "evenly spaced from the slowest to the fastest"
         choice += f" These are {shown} of the {measured} cells, {spaced}."

@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
+from bench.analysis import names
 from bench.report.console import plain
 
 # Okabe and Ito's, which stay apart for colour-blind readers.
@@ -63,5 +64,5 @@ def styled() -> Iterator[None]:
 
 
 def shortened(text: str, most: int) -> str:
-    line = " ".join(plain(text).split())
-    return line if len(line) <= most else f"{line[: most // 2 - 1]}…{line[-(most // 2) :]}"
+    """As one line, which a figure can draw."""
+    return names.shortened(" ".join(plain(text).split()), most)

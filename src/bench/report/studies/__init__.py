@@ -17,6 +17,9 @@ class Findings:
     limits: list[str] = field(default_factory=list)
     # By title. If there are any, they replace the tables that compare cells.
     tables: dict[str, Table] = field(default_factory=dict)
+    # What the terminal shows only with --details: the titles of tables, and further limits.
+    detailed_tables: set[str] = field(default_factory=set)
+    detailed_limits: list[str] = field(default_factory=list)
     lists: list[Items] = field(default_factory=list)
     commands: list[Command] = field(default_factory=list)
     # Further keys of the sweep's JSON.

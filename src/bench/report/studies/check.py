@@ -4,10 +4,12 @@ from dataclasses import asdict
 from typing import Any
 
 from bench.analysis.checks import Work, work_of
+from bench.analysis.names import LABEL
 from bench.analysis.sweep import CellResult, SweepResult
 from bench.report.document import Command, Items, Table, Verdict
 from bench.report.numbers import counted, some
 from bench.report.studies import Findings
+from bench.report.tables import with_names
 
 _UNSEEN = (
     "Probes cannot show how a rotation interpolates, whether the training resize is antialiased, "
@@ -20,11 +22,12 @@ Works = list[tuple[CellResult, Work]]
 def findings(result: SweepResult) -> Findings:
     works = _works(result)
     figures = ("samples read", "pixel error")
-    table = Table(["cell", "work", *figures], right=figures)
-    for cell, work in works:
+    table = Table(["work", *figures], right=figures)
+    for _, work in works:
         error = "" if work.pixel_error is None else f"{work.pixel_error:.1f} of 255"
-        table.add(cell.name, Verdict(work.word), str(work.samples or ""), error)
-    found = Findings([_sentence(works)], [_UNSEEN], {"Work": table}, _lists(works))
+        table.add(Verdict(work.word), str(work.samples or ""), error)
+    table = with_names(table, [cell.short_name for cell, _ in works], [False] * len(works))
+    found = Findings([_sentence(works)], [_UNSEEN], {"Work": table}, lists=_lists(works))
     found.content["loaders"] = _as_json(works)
     # Those of finished trials are shown anyway. A check that came to nothing may have written too.
     unfinished = (trial for trial in result.trials if not trial.finished)
@@ -43,11 +46,11 @@ def add_prior_check(found: Findings, result: SweepResult) -> None:
     purpose = "Check your loader on probe images, unless it would cache them"
     found.commands += [Command(line, purpose) for line in commands]
     for verdict, limit in (
-        (False, "does other work than the recipe, so its ratios are not like for like"),
+        (False, "does different work from the recipe, so its ratios are not like for like"),
         (None, "was not checked, so its work may differ"),
     ):
         names = dict.fromkeys(_name(cell) for cell, work in works if work.same_work is verdict)
-        found.limits += [f"{name} {limit}." for name in names]
+        found.detailed_limits += [f"{name} {limit}." for name in names]
 
 
 def _works(result: SweepResult) -> Works:
@@ -60,20 +63,22 @@ def _check_command(cell: CellResult) -> str | None:
 
 
 def _name(cell: CellResult) -> str:
-    """Its loader's factory if that was swept, and else the loader's name."""
-    factory = cell.spec.axes.get("loader.factory")
-    return f"loader.factory={factory}" if factory else f"loader={cell.spec.config.loader.name}"
+    """Its label or its loader's factory if one was swept, and else the loader's name."""
+    name = cell.short_name
+    if naming := [key for key in (LABEL, "loader.factory") if name.columns.get(key)]:
+        return name.only(naming[:1])
+    return f"loader={cell.spec.config.loader.name}"
 
 
 def _sentence(works: Works) -> str:
     same, different, unknown = (
-        [cell.name for cell, work in works if work.same_work is verdict]
+        [str(cell.short_name) for cell, work in works if work.same_work is verdict]
         for verdict in (True, False, None)
     )
     if len(different) == 1:
-        text = f"{different[0]} does other work than the recipe."
+        text = f"{different[0]} does different work from the recipe."
     elif different:
-        text = f"{len(different)} of the {len(works)} cells do other work than the recipe."
+        text = f"{len(different)} of the {len(works)} cells do different work from the recipe."
     elif len(same) == 1:
         text = f"{same[0]} does the work of the recipe."
     elif same:
@@ -91,7 +96,7 @@ def _lists(works: Works) -> list[Items]:
         lines += [f"Not looked at: {part}." for part in work.left_out]
         if work.reason:
             lines.append(f"Not checked, since {work.reason}.")
-        cells.setdefault(tuple(lines), []).append(cell.name)
+        cells.setdefault(tuple(lines), []).append(str(cell.short_name))
     return [Items(lines, some(names)) for lines, names in cells.items() if lines]
 
 

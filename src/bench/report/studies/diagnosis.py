@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from bench.analysis.diagnosis import Diagnosis, diagnoses
+from bench.analysis.names import Described, name_cells
 from bench.analysis.sweep import SweepResult
 from bench.core.formats import DEFAULT_FORMAT, NO_FORMAT, format_named
 from bench.core.groups import DataSourceConfig
@@ -33,9 +34,12 @@ Remedy = tuple[str, str, object]
 def findings(result: SweepResult) -> Findings:
     found = Findings()
     each = diagnoses(result)
-    for diagnosis in each:
+    names = name_cells([Described("", one.axes, one.axes.get("label")) for one in each])
+    is_asked_to_predict = result.what_if or result.design.what_if
+    for diagnosis, name in zip(each, names, strict=True):
+        where = str(name) if diagnosis.axes else ""
         sentence = _sentence(diagnosis)
-        if where := " ".join(f"{key}={value}" for key, value in diagnosis.axes.items()):
+        if where:
             found.sentences.append(f"With {where}, {sentence}")
             found.limits += [f"With {where}: {line}" for line in _limits(diagnosis)]
         else:
@@ -48,14 +52,19 @@ def findings(result: SweepResult) -> Findings:
             f"Trials{of}": _trials(diagnosis),
             f"To feed a step{of}": _what_ifs(diagnosis),
         }
+        found.detailed_tables.add(f"Trials{of}")
+        if not is_asked_to_predict:
+            found.detailed_tables.add(f"To feed a step{of}")
         found.commands += [Command(command, why + of) for why, command in next_steps(diagnosis)]
     if any(diagnosis.what_if for diagnosis in each):
-        found.limits.append(
-            "Predictions take each stage's speed as fixed, and cores like these as adding up. They "
-            "leave out memory bandwidth, other devices on the host, and a loader's GPU time."
+        (found.limits if is_asked_to_predict else found.detailed_limits).append(
+            "Predictions assume that each stage keeps its speed, and that twice the cores do twice "
+            "the work. They leave out memory bandwidth, other devices, and a loader's GPU time."
         )
     if all(len(cell.finished) < 2 for cell in result.cells):
-        found.limits.append("One round shows no spread. For one, add sweep.rounds=3.")
+        found.limits.append(
+            "Each stage was measured once. To see how much the figures vary, add sweep.rounds=3."
+        )
     listed = list(map(_as_json, each))
     found.content = (listed[0] if len(listed) == 1 else {}) | {"diagnoses": listed}
     return found
@@ -85,13 +94,15 @@ def _sentence(found: Diagnosis) -> str:
     if found.bottleneck is None:
         return f"there is no diagnosis, since {_why_none(found)}. {split or ''}".strip()
     capacity, rate = found.capacities[found.bottleneck], found.whole.metrics["samples_per_sec"]
+    verb = "seems to be" if found.is_inferred and not found.is_from_time_split else "is"
     text = (
-        f"the bottleneck is {found.bottleneck}, which can do {rough(capacity)} samples/s. "
-        f"Everything together runs at {rough(rate)}"
+        f"the bottleneck {verb} {found.bottleneck}, which can do {rough(capacity)} samples/s. "
+        f"Training runs at {rough(rate)} samples/s"
     )
     if found.max_speedup:
-        text += f". A free input pipeline would make that at most {rough(found.max_speedup)}×"
-        text += " as fast"
+        text += (
+            f", and with no wait for data it would be at most {rough(found.max_speedup)}× as fast"
+        )
     if found.bottleneck == "launch":
         text += (
             f". Even with its batch at hand, the GPU runs kernels for only "
@@ -107,7 +118,7 @@ def _limits(found: Diagnosis) -> Iterator[str]:
     least, rate = found.capacities[found.bottleneck], found.whole.metrics["samples_per_sec"]
     for name, capacity in found.capacities.items():
         if name != found.bottleneck and capacity < (1 + _CLOSE) * least:
-            yield f"The capacity of {name} is about as low, so curing one alone gains little."
+            yield f"The capacity of {name} is about as low, so fixing only one gains little."
     if found.is_inferred and not found.is_from_time_split:
         yield (
             "The loader's reading could not be run alone, so storage and preprocessing were told "
@@ -150,12 +161,13 @@ def _gpu_limits(found: Diagnosis) -> Iterator[str]:
 
 
 def _stages(found: Diagnosis) -> Table:
-    right = ("capacity, samples/s", "predicted if it were free")
+    right = ("capacity, samples/s", "samples/s if it took no time")
     table = Table(["stage", *right, ""], right=right)
     for name, capacity in found.capacities.items():
         mark = Verdict("bottleneck") if name == found.bottleneck else ""
         table.add(name, rough(capacity), rough(found.if_free.get(name)), mark)
-    return table
+    # Beside a blank for the bottleneck, the predictions for the other stages say nothing.
+    return table if found.bottleneck in found.if_free else table.without(right[1])
 
 
 def _trials(found: Diagnosis) -> Table:
@@ -253,7 +265,7 @@ def _of_script(found: Diagnosis) -> Iterator[Remedy]:
     if found.bottleneck == "preprocessing" and workers is not None and workers < cores:
         yield "Use all the cores", "loader.workers", cores
     if found.bottleneck == "storage" and workers is not None:
-        yield "Have more reads under way", "loader.workers", 4 * max(1, workers)
+        yield "Run more reads in parallel", "loader.workers", 4 * max(1, workers)
     if found.bottleneck == "storage":
         yield from _nearer(source)
 
@@ -269,7 +281,7 @@ def _of_storage(found: Diagnosis) -> Iterator[Remedy]:
     if params["dataset.format"] == DEFAULT_FORMAT and not config.loader.is_opaque:
         yield "Read a few large files", "dataset.format", "webdataset"
     if not config.loader.option.readers and params["dataset.format"] in (DEFAULT_FORMAT, NO_FORMAT):
-        yield "Have more reads under way", "loader.workers", 4 * max(1, params["loader.workers"])
+        yield "Run more reads in parallel", "loader.workers", 4 * max(1, params["loader.workers"])
     yield from _nearer(config.data_source)
 
 

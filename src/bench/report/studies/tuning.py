@@ -7,7 +7,7 @@ from dataclasses import asdict
 from bench.analysis.checks import is_unfair
 from bench.analysis.sweep import CellResult, SweepResult
 from bench.report.document import Command, Table
-from bench.report.numbers import cell_name, counted, mean_and_spread, qualified, ratio_and_interval
+from bench.report.numbers import counted, labelled, mean_and_spread, qualified, ratio_and_interval
 from bench.report.studies import Findings
 from bench.report.studies.script_change import change_for
 from bench.sweep.plan.search import SLIGHT_WAIT
@@ -21,19 +21,21 @@ def of_search(result: SweepResult) -> Findings:
     table = Table(["tried", result.unit, "trials"], right=(result.unit, "trials"))
     for cell in ranked:
         speed = mean_and_spread(cell.points()) if cell.finished else cell.trials[0].status
-        table.add(cell_name(cell), speed, str(len(cell.trials)))
+        table.add(
+            labelled(cell.name, cell.emulated and bool(cell.finished)), speed, str(len(cell.trials))
+        )
     others = counted(len(result.cells) - 1, "other setting")
     if not start.finished:
         sentence = "There is no answer, since the starting point has no result."
     elif _speed(ranked[0]) > (1 + start.spec.design.margin) * _speed(start):
-        sentence = f"{ranked[0].name} led the search, which confirms no gain by itself."
+        sentence = f"{ranked[0].name} led the search. Only fresh rounds can confirm a gain."
     elif result.status == "interrupted":
         sentence = "The search was stopped before it had found anything faster."
     elif len(result.cells) == 1 and start.metrics.get("data_wait_fraction", 1) < SLIGHT_WAIT:
         sentence = f"{_NOTHING}: its steps hardly wait for data, so no loader setting can help."
     else:
         sentence = f"{_NOTHING}, among the {others} tried."
-    limit = "The search's windows are short, and the best of many is flattered by chance."
+    limit = "The search's windows are short, and the best of many looks better by chance."
     sentence = qualified(sentence, start.emulated)
     content = {"winner": None, "gain": None}
     return Findings([sentence], [limit], {"The search": table}, content=content)
@@ -55,7 +57,7 @@ def of_confirmation(result: SweepResult) -> Findings:
             f"{ratio_and_interval(found)} the speed of the starting point."
         )
     elif is_unfair(cell):
-        sentence = f"{cell.name} led the search, but does other work than the starting point."
+        sentence = f"{cell.name} led the search, but does different work from the starting point."
     elif found.verdict in ("slower", "equivalent"):
         sentence = f"{_NOTHING}: {cell.name} led the search, and was no faster in fresh rounds."
     else:

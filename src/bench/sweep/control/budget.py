@@ -110,5 +110,5 @@ def _intervals(result: SweepResult) -> str:
         found = cell.comparison
         if found and found.verdict and cell.trials[-1].spec.round == result.rounds - 1:
             verdict = found.verdict if found.is_settled else "open"
-            parts.append(f"{cell.name} {ratio_and_interval(found)}, {verdict}")
+            parts.append(f"{cell.short_name} {ratio_and_interval(found)}, {verdict}")
     return some(parts)

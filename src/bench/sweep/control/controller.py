@@ -12,6 +12,7 @@ from bench.executors.base import Executor
 from bench.host.folders import present
 from bench.host.system import what_is_lost
 from bench.report.console import say
+from bench.report.numbers import duration
 from bench.report.plots import draw_plots
 from bench.report.progress import Progress
 from bench.sweep.control.budget import Budget
@@ -62,6 +63,8 @@ def run_plan(
             if plan.settings.tracking.clean:
                 _clean_experiment(sweep)
             if seconds := plan.design.budget_sec:
+                if plan.design.compare:
+                    say(f"Measuring until the result is settled, for up to {duration(seconds)}.")
                 next_trials = Budget(plan.design, seconds, plan.settings.sweep.rounds).next_round
             ran = run_sweep(sweep, executor, next_trials)
         if executor.is_local and not plan.design.kind.is_timed:

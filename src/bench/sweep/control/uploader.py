@@ -10,7 +10,7 @@ from bench.core.secrets import redact
 from bench.host.memory import MB
 from bench.report.html import as_html
 from bench.report.json_output import sweep_json
-from bench.report.markdown import as_markdown
+from bench.report.markdown import as_description
 from bench.sweep.store.runs import SHORT_ID, Runs
 from bench.sweep.store.sweep_folder import SweepFolder
 from bench.tracking.client import LOCKED, describe_failure
@@ -50,7 +50,7 @@ def close_quietly(sweep: SweepFolder, say: Callable[[str], None]) -> None:
 
 def close_runs(sweep: SweepFolder, exporter: Exporter) -> None:
     result = sweep.read(may_be_running=False)
-    description = as_markdown(sweep, result, most_characters=_LONGEST_DESCRIPTION)
+    description = as_description(sweep, result, _LONGEST_DESCRIPTION)
     exporter.close(result, Summary(sweep_json(sweep, result), description, as_html(sweep, result)))
 
 

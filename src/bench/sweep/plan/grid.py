@@ -66,7 +66,8 @@ def expand(
     swept = [key for key in keys if len({point.get(key) for point in points}) > 1]
     for key in swept:
         if key.partition(".")[0] in vars(SweepWide()) or key.startswith("hydra"):
-            raise InputError(f"{key} holds for the whole sweep. Give it one value.")
+            hint = f""" Quote a comma, as in "{key}='a, b'".""" if key == "sweep.name" else ""
+            raise InputError(f"{key} holds for the whole sweep. Give it one value.{hint}")
     return Grid(points, swept, list(typed))
 
 

@@ -59,26 +59,10 @@ def unread_keys(grid: Grid, composed: Composed, chose_launcher: bool) -> Iterato
 
 
 def idle_keys(grid: Grid, configs: list[TrialConfig]) -> Iterator[str]:
-    of_model: tuple[str, ...] = ("model", "framework", "precision", "channels_last")
-    of_model += ("compile", "cuda_graphs")
-    of_model += ("forward", "weights", "eval.final", "meters.eval")
-    of_training: tuple[str, ...] = ("optimizer", "schedule", "checkpoint", "meters.train")
-    of_training += ("eval.every_steps", "eval.every_epochs", "eval.target")
-    of_ranks = ("parallel.sync_batch_norm", "parallel.find_unused")
-    of_checkpoints = ("checkpoint.every_epochs", "checkpoint.keep")
-    of_weights = ("weights.strict",)
-    reasons = [
-        (of_model, "no model is built", not any(c.builds_model for c in configs)),
-        (of_training, "no model is trained", not any(c.trains for c in configs)),
-        (of_ranks, "there is one device", all(c.world_size == 1 for c in configs)),
-        (of_checkpoints, "checkpoints are off", not any(c.checkpoint.enabled for c in configs)),
-        (of_weights, "no weights are loaded", not any(c.weights.source for c in configs)),
-        (("aug_load",), "inference does not augment", all(c.task == "infer" for c in configs)),
-        (("seed",), "nothing is seeded", not any(c.determinism.seeded for c in configs)),
-    ]
+    first, *others = (config.idle_keys() for config in configs)
     for key in dict.fromkeys([*grid.typed_keys, *grid.swept]):
-        for keys, reason, holds in reasons:
-            if holds and is_within(key, keys):
+        for reason, keys in first.items():
+            if is_within(key, keys) and all(reason in other for other in others):
                 yield f"{key} has no effect, since {reason}."
 
 

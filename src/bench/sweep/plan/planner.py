@@ -123,7 +123,9 @@ def make_plan(
     order = schedule(len(cells), wide.sweep)
     if design.budget_sec:
         order = order[: len(cells)]
-        notes.append(_budget_note(design, wide.sweep))
+        if design.compare is None:
+            rounds = wide.sweep.rounds
+            notes.append(f"Nothing is compared, so sweep.budget only limits the {rounds} rounds.")
     return Plan(
         cells,
         order,
@@ -166,12 +168,6 @@ def _design(
             replay.design, order=design.order, look=1, overrides=overrides, turns=sweep.turns
         )
     return design
-
-
-def _budget_note(design: Design, sweep: SweepConfig) -> str:
-    if design.compare is None:
-        return f"Nothing is compared, so sweep.budget only limits the {sweep.rounds} rounds."
-    return f"Rounds are added until every comparison is settled, for up to {sweep.budget}."
 
 
 def _budget(sweep: SweepConfig, cells: list[Cell]) -> float | None:

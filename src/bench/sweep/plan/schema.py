@@ -34,6 +34,8 @@ class SweepConfig:
     notes: list[str] = field(default_factory=list)
     # Each is a mapping of keys to values, a list of overrides, or overrides in one string.
     cells: list[Any] = field(default_factory=list)
+    # For lists, reports and MLflow. None makes one from what is varied.
+    name: str | None = None
 
 
 @dataclass

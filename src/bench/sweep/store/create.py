@@ -76,7 +76,8 @@ def create_sweep(
     arguments = [hidden_override(word, hider) for word in plan.arguments]
     notes = list(map(hider.text, [*plan.notes, *datasets.notes]))
     origin = plan.settings.sweep.parallelism, plan.rerun_of, plan.verb, plan.search
-    manifest = Manifest(key, created, arguments, len(specs), plan.launcher, notes, *origin)
+    name = hider.text(plan.settings.sweep.name or "") or None
+    manifest = Manifest(key, created, arguments, len(specs), plan.launcher, notes, *origin, name)
     # It is renamed into place once it is complete.
     with writing_in(final.parent), held_folder(final.parent) as scratch:
         sweep = SweepFolder(scratch / "sweep")

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from bench.analysis.names import names_of
 from bench.analysis.sweep import CellResult, SweepResult
 from bench.core.errors import InputError
 from bench.sweep.store.runs import Runs
@@ -21,7 +22,8 @@ class Found(NamedTuple):
         if self.trial is None:
             return self.sweep.read()
         trial = self.sweep.read_trial(self.trial)
-        return SweepResult([trial], [CellResult([trial])], None, [])
+        (name,) = names_of([trial.spec]).values()
+        return SweepResult([trial], [CellResult([trial], name)], None, [])
 
     @property
     def id(self) -> str:

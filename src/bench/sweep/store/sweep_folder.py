@@ -11,13 +11,14 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from bench.analysis.names import CellName, names_of
 from bench.analysis.sweep import SweepResult, reduce_sweep
 from bench.analysis.trial import TrialResult, reduce_trial
 from bench.core.errors import InputError
 from bench.core.events import UNFINISHED, End, Status
 from bench.core.files import read_as, write_json
 from bench.core.journal import JournalReader, JournalWriter, read_end
-from bench.core.spec import TrialFolder
+from bench.core.spec import TrialFolder, TrialSpec
 from bench.host.temporary import living
 
 SWEEP_FORMAT = 1
@@ -44,6 +45,8 @@ class Manifest:
     verb: str = "-m"
     # Of the sweep that confirms a tuning: the ID of the search before it.
     search: str | None = None
+    # What sweep.name was set to.
+    name: str | None = None
 
     @property
     def folder_name(self) -> str:
@@ -99,6 +102,22 @@ class SweepFolder:
 
     def trial(self, index: int) -> TrialFolder:
         return TrialFolder(self.path / "trials" / f"{index:04d}")
+
+    @functools.cached_property
+    def _cell_names(self) -> dict[int, CellName]:
+        return {}
+
+    def cell_specs(self) -> list[TrialSpec]:
+        """One for each cell, in the cells' order and without credentials."""
+        specs = (self.trial(index).read_spec() for index in self.indices)
+        by_cell = {spec.cell_index: spec for spec in specs}
+        return [by_cell[index].public() for index in sorted(by_cell)]
+
+    def cell_name(self, spec: TrialSpec) -> str:
+        """For people. The specs are read again only for a cell that has been added since."""
+        if spec.cell_index not in self._cell_names:
+            self._cell_names.update(names_of(self.cell_specs()))
+        return str(self._cell_names[spec.cell_index])
 
     def status(self, index: int) -> Status:
         journal = self.trial(index).journal
