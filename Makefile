@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 FOR_TESTS := .venv/.installed-for-tests
+FOR_DEMO := .venv/.installed-for-demo
 INSTALLED := .venv/.installed
 WHEELS := .venv/wheels/.complete
 PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
@@ -10,7 +11,7 @@ GPU_PYTHON ?= 3.12
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: install tools demo test test-all test-gpu lint bench bench-speed bench-gpu gpu-check gpu-wheels constraints
+.PHONY: install tools demo test test-all test-gpu lint docs bench bench-speed bench-gpu gpu-check gpu-wheels constraints
 
 install: $(INSTALLED)
 
@@ -18,6 +19,11 @@ $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --constraint constraints.txt \
 		--editable ".[dali,fast,tensorflow,sagemaker,slurm,ray,test,dev]"
+	touch $@ $(FOR_DEMO)
+
+$(FOR_DEMO): pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[fast]"
 	touch $@
 
 # bench with no extra. The tests build packages with hatchling, and may not reach a package index.
@@ -36,9 +42,8 @@ $(WHEELS): | $(INSTALLED)
 		pillow psutil nvidia-ml-py protobuf google-crc32c hatchling
 	touch $@
 
-demo: install
-	$(BIN)/python -m bench -m loader=pytorch-cpu,dali-cpu aug_load=0,12 \
-		device=emulated device.step_ms=20 sweep.budget=5m
+demo: $(FOR_DEMO)
+	$(BIN)/python -m bench loader=pytorch-cpu,fast-cpu device=emulated device.step_ms=10 sweep.budget=3m
 
 test: $(FOR_TESTS)
 	$(PYTEST) --only=quick
@@ -54,6 +59,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(FOR_TESTS)
+	$(BIN)/python docs/generate.py
 
 bench: install tools
 	$(BIN)/python benchmarks/accuracy.py

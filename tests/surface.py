@@ -16,6 +16,7 @@ from pathlib import Path
 import yaml
 
 import bench
+from bench.cli.help import COMMANDS
 from manual import names_under
 from support import QUICK, SMALL_DATA, STORED, Project
 
@@ -25,7 +26,7 @@ MACHINE_FIELDS = ("packages", "git", "gpus", "warnings", "environment_difference
 
 
 def flags(project):
-    commands = sorted({name.split()[0] for name in names_under("Commands")})
+    commands = sorted(COMMANDS)
     lines = [[], *([command] for command in commands)]
     found = {}
     for words in lines:

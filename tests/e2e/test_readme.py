@@ -1,4 +1,4 @@
-"""The README's commands, run as they stand but for overrides that make them small.
+"""The main commands of the README and of --help, with overrides that make them small.
 
 `ui` runs in test_ui, `doctor` in test_commands, and those of a script in test_scripts.
 """
@@ -9,11 +9,17 @@ import shutil
 import pytest
 
 from manual import PAGES, ROOT, sweeps_in
-from readme import CHECK, COMPARE, DIAGNOSE, FORMATS, HEADLINE, JOBS, REPORT, TUNE, WORKERS
+from readme import HEADLINE, REPORT
 from support import SMALL_DATA, prepared, statuses
 
 SMALL = ["image_size=32", "batch_size=2", "sweep.rounds=1"]
 BRIEF = [*SMALL_DATA, *SMALL, "measure.seconds=0.1", "loader.workers=0"]
+WORKERS = ["-m", "loader.workers=2,4,8", "task=load", "dataset=folder", "dataset.path=~/images"]
+FORMATS = ["-m", "dataset.format=files,tfrecord", "data_source=throttled", "device=emulated"]
+JOBS = ["-m", "data_source=file,fastfile", "hydra/launcher=sagemaker", "dry_run=true"]
+CHECK = ["check", "loader=pytorch-cpu,dali-cpu"]
+DIAGNOSE, TUNE = ["diagnose", "model=resnet50"], ["tune", "model=resnet50"]
+COMPARE = ["compare", "A", "B", "--fail-if-slower", "5%"]
 
 
 def test_the_headline(project):
@@ -37,7 +43,7 @@ def test_sweeps_and_the_commands_that_read_them(project):
     assert "is a folder" in project.run(*REPORT, "-o", ".", code=2).stderr
     project.run(*REPORT)
     (report,) = project.path.glob("report-*.html")
-    assert "dataset.format=tfrecord" in report.read_text()
+    assert ">tfrecord<" in report.read_text()
     ids = dict(zip("AB", (trial["run_id"] for trial in formats["trials"]), strict=True))
     assert project.json(*(ids.get(word, word) for word in COMPARE), code=3)["gate"] == "unsure"
 

@@ -4,10 +4,9 @@ import re
 import sys
 
 import pytest
-import yaml
 
-from bench.cli.help import COMMANDS
-from bench.sweep.plan.folders import builtin_folder, builtin_options
+import generate
+from bench.sweep.plan.folders import builtin_options
 from bench.sweep.plan.input.overrides import command_override
 from bench.sweep.plan.schema import GROUPS, SETTINGS
 from manual import PAGES, ROOT, names_under, quoted_in, rows_under, sweeps_in
@@ -16,24 +15,13 @@ from support import planned
 MANUAL = "\n".join(PAGES.values())
 
 
-def defaults_of(key):
-    """The schema's, or those that the built-in options give."""
-    group, _, name = key.partition(".")
-    files = [yaml.safe_load(path.read_text()) for path in builtin_folder().glob(f"{group}/*.yaml")]
-    common = yaml.safe_load((builtin_folder() / "config.yaml").read_text()).get(group)
-    given = [file.get(name) for file in [*files, common] if isinstance(file, dict)]
-    given = [value for value in given if not str(value).startswith("${bench.")]  # worked out
-    return [value for value in [SETTINGS[key].value, *given] if value not in (None, [], {})]
-
-
-def test_the_reference_has_the_schemas_keys_with_their_defaults_and_choices():
+def test_the_reference_has_the_schemas_keys():
     assert sorted(names_under("Keys")) == sorted(SETTINGS)
-    for keys, defaults, meaning in rows_under("Keys"):
-        stated = [word if "{" in word else yaml.safe_load(word) for word in quoted_in(defaults)]
-        real = [value for key in quoted_in(keys) for value in defaults_of(key)]
-        assert [v for v in stated if v not in real] == [v for v in real if v not in stated], keys
-        for key in quoted_in(keys):
-            assert set(SETTINGS[key].rules.get("choices", ())) <= set(quoted_in(meaning)), key
+
+
+def test_the_generated_parts_of_the_reference_are_up_to_date():
+    for path, text in generate.pages().items():
+        assert PAGES[path] == text, "Run `make docs`."
 
 
 def test_the_reference_has_the_groups_options_with_the_default_first():
@@ -49,10 +37,8 @@ def test_the_reference_has_the_groups_options_with_the_default_first():
     }
 
 
-def test_the_reference_has_the_commands_and_warnings():
+def test_the_reference_has_the_warnings():
     source = "".join(path.read_text() for path in ROOT.glob("src/**/*.py"))
-    commands = {name.split()[0] for name in names_under("Commands")}
-    assert commands == set(COMMANDS)
     codes = re.findall(r'(?:(?:Caveat|Warned|\.warn)\(\s*|"code": )"(\w+)"', source)
     warnings = names_under("Warnings")
     assert len(codes) > 10 and set(codes) - {"would_refuse"} <= set(warnings)
@@ -86,7 +72,7 @@ def as_case(words):
 @pytest.mark.parametrize("words", list(map(as_case, sweeps_in(MANUAL))))
 def test_each_sweep_in_the_manual_can_be_planned(words, monkeypatch, tmp_path):
     monkeypatch.chdir(ROOT)
-    words = [re.sub(r"=~/\S+", f"={tmp_path}", word) for word in words]
+    words = [re.sub(r"=(~/\S+|images$)", f"={tmp_path}", word) for word in words]
     monkeypatch.setenv("BENCH_OUTPUTS", str(tmp_path / "outputs"))
     if "--" in words:
         own = words.index("--")
