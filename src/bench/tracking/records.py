@@ -76,7 +76,8 @@ def _with_effect(spec: TrialSpec, params: dict[str, Any]) -> dict[str, Any]:
     """A swept key stays even if it had no effect, since it tells the runs apart."""
     config = spec.config
     idle = [key for keys in config.idle_keys().values() for key in keys]
-    if config.measure.fixed_work:
+    # A budget chooses each round's length, which MLflow's plots would take for a swept key.
+    if config.measure.fixed_work or spec.design.budget_sec:
         idle += ["measure.seconds", "measure.max_seconds"]
     if config.measure.epochs:
         idle.append("measure.steps")
