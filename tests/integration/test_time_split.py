@@ -31,7 +31,7 @@ from torchvision.transforms import v2
 
 from bench.core.events import Synchronizations, TimeSplit
 from bench.report.studies import time_split as report
-from bench.watcher import transforms
+from bench.watcher import call_timing, transforms
 from bench.watcher.synchronizing import SyncLog
 
 SECONDS, SLEEP = 0.4, 0.03
@@ -40,7 +40,7 @@ SOURCE = Path(__file__).read_text().splitlines()
 
 @pytest.fixture(scope="module", autouse=True)
 def installed():
-    transforms.install()
+    call_timing.install()
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ from typing import Any
 from bench.core.errors import CannotRunError, WorkloadError
 from bench.core.events import TimeSplit
 from bench.scenarios.trial import Trial
-from bench.watcher import transforms
+from bench.watcher import call_timing, transforms
 from bench.workload import custom_loader
 from bench.workload.batches import Batch
 from bench.workload.counting import SampleCounter
@@ -15,7 +15,7 @@ from bench.workload.job import Job
 def time_split(trial: Trial) -> None:
     if not trial.config.loader.is_users:
         raise CannotRunError("stage=transforms splits the time of your own loader=custom.")
-    transforms.install()
+    call_timing.install()
     with trial.open_job() as job:
         trial.build(job)  # imports the user's files, and seeds the generators
         job.source.for_user_code()

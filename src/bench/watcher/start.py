@@ -37,9 +37,9 @@ def start(folder: str) -> None:
         throttle = orders["throttle"]
         Throttle(throttle["root"], Link(**throttle["link"]), throttle["sharded"]).install()
     if orders["stage"] == "transforms":
-        from . import transforms
+        from . import call_timing
 
-        transforms.install()
+        call_timing.install()
     if orders["determinism"]:
         determinism.install(orders["determinism"], log)
 
