@@ -79,6 +79,7 @@ bench: install tools
 	$(BIN)/python benchmarks/script_overhead.py
 	$(BIN)/python benchmarks/transform_shares.py
 	$(BIN)/python benchmarks/indexing.py
+	$(BIN)/python benchmarks/slow_storage.py
 	$(BIN)/python benchmarks/data_sources.py
 
 bench-speed: install

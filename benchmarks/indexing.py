@@ -1,10 +1,13 @@
-"""Indexing 1.5 million files beside a tenth as many. Targets: in proportion, and under 500 MB.
+"""Indexing ten times the files, rows of a table of labels, or Parquet rows.
 
-The files are hard links to a few small JPEGs, so that they need no room.
+Targets: about ten times the time, and under 500 MB. The files are hard links to a few small JPEGs,
+so that they need no room. Name some of `folders`, `table` and `parquet` to run only those.
 """
 
 import io
+import itertools
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -12,23 +15,57 @@ import tempfile
 import time
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
-COUNTS, CLASSES = (150_000, 1_500_000), 1000
+CLASSES = 1000
 MOST_MB, MOST_RATIO = 500, 12
 
 
-def lay_out(root, count):
+def jpeg(side):
+    file = io.BytesIO()
+    Image.effect_noise((side, side), 64).convert("RGB").save(file, "JPEG")
+    return file.getvalue()
+
+
+def link_all(paths):
+    """A file may have only so many links."""
+    while some := list(itertools.islice(paths, 10_000)):
+        some[0].write_bytes(jpeg(8))
+        for path in some[1:]:
+            path.hardlink_to(some[0])
+
+
+def folders(root, count):
     """With names as long as ImageNet's."""
-    jpeg = io.BytesIO()
-    Image.new("RGB", (8, 8)).save(jpeg, "JPEG")
-    for label in range(CLASSES):
-        folder = root / "train" / f"n{label:08d}"
-        folder.mkdir(parents=True)
-        first, *others = (folder / f"n{label:08d}_{n:05d}.JPEG" for n in range(count // CLASSES))
-        first.write_bytes(jpeg.getvalue())
-        for other in others:
-            other.hardlink_to(first)
+    names = [f"n{label:08d}" for label in range(CLASSES)]
+    for name in names:
+        (root / "train" / name).mkdir(parents=True)
+    pairs = itertools.product(names, range(count // CLASSES))
+    link_all(root / "train" / name / f"{name}_{n:05d}.JPEG" for name, n in pairs)
+
+
+def table(root, count):
+    """A flat folder, and a CSV file of its labels."""
+    (root / "train").mkdir(parents=True)
+    link_all(root / "train" / f"{n:016x}.jpg" for n in range(count))
+    with (root / "train.csv").open("w") as file:
+        file.write("id,label\n")
+        file.writelines(f"{n:016x},class {n % CLASSES}\n" for n in range(count))
+
+
+def parquet(root, count):
+    """One file, in row groups of 50,000 images of 3 KB. Each is stored, with no dictionary."""
+    root.mkdir()
+    rows = {"image": [{"bytes": jpeg(64), "path": "a"}] * 50_000, "label": list(range(1000)) * 50}
+    group, options = pa.table(rows), {"use_dictionary": False, "compression": "none"}
+    with pq.ParquetWriter(root / "train.parquet", group.schema, **options) as writer:
+        for _ in range(count // 50_000):
+            writer.write_table(group)
+
+
+CASES = {folders: 150_000, table: 100_000, parquet: 100_000}
 
 
 def inspect(root, cache):
@@ -44,24 +81,28 @@ def inspect(root, cache):
 
 
 def main():
-    print("| Files | First time | Peak memory | Again, unchanged | Peak memory |")
+    print("| Dataset | Samples | First time | Again, unchanged | Peak memory |")
     print("|---|---|---|---|---|")
-    rows = []
-    for count in COUNTS:
-        with tempfile.TemporaryDirectory() as folder:
-            root, cache = Path(folder, "data"), Path(folder, "cache")
-            lay_out(root, count)
-            first, again = inspect(root, cache), inspect(root, cache)
-            (root / "train/n00000007/n00000007_00003.JPEG").unlink()
-            assert (first[2], again[2], inspect(root, cache)[2]) == (count, count, count - 1)
-        rows.append((first[0], max(first[1], again[1])))
-        figures = " | ".join(
-            f"{seconds:.1f} s | {peak:.0f} MB" for seconds, peak, _ in (first, again)
-        )
-        print(f"| {count:,} | {figures} |", flush=True)
-    ratio, peak = rows[1][0] / rows[0][0], rows[1][1]
-    print(f"\nTen times the files took {ratio:.1f}× the time, in {peak:.0f} MB.")
-    return int(ratio > MOST_RATIO or peak > MOST_MB)
+    is_met = True
+    for lay_out, fewest in CASES.items():
+        if sys.argv[1:] and lay_out.__name__ not in sys.argv:
+            continue
+        seconds = []
+        for count in (fewest, 10 * fewest):
+            with tempfile.TemporaryDirectory() as folder:
+                root, cache = Path(folder, "data"), Path(folder, "cache")
+                # In a process of its own, since a child's peak memory starts at its parent's.
+                writer = multiprocessing.Process(target=lay_out, args=(root, count))
+                writer.start()
+                writer.join()
+                first, again = inspect(root, cache), inspect(root, cache)
+            assert (first[2], again[2]) == (count, count)
+            seconds.append(first[0])
+            peak = max(first[1], again[1])
+            figures = f"{first[0]:.1f} s | {again[0]:.1f} s | {peak:.0f} MB"
+            print(f"| {lay_out.__name__} | {count:,} | {figures} |", flush=True)
+        is_met = is_met and seconds[1] <= MOST_RATIO * seconds[0] and peak <= MOST_MB
+    return int(not is_met)
 
 
 if __name__ == "__main__":

@@ -234,7 +234,8 @@ def opened_job(*overrides, workers=0, device=None):
 
     config, dataset, report = trial_config(*overrides), prepared(*overrides), Report()
     scratch = Path(tempfile.mkdtemp(dir=os.environ["BENCH_CACHE"]))
-    request = Request(config.data_source, dataset, list(dataset.splits.values()), scratch, report)
+    splits, is_direct = dataset.stored_splits, config.loader.opens_files
+    request = Request(config.data_source, dataset, splits, scratch, report, is_direct)
     with load_function(config.data_source.option.entry)(request) as source:
         device = device or Device("cpu")
         yield Job(config, dataset, device, workers, config.seed, source, scratch, report)

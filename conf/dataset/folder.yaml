@@ -1,4 +1,4 @@
-# Your own images or shards, in a folder or under s3://bucket/prefix. The format is recognised.
+# Your own files, in a folder or under s3://bucket/prefix. Format, splits and labels are recognised.
 path: null
 impl:
   option: folder

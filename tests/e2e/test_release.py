@@ -130,5 +130,7 @@ def test_its_specs_name_built_in_options_and_no_module():
     for index in sweep.indices:
         groups = sweep.trial(index).read_spec().config.groups()
         own = groups.pop("loader") if index in (2, 3) else None
+        # That release fed DALI and tf.data from Python on emulated storage, and so does a rerun.
+        assert not groups.get("loader", own).impl.pop("opens_files", False)
         assert all(group.impl == {"option": group.name} for group in groups.values())
         assert own is None or own.impl["option"] in ("tf-data", "dali-cpu")

@@ -6,6 +6,7 @@ import shutil
 from bench.data.index import DatasetIndex
 from bench.report.json_output import sweep_json
 from bench.sweep.store.sweep_folder import SweepFolder
+from layouts import class_names, read, shape
 from probes import load
 from support import STORED, is_within
 
@@ -54,6 +55,20 @@ def test_an_index_of_format_1():
     train = index.splits["train"]
     assert (index.classes, len(train), train.records.shape) == (["a", "b"], 4, (4, 5))
     assert list(train.files) == ["train/train-000000.tfrecord"]
+
+
+def test_an_index_of_format_2():
+    index = DatasetIndex.read(STORED / "index-2/0.json")
+    assert (index.classes, index.label_source) == (["cat", "dog"], "train.csv")
+    assert [index.has_labels(split) for split in index.splits.values()] == [True, False]
+    assert (list(index.companions.files), index.ranges) == (["train.csv"], {"float": [0, 0.75]})
+
+
+def test_prepared_tables_of_format_1():
+    for format in ("parquet", "arrow"):
+        index = read(STORED / "tables-1" / format)
+        assert (index.layout.format, shape(index)) == (format, "train:4 test:2?")
+        assert sorted(class_names(index)) == ["cat", "cat", "dog", "dog"]
 
 
 def test_prepared_datasets_of_format_1():

@@ -21,11 +21,14 @@ FORMATS = {
     "gzip": ["dataset.format=tfrecord", "dataset.gzip=true", *SHARDS],
     "tar": ["dataset.format=webdataset", *SHARDS],
     "tar.gz": ["dataset.format=webdataset", "dataset.gzip=true", *SHARDS],
+    "parquet": ["dataset.format=parquet", *SHARDS],
     "memory": ["dataset.format=memory"],
 }
 IN_PYTHON = {
     ("dali-cpu", "gzip"),
     ("dali-cpu", "tar.gz"),
+    ("dali-cpu", "parquet"),
+    ("tf-data", "parquet"),
     ("tf-data", "tar"),
     ("tf-data", "tar.gz"),
 }

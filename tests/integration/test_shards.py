@@ -79,7 +79,11 @@ def test_shards_of_an_unknown_split_are_not_trained_on(tmp_path):
     write_tfrecords(tmp_path, bencher)
     (tmp_path / "train-00001-of-00002").rename(tmp_path / "eval.tfrecords")
     index = prepared(*folder(tmp_path))
-    assert (len(index.splits["train"]), index.ignored_names) == (COUNT // 2, ["eval.tfrecords"])
+    assert [len(split) for split in index.splits.values()] == [COUNT // 2] * 2
+    (tmp_path / "eval.tfrecords").rename(tmp_path / "extra.tfrecords")
+    index = prepared(*folder(tmp_path))
+    assert (list(index.splits), len(index.splits["train"])) == (["train"], COUNT // 2)
+    assert "belong to no split and are not read, such as extra" in index.remarks.warnings[0]
 
 
 def test_unknown_keys_are_listed(tmp_path):

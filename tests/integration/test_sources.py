@@ -57,10 +57,11 @@ def test_every_loader_gets_whole_epochs_from_every_source(name, source, format, 
     assert not our_mounts()
 
 
+@pytest.mark.parametrize("format", ["framed", "parquet", "arrow"])
 @pytest.mark.parametrize("source", ["file", "fastfile", "pipe", "throttled"])
-def test_every_source_serves_a_plugins_format(source, probes, s3, monkeypatch):
+def test_every_source_serves_tables_and_a_plugins_format(source, format, probes, s3, monkeypatch):
     add_example_format(monkeypatch)
-    settings = [f"data_source={source}", "dataset.format=framed", "dataset.shard_size=13"]
+    settings = [f"data_source={source}", f"dataset.format={format}", "dataset.shard_size=13"]
     settings += ["data_source.latency_ms=1"] if source == "throttled" else at(s3)
     assert_whole_epochs(load("pytorch-cpu", probes, *settings, epochs=2), 2)
 
@@ -232,7 +233,7 @@ def test_throttling_charges_each_open_and_shares_one_link(tmp_path, monkeypatch)
     for module in (throttled, throttle):
         monkeypatch.setattr(module, "time", still)
     (tmp_path / "file").write_bytes(bytes(1000))
-    source = throttled.Throttled(str(tmp_path), tmp_path / "link", latency=0.25, rate=1000)
+    source = throttled.Throttled(str(tmp_path), throttle.Link(str(tmp_path / "link"), 0.25, 1000))
     readers = [threading.Thread(target=source.read, args=["file"]) for _ in range(3)]
     for action in (threading.Thread.start, threading.Thread.join):
         list(map(action, readers))

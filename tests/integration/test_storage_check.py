@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 import tarfile
 
 import numpy as np
@@ -13,6 +14,7 @@ from bench.data.sources import local
 from bench.data.sources.throttled import Throttled
 from bench.host import page_cache
 from bench.host.file_watch import FileWatch
+from bench.watcher.throttle import Link
 from support import QUICK, codes, folder, make_job, prepared
 from trainer import ran
 
@@ -26,27 +28,30 @@ def trial(path, name, *settings):
 
 
 @pytest.mark.parametrize("length", ["measure.steps=30", "measure.epochs=2"])
-@pytest.mark.parametrize(
-    ("name", "passes_link", "reads_files"),
-    [
-        ("in_python", True, True),
-        ("in_workers", True, True),
-        ("in_c", False, True),
-        ("partly_in_c", False, True),
-        ("caching", False, False),
-    ],
-)
-def test_each_way_of_reading(name, passes_link, reads_files, length, tmp_path):
+@pytest.mark.parametrize("name", ["in_python", "in_workers", "in_c", "partly_in_c", "caching"])
+def test_each_way_of_reading(name, length, tmp_path):
+    reads_files = name != "caching"
     throttled = trial(tmp_path, name, *THROTTLED, length)
-    assert ("storage_bypassed" not in throttled.warnings) == passes_link
+    assert ("storage_bypassed" not in throttled.warnings) == reads_files
     cold = trial(tmp_path, name, *COLD, length)
     assert ("storage_bypassed" not in cold.warnings) == reads_files
     assert ("resident_fraction" in cold.metrics) == reads_files
 
 
-def test_maps_made_beforehand_pass_no_link_but_read_the_disk(tmp_path):
-    assert "storage_bypassed" in trial(tmp_path, "mapped", *THROTTLED, "measure.steps=30").warnings
+def test_maps_made_beforehand_pass_the_link_and_read_the_disk(tmp_path):
+    throttled = trial(tmp_path, "mapped", *THROTTLED, "measure.steps=30")
+    assert "storage_bypassed" not in throttled.warnings
     assert "resident_fraction" in trial(tmp_path, "mapped", *COLD, "measure.steps=30").metrics
+
+
+def test_without_fuse_a_reader_that_cannot_be_slowed_is_skipped(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable))  # noqa: PTH120
+    found = trial(tmp_path, "in_python", *THROTTLED, "measure.steps=30")
+    assert found.result.params["data_source.slows"] == "python"
+    assert "storage_bypassed" not in found.warnings
+    for name in ("in_c", "partly_in_c", "mapped"):
+        with pytest.raises(CannotRunError, match=r"not memory maps.*fusermount3 is not installed"):
+            trial(tmp_path, name, *THROTTLED, "measure.steps=30")
 
 
 @pytest.mark.parametrize("source", [THROTTLED, COLD])
@@ -102,7 +107,7 @@ def test_the_link_carries_what_is_read_of_a_large_file(tmp_path):
     (root := tmp_path / "data").mkdir()
     np.save(root / "large.npy", np.arange(500_000))
     size, real_open = (root / "large.npy").stat().st_size, io.open
-    source = Throttled(str(root), tmp_path / "link", latency=0, rate=1e9)
+    source = Throttled(str(root), Link(str(tmp_path / "link"), latency=0, rate=1e9))
     source.for_user_code()
     try:
         with (root / "large.npy").open("rb") as file:
@@ -146,6 +151,6 @@ def test_a_comparison_of_storage_that_was_bypassed_has_no_verdict(project):
         assert "resident_fraction" not in each["metrics"]
     comparison = found["cells"][1]["comparison"]
     assert comparison["verdict"] is None and "storage_bypassed" in str(comparison)
-    in_c = [f"loader.factory='{readers.__file__}:in_c'", "batch_size=4", "measure.steps=30"]
-    said = project.run(*QUICK, *in_c, *THROTTLED, "sweep.rounds=1").stdout
+    cached = [f"loader.factory='{readers.__file__}:caching'", "batch_size=4", "measure.steps=30"]
+    said = project.run(*QUICK, *cached, *THROTTLED, "sweep.rounds=1").stdout
     assert "reads bypassed the throttle" in said and "Emulated storage" not in said

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from bench.data.cache import hash_of
 from support import folder, prepared
 
 
@@ -65,9 +64,3 @@ def test_synthetic_data():
     ]
     assert name_of(*settings) == "synthetic-78c3e0084f4efcb4"
     assert name_of(*settings, "dataset.format=memory") == "synthetic-1842163887991d44"
-
-
-def test_an_index(images, tmp_path):
-    prepared(*folder(images))
-    key = hash_of(1, str(images), (None, None, None), False)
-    assert (tmp_path / "cache/indexes" / f"{key}.json").is_file()

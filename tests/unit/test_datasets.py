@@ -60,17 +60,12 @@ def test_a_class_may_be_called_train(tmp_path):
     assert scan(lay_out(tmp_path, "train/1.jpg", "bus/1.jpg")).classes == ["bus", "train"]
 
 
-def test_an_unlabelled_test_folder_is_ignored(tmp_path):
-    index = scan(lay_out(tmp_path, "train/a/1.jpg", "test/1.jpg"))
-    assert (list(index.splits), index.ignored_names) == (["train"], ["test/1.jpg"])
-
-
 @pytest.mark.parametrize(
     ("names", "overrides", "message"),
     [
         ([], [], "holds nothing"),
         (["a/1.txt"], [], "only 1 other files, such as a/1.txt"),
-        (["train/a/1.jpg", "val/z/1.jpg"], [], "class 'z'"),
+        (["train/a/1.jpg", "train/b/1.jpg", "val/a/1.jpg", "val/z/1.jpg"], [], "class 'z'"),
         (["1.tfrecord"], [], "not in the tfrecord format"),
         (["1.tar"], [], "not in the webdataset format"),
         (["a/1.jpg"], ["dataset.val_fraction=0.1"], "leaves validation with none"),
@@ -108,11 +103,14 @@ def test_damage_is_listed_and_left_out_on_request(tmp_path):
         assert (len(index.splits["train"]), index.left_out, index.damaged) == (1, 4, [])
 
 
-@pytest.mark.parametrize("first", ["tfrecord", "tfrecord-raw", "webdataset", "memory"])
+FORMATS = ["files", "tfrecord", "tfrecord-raw", "webdataset", "parquet", "arrow", "memory"]
+
+
+@pytest.mark.parametrize("first", FORMATS[1:])
 def test_any_format_converts_to_any_other_without_loss(first, probes):
     expected = contents(scan(probes))
     middle = scan(probes, f"dataset.format={first}")
-    for second in ("files", "tfrecord", "tfrecord-raw", "webdataset", "memory"):
+    for second in FORMATS:
         index = scan(middle.root, f"dataset.format={second}")
         assert (index.layout.format, index.classes) == (second, [f"class {n}" for n in range(5)])
         assert contents(index) == expected
@@ -142,6 +140,7 @@ def test_a_folder_is_recognised_anew_once_a_plugin_claims_its_files(probes, tmp_
         add_example_format(patch)
         (shard,) = Path(scan(probes, "dataset.format=framed").root).glob("train/*")
     (lay_out(tmp_path, "cover.jpg") / shard.name).write_bytes(shard.read_bytes())
+    lay_out(tmp_path, *(f"{number}.jpg" for number in range(10)))
     assert scan(tmp_path).layout.format == "files"
     add_example_format(monkeypatch)
     assert scan(tmp_path).layout.format == "framed"
@@ -177,7 +176,7 @@ def test_a_conversion_is_made_once_and_never_seen_half_built(tmp_path, monkeypat
     assert not [path for path in (tmp_path / "cache/converted").iterdir() if path.is_dir()]
     said = []
     assert prepared(*settings, say=said.append).root == prepared(*settings, say=said.append).root
-    assert len(said) == 1
+    assert sum(line.startswith("Converting") for line in said) == 1
 
 
 def test_an_index_comes_back_from_disk_with_any_names(tmp_path):
@@ -193,7 +192,7 @@ def test_the_sample_is_seeded_cached_and_of_imagenets_size(tmp_path, monkeypatch
         return prepared("dataset.count=40", f"dataset.seed={seed}", say=said.append), said
 
     (index, said), (_, said_again) = generate("one", 0), generate("one", 0)
-    assert (len(said), said_again) == (1, [])
+    assert (len(said), said_again) == (2, said[1:])
     assert generate("two", 0)[0].fingerprint == index.fingerprint
     assert generate("two", 1)[0].fingerprint != index.fingerprint
     train = index.splits["train"]

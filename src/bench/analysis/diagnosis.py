@@ -6,7 +6,7 @@ from typing import Any
 
 from bench.analysis.sweep import CellResult, SweepResult
 from bench.analysis.trial import TrialResult
-from bench.core.formats import format_named
+from bench.core.formats import ANY_FORMAT, format_named
 from bench.host.memory import MB
 
 # DLIO's workload files, for ResNet-50.
@@ -216,8 +216,14 @@ def _of_input(found: Diagnosis) -> dict[str, float]:
     whole = found.whole.finished
     if format_named(whole[0].params.get("dataset.format")).in_memory:
         return {"preprocessing": loader}
+    is_bypassed = found.cells["loader"].finished[0].bypassed_storage
+    # Files of any kind cannot be read alone. The storage takes what the loader saves from RAM.
+    if whole[0].params.get("dataset.format") == ANY_FORMAT and in_ram and not is_bypassed:
+        if loader > 0.85 * in_ram:
+            return {"preprocessing": in_ram}
+        return {"storage": 1 / (1 / loader - 1 / in_ram), "preprocessing": in_ram}
     # The read stages say nothing about a loader that does not read those files.
-    if not cold or not in_ram or found.cells["loader"].finished[0].bypassed_storage:
+    if not cold or not in_ram or is_bypassed:
         found.is_inferred = True
         if named := _by_time_split(found):
             found.is_from_time_split = True

@@ -7,11 +7,13 @@ from bench.cli.output import print_json
 from bench.cli.parsing import parser_with_examples
 from bench.core.errors import InputError
 from bench.core.files import S3, user_path
+from bench.core.formats import ANY_FORMAT
 from bench.core.groups import DatasetConfig
 from bench.data import staging
 from bench.data.index import DatasetIndex
 from bench.data.prepare import Preparer
 from bench.data.s3 import S3Storage
+from bench.data.splits import some_of
 from bench.report.console import print_document, say
 from bench.report.dataset_summary import dataset_json, dataset_summary
 from bench.report.json_output import JSON_FORMAT
@@ -40,12 +42,13 @@ def main(arguments: list[str]) -> int:
         raise InputError(f"That is {len(configs)} datasets for one place. Give each key one value.")
     indexes = []
     for config in configs:
-        if options.decode:
+        decodes = options.decode and config.format != ANY_FORMAT
+        if decodes:
             index, _ = preparer.original(config, endpoint, thorough=True)
             if action != "inspect" and config.damaged != "skip":
                 index.refuse_damage()
-        if not (options.decode and action == "inspect"):
-            index = preparer.prepare(config, endpoint)
+        if not (decodes and action == "inspect"):
+            index = preparer.prepare(config, endpoint, for_copy=bool(target or options.output))
         if target:
             index = _uploaded(index, S3Storage(target, endpoint))
         elif options.output:
@@ -82,22 +85,24 @@ def _take_target(words: list[str]) -> str:
 
 def _datasets(words: list[str], config_dirs: list[str]) -> tuple[list[DatasetConfig], str | None]:
     """The distinct datasets of the sweep that these words would start, and its S3 endpoint."""
-    from bench.sweep.control.start import start
+    from bench.sweep.control.start import Setup
+    from bench.sweep.plan.input.explain import explained
     from bench.sweep.plan.input.overrides import quoted
-    from bench.sweep.plan.planner import DryRun
 
     overrides = [word for word in words if _OVERRIDE.match(word) and not Path(word).exists()]
     paths = [word for word in words if word not in overrides]
     if len(paths) > 1:
-        raise InputError(f"{' and '.join(paths)} are several paths. Give one, and KEY=VALUE pairs.")
+        raise InputError(
+            f"{some_of(paths)} are several paths. Give one, and KEY=VALUE pairs. Put a pattern in "
+            "quotes, as in 'shards/train-*.tar', so that the shell leaves it alone."
+        )
     for path in paths:
         overrides[:0] = ["dataset=folder", f"dataset.path={quoted(path)}"]
     # Without a source that reads S3, the planner would refuse a path there.
     if any(re.match(f"dataset.path=.?{S3}", override) for override in overrides):
         overrides.insert(0, "data_source=file")
-    outcome = start([*overrides, "dry_run=true"], config_dirs)
-    assert isinstance(outcome, DryRun)
-    configs = [cell.config for cell in outcome.plan.cells]
+    with explained():
+        configs = [cell.config for cell in Setup.of(overrides, config_dirs).plan().cells]
     if any(config.dataset.is_absent for config in configs):
         raise InputError("That dataset has no files. Choose another, or give a path.")
     distinct = {repr(config.dataset): config.dataset for config in configs}
@@ -107,7 +112,6 @@ def _datasets(words: list[str], config_dirs: list[str]) -> tuple[list[DatasetCon
 def _uploaded(index: DatasetIndex, target: S3Storage) -> DatasetIndex:
     if index.root.startswith(S3):
         raise InputError(f"{index.root} is in S3 already. To copy it, use the store's own tools.")
-    staging.check_portable(index)
     if not staging.upload(index, target, say):
         say(f"{target.root} has it already.")
     return dataclasses.replace(index, root=target.root, ignored=0, ignored_names=[])

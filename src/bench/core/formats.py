@@ -11,6 +11,8 @@ from bench.core.options import Option, Registry
 
 # One file for each sample. Every other format can be converted to and from it.
 DEFAULT_FORMAT = "files"
+# Files of any kind, which only the user's own code reads.
+ANY_FORMAT = "any"
 # What a trial records if its loader brings its own data.
 NO_FORMAT = "none"
 
@@ -19,13 +21,17 @@ class UnreadableError(Exception):
     """What is wrong with a sample or a shard. Whoever knows the file's path reports it."""
 
 
+class UnusableError(UnreadableError):
+    """The sample is not damaged, but it is stored in a way that cannot be used."""
+
+
 class Record(NamedTuple):
     """One sample of a shard."""
 
     # A file's bytes, or in a decoded format an array.
     content: Any
-    # None if the dataset has no labels.
-    label: int | None = None
+    # A class's number or its name. None if the sample has no label.
+    label: int | str | None = None
     # Given to a writer: a file name that is unique in the split, such as 000000012.jpg.
     name: str = ""
     # For native readers: the offset and size in the uncompressed shard, then those of the label.
@@ -46,8 +52,16 @@ class Format(Option):
     sharded: bool = True
     # Whether a split is loaded whole before the loader starts.
     in_memory: bool = False
+    # Whether a whole file of it may be gzipped.
+    can_gzip: bool = True
+    # Whether its files often only describe a dataset that lies beside them.
+    may_be_metadata: bool = False
+    # A regular expression for the paths of files with its ending that are no part of a dataset.
+    not_pattern: str | None = None
 
     def matches(self, path: str) -> bool:
+        if self.not_pattern and re.search(self.not_pattern, path):
+            return False
         if self.suffix and path.removesuffix(".gz").endswith(self.suffix.lower()):
             return True
         return bool(self.pattern and re.search(self.pattern, path))
@@ -77,20 +91,37 @@ def usable_format(name: str) -> Format:
     return format
 
 
+# Of values that are not bytes, such as an image's floats: by type, the least and the greatest.
+Ranges = dict[str, list[float]]
+
+
+def widen(ranges: Ranges, kind: str, least: float, greatest: float) -> None:
+    known = ranges.get(kind, [least, greatest])
+    ranges[kind] = [min(least, known[0]), max(greatest, known[1])]
+
+
 class Content(Protocol):
     """What the samples are, such as images. One is stored as a file's bytes or as an array."""
 
     # In the plural, for messages.
     name: str
-    # The lower-case endings of its files.
-    suffixes: tuple[str, ...]
 
-    def examine(self, file: BinaryIO, thorough: bool) -> str:
-        """The file's kind, by which loaders choose a decoder. Raises UnreadableError."""
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        """The lower-case endings of its files."""
+
+    def examine(self, file: BinaryIO, thorough: bool, ranges: Ranges) -> str:
+        """The file's kind, by which loaders choose a decoder. Raises UnreadableError.
+
+        It widens `ranges` to hold the file's values.
+        """
+
+    def describe_ranges(self, ranges: Ranges) -> str | None:
+        """How a dataset with such values is scaled, if it has any."""
 
     def kind_of_array(self, array: Any) -> str: ...
 
-    def decode(self, stored: Any, channels: int) -> Any:
+    def decode(self, stored: Any, channels: int, ranges: Ranges | None = None) -> Any:
         """An array. Raises UnreadableError."""
 
     def as_file(self, stored: Any) -> tuple[bytes, str]:

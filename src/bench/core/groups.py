@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, TypeVar
 
-from bench.core.formats import FORMATS
+from bench.core.formats import ANY_FORMAT, FORMATS
 from bench.core.options import (
     DATA_SOURCES,
     DATASETS,
@@ -15,6 +15,7 @@ from bench.core.options import (
     MODELS,
     OPTIMIZERS,
     SCHEDULES,
+    Dataset,
     DataSource,
     Framework,
     Loader,
@@ -133,6 +134,11 @@ class LoaderConfig(Group):
         return bool(self.factory) or self.option.opaque
 
     @property
+    def opens_files(self) -> bool:
+        """Whether its code, or its library, opens the dataset's files in its own way."""
+        return self.is_opaque or self.option.opens_files
+
+    @property
     def is_users(self) -> bool:
         """Whether its code is not bench's own: a factory, an `impl.entry` or a plugin."""
         built_in = [option.entry for option in LOADERS.builtin.values()]
@@ -173,6 +179,11 @@ class DatasetConfig(Group):
     path: str | None = setting(None, optional=True, needed=True, path=True)
     image_key: str | None = setting(None, optional=True)
     label_key: str | None = setting(None, optional=True)
+    # By split: the folders, files or patterns that hold it. Empty leaves them to be found.
+    splits: dict[str, Any] = setting({}, optional=True)
+    labels: bool | None = setting(None, optional=True)
+    label_file: str | None = setting(None, optional=True, path=True)
+    numeric_classes: bool | None = setting(None, optional=True)
     survey: bool | None = setting(None, optional=True)
     count: int | None = setting(None, optional=True, needed=True, at_least=1, at_most=10_000_000)
     classes: int | None = setting(None, optional=True, needed=True, at_least=1, at_most=1000)
@@ -192,6 +203,10 @@ class DatasetConfig(Group):
     recipe: str | None = setting(None, choices=tuple(RECIPES))
 
     @property
+    def option(self) -> Dataset:
+        return DATASETS.resolve(self.impl)
+
+    @property
     def is_absent(self) -> bool:
         """Whether the user's loader brings its own data."""
         return self.option.entry is None and not self.option.unavailable
@@ -199,8 +214,14 @@ class DatasetConfig(Group):
     @property
     def is_reshaped(self) -> bool:
         """Whether it is to be converted, repeated or split."""
-        is_converted = self.format or self.shard_size or self.gzip is not None
-        return bool(is_converted or self.copies > 1 or self.val_fraction)
+        is_converted = self.format not in (None, ANY_FORMAT) or self.gzip is not None
+        return bool(is_converted or self.shard_size or self.copies > 1 or self.val_fraction)
+
+    @property
+    def given_layout(self) -> dict[str, Any]:
+        """What the user has said of its splits and labels."""
+        keys = ("splits", "labels", "label_file", "numeric_classes")
+        return {key: getattr(self, key) for key in keys if getattr(self, key) not in (None, {})}
 
     @property
     def channels(self) -> int:

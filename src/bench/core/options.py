@@ -59,12 +59,22 @@ class Loader(Option):
     unchecked: str | None = None
     # How many files it reads at once, if not one for each worker.
     readers: int | None = None
+    # Whether its library opens the files itself, so that emulated storage must be a mount.
+    opens_files: bool = False
     # Whether `tune` may choose it.
     tunable: bool = False
     # Whether it only shows the most that any loader could give, and so is never recommended.
     is_upper_bound: bool = False
     # What to know about its results when `aug_load` is above 0.
     note: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset(Option):
+    """Its entry returns the path of its files, which it may first have to make or fetch."""
+
+    # The format that it comes in, if that is known beforehand.
+    format: str | None = None
 
 
 @dataclass(frozen=True)
@@ -82,6 +92,8 @@ class Channel:
 class DataSource(Option):
     # Puts the dataset where the source reads it, before the sweep starts.
     stage: str | None = None
+    # Is given its config and the dataset's format. Raises CannotRunError if it cannot serve that.
+    check_format: str | None = None
     channel: Channel = Channel()
 
     def in_job(self) -> "DataSource":
@@ -271,5 +283,5 @@ OPTIMIZERS = Registry(Option, "optimizers", "bench.frameworks", _WORKLOAD, defau
 SCHEDULES = Registry(Option, "schedules", _WORKLOAD, default="custom")
 DEVICES = Registry(Option, "devices", _WORKLOAD)
 DETERMINISM = Registry(Option, "determinism", _WORKLOAD)
-DATASETS = Registry(Option, "datasets", _VISION, _DATA, default="folder")
+DATASETS = Registry(Dataset, "datasets", _VISION, _DATA, default="folder")
 DATA_SOURCES = Registry(DataSource, "data_sources", _DATA, default="local")

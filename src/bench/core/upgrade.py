@@ -37,7 +37,10 @@ _MOVED = {
     "bench.workloads.": "bench.frameworks.",
 }
 # A spec of format 1 that lacks one of these means its default, and not the option's value.
-_OFTEN_ABSENT = ("evaluates", "needs_linux", "note", "readers", "tunable", "unchecked")
+_OFTEN_ABSENT = (
+    *("evaluates", "needs_linux", "note", "opens_files"),
+    *("readers", "tunable", "unchecked"),
+)
 
 
 def with_current_names(value: Any) -> Any:
@@ -76,4 +79,6 @@ def _as_changes(registry: Registry[Any], name: str, impl: dict[str, Any]) -> dic
     if usual.get("keys"):  # a loader now reads the keys that it declares, without listing them
         declared = {item.name for item in dataclasses.fields(usual["keys"])}
         impl["reads"] = [key for key in impl["reads"] if key not in declared]
+    if set(impl.get("reads", ())) < set(usual["reads"]):  # the option has gained keys since
+        impl["reads"] = usual["reads"]
     return named | {key: value for key, value in impl.items() if usual.get(key, value) != value}

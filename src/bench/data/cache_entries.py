@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 from bench.core.errors import InputError
 from bench.core.files import S3
 from bench.data.cache import Origin, lock_file, partial_folder, usage_file
-from bench.data.scan import list_files
+from bench.data.listing import list_files
 from bench.data.storage import open_storage
 from bench.data.work import Say
 from bench.host.folders import cache_root
@@ -153,7 +153,7 @@ def _stamp_now(source: str, say: Say) -> str | None:
         listing = list_files(open_storage(source, None), None, say)
     except (InputError, OSError):
         return None
-    return listing.stamp if listing.found else None
+    return listing.stamp if listing.data_files().any() else None
 
 
 def _origin(path: Path) -> Origin | None:

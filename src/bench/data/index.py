@@ -16,10 +16,12 @@ from bench.core.code import load_function
 from bench.core.errors import InputError, WorkloadError
 from bench.core.files import read_json, replacing, write_json
 from bench.core.formats import (
+    ANY_FORMAT,
     DEFAULT_FORMAT,
     NO_FORMAT,
     Content,
     Format,
+    Ranges,
     content_named,
     format_named,
     usable_format,
@@ -69,12 +71,14 @@ class Names:
 if TYPE_CHECKING:
     from bench.data.formats.codec import Codec
 
-INDEX_FORMAT = 1
+INDEX_FORMAT = 2
+COMPANIONS = "companions"
 # The small file in which a prepared or uploaded dataset names its classes.
 DESCRIPTION, DESCRIPTION_FORMAT = "bench-dataset.json", 1
 # Lies in a prefix for as long as an upload to it is unfinished.
 UPLOADING = "bench-upload-unfinished"
 
+_FIELDS = ("folder", "count", "labelled")
 _LISTS = ("sizes", "labels", "records")
 
 Integers = NDArray[np.int64]
@@ -90,7 +94,8 @@ class Layout:
 
     format: str = DEFAULT_FORMAT
     gzip: bool = False
-    # A TFRecord's features, or the endings of a tar's members. Unlabelled shards have no label.
+    # A TFRecord's features, a table's columns, or the endings of a tar's members. The label's key
+    # is None if none was found, and empty if labels are turned off. `json:KEY` is in a member.
     image_key: str | None = None
     label_key: str | None = None
     # Arrays have features for their height, width and depth, or else all have one shape (C, H, W).
@@ -119,6 +124,11 @@ class Layout:
         return self.format == DEFAULT_FORMAT
 
     @property
+    def has_known_samples(self) -> bool:
+        """Whether bench can tell its samples apart, and so count, read and convert them."""
+        return self.format not in (NO_FORMAT, ANY_FORMAT)
+
+    @property
     def is_read_as_it_goes(self) -> bool:
         return self.format != NO_FORMAT and not self.option.in_memory
 
@@ -135,18 +145,30 @@ class Damage:
     file: str
     problem: str
     record: int | None = None
+    # Whether it is whole, and only stored in a way that cannot be used.
+    is_sound: bool = False
 
     def describe(self, root: str) -> str:
         record = "" if self.record is None else f", record {self.record},"
-        return f"{root}/{self.file}{record} is damaged: {self.problem}."
+        state = "cannot be used" if self.is_sound else "is damaged"
+        return f"{root}/{self.file}{record} {state}: {self.problem}."
 
     def error(self, root: str, others: int = 0) -> WorkloadError:
         more = ""
         if others:
-            more = f" So are {others} more; `python -m bench data inspect` lists them."
+            more = f" {others} more cannot be read; `python -m bench data inspect` lists them."
         return WorkloadError(
             f"{self.describe(root)}{more} Mend or remove it, or add dataset.damaged=skip."
         )
+
+
+@dataclass
+class Remarks:
+    """What users should know of the way their files were read."""
+
+    notes: list[str] = field(default_factory=list)
+    # Of samples or labels that are left out.
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,7 +178,7 @@ class Split:
     folder: str
     files: Names
     sizes: Integers
-    # None for shards that have not been scanned.
+    # None for shards that have not been scanned, and for files of any kind.
     count: int | None
     # Of each file, if it is one sample.
     labels: Integers = field(default_factory=_no_integers)
@@ -164,6 +186,8 @@ class Split:
     records: Integers = field(default_factory=_no_integers)
     # Of a split that is held in memory: the samples that count, if not all. Never stored.
     rows: Integers | None = None
+    # False if it has no labels, though other splits may. Its samples then have the label 0.
+    labelled: bool = True
 
     def __len__(self) -> int:
         assert self.count is not None
@@ -176,7 +200,9 @@ class Split:
     def keeping(self, mask: NDArray[np.bool_], name: str | None = None) -> "Split":
         """Some of a split whose files are one sample each."""
         files, sizes, labels = self.files.keeping(mask), self.sizes[mask], self.labels[mask]
-        return Split(name or self.name, self.folder, files, sizes, len(files), labels)
+        return dataclasses.replace(
+            self, name=name or self.name, files=files, sizes=sizes, count=len(files), labels=labels
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,14 +226,36 @@ class DatasetIndex:
     left_out: int = 0
     # Whether the splits' folders hold samples that the splits do not.
     subset: bool = False
+    # Files that the user's code may need beside the splits, such as a table of labels.
+    companions: Split | None = None
+    # Where the labels of files come from, if not from class folders alone.
+    label_source: str | None = None
+    # Whether the shards hold the classes' names in place of their numbers.
+    text_labels: bool = False
+    ranges: Ranges = field(default_factory=dict)
+    remarks: Remarks = field(default_factory=Remarks)
+
+    @property
+    def stored_splits(self) -> list[Split]:
+        """With the companions: all that a copy of the dataset holds."""
+        found = list(self.splits.values())
+        return found if self.companions is None else [*found, self.companions]
 
     @property
     def bytes(self) -> int:
-        return sum(split.bytes for split in self.splits.values())
+        return sum(split.bytes for split in self.stored_splits)
 
     @property
     def unlabelled(self) -> bool:
         return self.classes == []
+
+    def has_labels(self, split: Split) -> bool:
+        return split.labelled and not self.unlabelled
+
+    def layout_of(self, split: Split) -> Layout:
+        if split.labelled or not self.layout.label_key:
+            return self.layout
+        return dataclasses.replace(self.layout, label_key="")
 
     @property
     def held_out(self) -> Split | None:
@@ -231,19 +279,21 @@ class DatasetIndex:
 
     def write(self, path: Path) -> None:
         """The long lists go in an .npz beside it."""
+        stored = {split.name: split for split in self.stored_splits}
         with (
             replacing(path.with_suffix(".npz")) as partial,
             zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
         ):
-            for name, split in self.splits.items():
+            for name, split in stored.items():
                 lists = {key: getattr(split, key) for key in _LISTS}
                 lists["files"] = np.frombuffer(split.files.buffer, np.uint8)
                 for key, values in lists.items():
                     with archive.open(f"{name}.{key}.npy", "w", force_zip64=True) as member:
                         np.save(member, values, allow_pickle=False)
-        content = dataclasses.asdict(dataclasses.replace(self, splits={}))
-        for name, split in self.splits.items():
-            content["splits"][name] = {"folder": split.folder, "count": split.count}
+        content = dataclasses.asdict(dataclasses.replace(self, splits={}, companions=None))
+        del content[COMPANIONS]
+        for name, split in stored.items():
+            content["splits"][name] = {key: getattr(split, key) for key in _FIELDS}
         write_json(path, content, INDEX_FORMAT)
 
     @staticmethod
@@ -255,6 +305,8 @@ class DatasetIndex:
                     files = Names(arrays[f"{name}.files"].tobytes())
                     lists = {key: arrays[f"{name}.{key}"] for key in _LISTS}
                     content["splits"][name] = Split(name, files=files, **split, **lists)
+            content[COMPANIONS] = content["splits"].pop(COMPANIONS, None)
+            content["remarks"] = Remarks(**content.get("remarks", {}))
             content["layout"] = Layout(**content["layout"])
             content["damaged"] = [Damage(**damage) for damage in content["damaged"]]
             return DatasetIndex(**content)

@@ -2,16 +2,19 @@
 
 from dataclasses import replace
 
-from bench.core.formats import DEFAULT_FORMAT, Format
-from bench.core.options import Channel, DataSource, Option
+from bench.core.formats import ANY_FORMAT, DEFAULT_FORMAT, Format
+from bench.core.options import Channel, Dataset, DataSource
 
 DATASETS = {
-    "folder": Option(
+    "folder": Dataset(
         entry="bench.data.prepare:locate_folder",
         check="bench.data.prepare:check_folder",
-        reads=["path", "image_key", "label_key", "shape", "survey"],
+        reads=[
+            *("path", "image_key", "label_key", "shape", "survey"),
+            *("splits", "labels", "label_file", "numeric_classes"),
+        ],
     ),
-    "none": Option(),
+    "none": Dataset(),
 }
 
 _TFRECORD = Format(
@@ -21,6 +24,13 @@ _TFRECORD = Format(
     packages=["google.protobuf", "google_crc32c"],
     install="pip install protobuf google-crc32c",
 )
+_ARROW = Format(
+    entry="bench.data.formats.arrow:Arrow",
+    suffix=".arrow",
+    may_be_metadata=True,
+    packages=["pyarrow"],
+    install="pip install pyarrow",
+)
 FORMATS = {
     DEFAULT_FORMAT: Format(entry="bench.data.formats.files:Files", sharded=False),
     "tfrecord": _TFRECORD,
@@ -29,6 +39,16 @@ FORMATS = {
     "webdataset": Format(
         entry="bench.data.formats.webdataset:WebDataset", suffix=".tar", pattern=r"\.tgz$"
     ),
+    "parquet": replace(
+        _ARROW,
+        entry="bench.data.formats.arrow:Parquet",
+        suffix=".parquet",
+        pattern=r"\.(parq|pq)$",
+        can_gzip=False,
+    ),
+    # Hugging Face's library leaves the results of `map` beside the data.
+    "arrow": replace(_ARROW, not_pattern=r"(^|/)cache-[0-9a-f]{16}[^/]*$"),
+    ANY_FORMAT: Format(entry="bench.data.formats.codec:Codec", sharded=False),
 }
 
 _FROM_S3 = DataSource(
@@ -52,7 +72,9 @@ _SHARED = DataSource(
 DATA_SOURCES = {
     "local": DataSource(entry="bench.data.sources.local:local", reads=["cache"]),
     "throttled": DataSource(
-        entry="bench.data.sources.throttled:throttled", reads=["latency_ms", "mb_per_sec"]
+        entry="bench.data.sources.throttled:throttled",
+        check_format="bench.data.sources.source:needs_storage_reads",
+        reads=["latency_ms", "mb_per_sec"],
     ),
     "file": replace(
         _FROM_S3,
@@ -63,6 +85,7 @@ DATA_SOURCES = {
     "fastfile": replace(
         _FROM_S3,
         entry="bench.data.sources.s3:mounted",
+        check_format="bench.data.sources.s3:check_mountable",
         needs_linux=True,
         programs=["rclone", "fusermount3"],
         install="apt install rclone fuse3",
@@ -71,6 +94,7 @@ DATA_SOURCES = {
     "pipe": replace(
         _FROM_S3,
         entry="bench.data.sources.pipe:piped",
+        check_format="bench.data.sources.pipe:check_streamable",
         channel=Channel("Pipe", "bench.data.sources.pipe:pipe_channel", []),
     ),
     "fsx": _SHARED,

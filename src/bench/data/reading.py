@@ -3,10 +3,12 @@
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 
-from bench.core.formats import UnreadableError
+from bench.core.errors import InputError, WorkloadError
+from bench.core.formats import UnreadableError, UnusableError
 from bench.data.formats import shards
 from bench.data.formats.codec import Sample, describe_problem
 from bench.data.index import Damage, DatasetIndex, Split
+from bench.data.labels import label_from
 from bench.data.storage import Storage
 
 
@@ -17,7 +19,14 @@ class Reader:
         self, index: DatasetIndex, split: Split, storage: Storage, mapped: bool = False
     ) -> None:
         self.split = split
-        self._root, self._layout = index.root, index.layout
+        self._root, self._layout = index.root, index.layout_of(split)
+        self.ranges = index.ranges
+        self._has_labels = index.has_labels(split)
+        # For shards that hold the classes' names.
+        self._numbers = None
+        if index.text_labels:
+            names = map(label_from, index.classes or ())
+            self._numbers = {str(name): label for label, name in enumerate(names)}
         self._storage = storage
         self._arrays = None
         if index.layout.option.in_memory:
@@ -30,7 +39,19 @@ class Reader:
         try:
             return Sample(self._storage.read(name), int(self.split.labels[number]), name)
         except OSError as error:
-            raise self._damaged(name, describe_problem(error)) from None
+            raise self._damaged(name, describe_problem(error, self._storage, name)) from None
+
+    def label_of(self, stored: object) -> int:
+        """The class's number, from a label as a shard holds it. Raises UnreadableError."""
+        if not self._has_labels:
+            return 0
+        label = label_from(stored)
+        if label is not None and self._numbers is not None:
+            label = self._numbers.get(str(label), label)
+        if not isinstance(label, int):
+            problem = "it has no label" if label is None else f"its label {label!r} is no class"
+            raise UnusableError(problem)
+        return label
 
     def stream(
         self, order: Iterable[int], skip_damage: bool = False
@@ -41,12 +62,20 @@ class Reader:
         try:
             for name, _ in chosen:
                 for number, record in enumerate(shards.read(next(streams), self._layout)):
-                    if not isinstance(record, UnreadableError):
-                        yield Sample(record.content, record.label or 0, name, number)
-                    elif not skip_damage:
-                        raise self._damaged(name, str(record), number)
+                    try:
+                        if isinstance(record, UnreadableError):
+                            raise record
+                        sample = Sample(record.content, self.label_of(record.label), name, number)
+                    except UnreadableError as error:
+                        if skip_damage:
+                            continue
+                        is_sound = isinstance(error, UnusableError)
+                        raise self._damaged(name, str(error), number, is_sound) from None
+                    yield sample
         except OSError as error:
-            raise self._damaged(name, describe_problem(error)) from None
+            raise self._damaged(name, describe_problem(error, self._storage, name)) from None
+        except InputError as error:
+            raise WorkloadError(f"{self._root}/{name}: {error}") from None
         finally:
             streams.close()
 
@@ -64,5 +93,7 @@ class Reader:
         except UnreadableError as error:
             raise self._damaged(sample.file, str(error), sample.record) from None
 
-    def _damaged(self, name: str, problem: str, record: int | None = None) -> Exception:
-        return Damage(self.split.name, name, problem, record).error(self._root)
+    def _damaged(
+        self, name: str, problem: str, record: int | None = None, is_sound: bool = False
+    ) -> Exception:
+        return Damage(self.split.name, name, problem, record, is_sound).error(self._root)

@@ -9,6 +9,7 @@ from bench.core.files import S3, split_s3
 from bench.core.groups import DataSourceConfig
 from bench.data.cache import built_once, lock_file, need_room
 from bench.data.index import DESCRIPTION, UPLOADING, DatasetIndex, describe, description, files_of
+from bench.data.patterns import split_pattern
 from bench.data.s3 import S3Storage
 from bench.data.storage import fetch, open_storage
 from bench.data.work import Progress, Say, ahead
@@ -31,7 +32,7 @@ def check_upload(config: TrialConfig) -> None:
 
 
 def _check_apart(key: str, place: str, config: TrialConfig) -> None:
-    if f"{place}/".startswith(f"{config.dataset.path}/"):
+    if f"{place}/".startswith(f"{split_pattern(str(config.dataset.path))[0]}/"):
         raise InputError(
             f"{key} lies within dataset.path, so copies put there would become part of the "
             "dataset. Choose another place, or leave it out if the dataset needs no copy."
@@ -70,22 +71,10 @@ def on_mount(index: DatasetIndex, source: DataSourceConfig, say: Say) -> Dataset
 
 
 def copy_to(index: DatasetIndex, folder: Path, endpoint: str | None, say: Say) -> DatasetIndex:
-    """A copy that `dataset=folder` reads as the same dataset."""
-    check_portable(index)
-    if folder.exists():
-        raise InputError(f"{folder} exists already. Remove it, or name a new folder.")
+    """Into a new folder."""
     built_once(folder.name, lambda to: _copy(index, to, endpoint, say), folder.parent)
     lock_file(folder).unlink(missing_ok=True)
     return dataclasses.replace(index, root=str(folder), ignored=0, ignored_names=[])
-
-
-def check_portable(index: DatasetIndex) -> None:
-    folders = [split.folder for split in index.splits.values()]
-    if index.layout.has_a_file_per_sample and len(set(folders)) < len(folders):
-        raise InputError(
-            "In a copy of these files, the samples of dataset.val_fraction would lie among those "
-            "for training. Add dataset.format=tfrecord or webdataset, or split when you sweep."
-        )
 
 
 def _copy(index: DatasetIndex, root: Path, endpoint: str | None, say: Say) -> None:
@@ -95,7 +84,7 @@ def _copy(index: DatasetIndex, root: Path, endpoint: str | None, say: Say) -> No
     origin = open_storage(index.root, endpoint)
     progress = Progress(say, "Copying", size)
     try:
-        fetch(origin, files_of(index.splits.values()), root, _THREADS, progress.add)
+        fetch(origin, files_of(index.stored_splits), root, _THREADS, progress.add)
     except WorkloadError as error:
         raise InputError(str(error)) from None
     describe(root, index.classes)
@@ -108,7 +97,7 @@ def upload(index: DatasetIndex, target: S3Storage, say: Say) -> int:
     """
     from boto3.s3.transfer import TransferConfig
 
-    missing = dict(files_of(index.splits.values()))
+    missing = dict(files_of(index.stored_splits))
     # Other content can have the same names and sizes, so an upload says what it is of.
     described = description(index.classes, origin=index.stamp)
     own: dict[str, int] = {}

@@ -26,6 +26,8 @@ class Entry(NamedTuple):
     # Changes when the content does.
     version: object
     litter: bool = False
+    # Where it leads, if it is a link that leads nowhere.
+    broken_link: str | None = None
 
 
 def is_litter(component: str) -> bool:
@@ -83,11 +85,17 @@ class Storage:
             else:
                 yield self._entry(prefix + name)
 
+    def link_target(self, name: str) -> str | None:
+        try:
+            return os.readlink(self.path(name))  # noqa: PTH115
+        except OSError:
+            return None
+
     def _entry(self, name: str) -> Entry:
         try:
             status = os.stat(self.path(name))  # noqa: PTH116
         except OSError:
-            return Entry(name, 0, None)
+            return Entry(name, 0, None, broken_link=self.link_target(name))
         # Opening a FIFO would never return.
         return Entry(name, status.st_size, status.st_mtime_ns, not stat.S_ISREG(status.st_mode))
 

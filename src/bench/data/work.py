@@ -3,7 +3,7 @@
 import collections
 import itertools
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import TypeVar
@@ -40,6 +40,12 @@ def in_background(items: Generator[T, None, None], depth: int) -> Generator[T, N
     with closing(items), closing(steps):
         while (item := next(steps)) is not None:
             yield item
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    items = iter(items)
+    while batch := list(itertools.islice(items, size)):
+        yield batch
 
 
 def spans(count: int, length: int) -> Iterable[range]:

@@ -3,9 +3,31 @@
 import contextlib
 import os
 import re
+import shutil
 import subprocess
+import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
+
+_MOUNT_SECONDS = 60
+
+
+def why_no_fuse() -> str | None:
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        return "/dev/fuse cannot be opened. In Docker, pass --device /dev/fuse --cap-add SYS_ADMIN."
+    if not shutil.which("fusermount3"):
+        return "fusermount3 is not installed. Get it with: apt install fuse3."
+    return None
+
+
+def await_mount(server: "subprocess.Popen[bytes]", point: Path) -> bool:
+    """False if the process that is to serve it has ended, or takes too long."""
+    deadline = time.monotonic() + _MOUNT_SECONDS
+    while point not in dict(mounts()):
+        if server.poll() is not None or time.monotonic() > deadline:
+            return False
+        time.sleep(0.01)
+    return True
 
 
 def unmount(point: Path) -> None:

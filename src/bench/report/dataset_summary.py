@@ -1,6 +1,5 @@
 """What the `data` command says of a dataset."""
 
-from dataclasses import asdict
 from typing import Any
 
 from bench.data.index import DatasetIndex
@@ -19,16 +18,28 @@ def dataset_json(index: DatasetIndex) -> dict[str, Any]:
         "format": layout.format,
         "gzip": layout.gzip,
         "image_key": layout.image_key,
-        "label_key": layout.label_key,
+        "label_key": layout.label_key or None,
         "classes": index.classes,
         "splits": {
-            name: {"samples": split.count, "files": len(split.files), "bytes": split.bytes}
+            name: {
+                "samples": split.count,
+                "files": len(split.files),
+                "bytes": split.bytes,
+                "folder": split.folder,
+                "labelled": index.has_labels(split),
+            }
             for name, split in index.splits.items()
         },
         "kinds": index.kinds,
         "ignored": index.ignored,
         "left_out": index.left_out,
-        "damaged": [asdict(damage) for damage in index.damaged],
+        "damaged": [
+            {key: getattr(damage, key) for key in ("split", "file", "problem", "record")}
+            for damage in index.damaged
+        ],
+        "label_source": index.label_source,
+        "notes": index.remarks.notes,
+        "warnings": index.remarks.warnings,
     }
 
 
@@ -44,7 +55,14 @@ def dataset_summary(index: DatasetIndex) -> Block:
         samples = "uncounted" if split.count is None else split.count
         files = counted(len(split.files), "file")
         rows[name] = f"{samples} samples in {files}, {split.bytes / MB:.1f} MB"
-    rows["classes"] = _classes(index.classes)
+        if split.folder not in ("", name):
+            rows[name] += f", in {split.folder}"
+        if index.classes and not split.labelled:
+            rows[name] += ", unlabelled"
+    if layout.has_known_samples:
+        rows["classes"] = _classes(index.classes)
+    if index.label_source:
+        rows["labels"] = f"from {index.label_source}"
     if index.kinds:
         commonest = sorted(index.kinds.items(), key=lambda item: -item[1])
         rows["images"] = ", ".join(f"{count} {kind}" for kind, count in commonest)
@@ -53,10 +71,12 @@ def dataset_summary(index: DatasetIndex) -> Block:
     if index.left_out:
         rows["left out"] = f"{index.left_out} damaged"
     blocks: list[Block] = [Table(("path", index.root), rows=list(rows.items()))]
+    blocks += [Text(f"Warning: {warning}") for warning in index.remarks.warnings]
+    blocks += [Text(f"Note: {note}") for note in index.remarks.notes]
     blocks += [Text(damage.describe(index.root)) for damage in index.damaged[:_MOST_DAMAGED]]
     if len(index.damaged) > _MOST_DAMAGED:
         more = len(index.damaged) - _MOST_DAMAGED
-        blocks.append(Text(f"{more} more are damaged; --json lists all."))
+        blocks.append(Text(f"{more} more cannot be read; --json lists all."))
     return Group(blocks)
 
 

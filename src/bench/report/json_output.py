@@ -104,7 +104,8 @@ def _cell(cell: CellResult, costs: Costs, scaling: Scaling | None) -> dict[str, 
 
 
 def dry_run_json(dry_run: "DryRun") -> dict[str, Any]:
-    plan, skip_reasons, requests = dry_run.plan, dry_run.skip_reasons, dry_run.requests
+    plan, requests = dry_run.plan, dry_run.requests
+    skip_reasons = dict(enumerate(dry_run.skip_reasons)) | dry_run.refused_cells
     params = [cell.config.params() for cell in plan.cells]
     return {
         "format": JSON_FORMAT,

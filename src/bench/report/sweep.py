@@ -212,9 +212,13 @@ def dry_run_document(dry_run: "DryRun") -> Iterator[Block]:
         bold=False,
     )
     table = Table([plan.cells[0].config.machine.where])
-    for cell, skip_reason in zip(plan.cells, dry_run.skip_reasons, strict=True):
-        runs = labelled("runs", cell.config.emulated)
-        table.add(f"skipped: {skip_reason}" if skip_reason else runs)
+    for number, cell in enumerate(plan.cells):
+        if number in dry_run.refused_cells:
+            table.add("refused: see the warning")
+        elif skip_reason := dry_run.skip_reasons[number]:
+            table.add(f"skipped: {skip_reason}")
+        else:
+            table.add(labelled("runs", cell.config.emulated))
     names = name_cells(
         [Described(c.label, c.axes, c.config.params().get("label")) for c in plan.cells]
     )

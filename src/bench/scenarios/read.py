@@ -39,6 +39,10 @@ def _time_reading(job: Job, reporter: Reporter, is_cold: bool) -> None:
     config, split, source = job.config, job.timed_split, job.source
     if not job.dataset.layout.is_read_as_it_goes:
         raise CannotRunError("Nothing is read during a run, since the dataset is held in memory.")
+    if not job.dataset.layout.has_known_samples:
+        raise CannotRunError(
+            "The files are not read alone, since only the loader knows its samples."
+        )
     if not is_cold and not source.cached:
         raise CannotRunError(f"data_source={config.data_source.name} keeps nothing in RAM.")
     readers = 1 if source.sequential else config.loader.option.readers or max(1, job.workers)

@@ -3,8 +3,10 @@
 import contextlib
 from pathlib import Path
 
+from bench.core.errors import CannotRunError
 from bench.data.index import Split
 from bench.data.sources.source import Source
+from bench.data.sources.throttled import cannot_slow
 from bench.host.file_watch import FileWatch
 from bench.host.memory import MB
 from bench.measure.meter import Totals
@@ -23,8 +25,7 @@ _MOST_FOLDERS = 25_000
 _MOST_KEPT_BYTES = 4 * MB
 _OF_SCRIPT = (
     "The script read next to nothing from {data} while it was timed, so this is not the speed of "
-    "that storage. It may have read its data beforehand or keep a cache, and "
-    "data_source=throttled cannot slow memory maps or C libraries."
+    "that storage. It may have read its data beforehand, or keep a cache."
 )
 
 
@@ -61,6 +62,8 @@ class StorageCheck:
         """Warn if the storage was bypassed, and else say how much of it was in RAM."""
         job = self._job
         if self._reads and (message := self._reads.why_bypassed(job, totals)):
+            if job.source.why_partial:
+                raise CannotRunError(cannot_slow(job.source.why_partial))
             job.report.warn("storage_bypassed", _OF_SCRIPT if job.config.runs_script else message)
         elif job.source.resident_fraction is not None and (self._reads or _did_read(job, totals)):
             job.report.metrics(resident_fraction=job.source.resident_fraction)
@@ -131,9 +134,9 @@ class _LinkReads:
         return (
             f"The window's samples take {_megabytes(stored)} in the dataset, but only "
             f"{_megabytes(served)} went through data_source={job.config.data_source.name}, so "
-            "this is not the speed of that storage. It cannot slow memory maps, C libraries, "
-            "spawned workers, a cache of the loader's own, or what was read beforehand. Open the "
-            "files below context.root in Python as they are needed, or use data_source=fastfile."
+            "this is not the speed of that storage. The loader reads other files, such as a cache "
+            "of its own, or has read them beforehand. Have it read the files below context.root "
+            "as they are needed."
         )
 
 

@@ -117,7 +117,9 @@ class Trial:
         self.reporter.phase("source")
         opening = perf_counter()
         scratch = _new_scratch(scratch_folder(self.spec) / str(self._local_rank))
-        request = Request(config.data_source, dataset, splits, scratch, self.reporter)
+        request = Request(
+            config.data_source, dataset, splits, scratch, self.reporter, config.loader.opens_files
+        )
         with open_data(request) as (dataset, source):
             self._began += perf_counter() - opening
             self.reporter.phase("setup")

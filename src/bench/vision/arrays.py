@@ -1,6 +1,5 @@
 """`dataset.format=memory`: a split is one array of images and one of labels."""
 
-import collections
 import io
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,8 +8,9 @@ from typing import Literal
 import numpy as np
 
 from bench.core.errors import InputError
-from bench.data.formats.codec import MOST_CLASSES, Codec, Findings, Samples, Target
+from bench.data.formats.codec import Codec, Findings, Samples, Target
 from bench.data.index import Integers, Split
+from bench.data.labels import MOST_CLASSES
 from bench.data.storage import Storage
 from bench.data.work import ahead, spans
 from bench.host.cores import whole_cores
@@ -23,6 +23,12 @@ class Arrays(Codec):
     def load_split(
         self, storage: Storage, split: Split, mapped: bool = False
     ) -> tuple[Pixels, Integers]:
+        images, labels = self._arrays(storage, split, mapped)
+        if not split.labelled:
+            labels = np.zeros(len(labels), np.int64)
+        return (images, labels) if split.rows is None else (images[split.rows], labels[split.rows])
+
+    def _arrays(self, storage: Storage, split: Split, mapped: bool) -> tuple[Pixels, Integers]:
         names = list(split.files)
         try:
             if [name.rpartition("/")[2] for name in names] != list(ARRAYS):
@@ -41,15 +47,20 @@ class Arrays(Codec):
                 raise ValueError("the labels are not one whole number a sample")
         except (OSError, ValueError, EOFError) as error:
             raise InputError(f"Cannot use {storage.path(names[0])}: {error}.") from None
-        return (images, labels) if split.rows is None else (images[split.rows], labels[split.rows])
+        return images, labels
 
     def scan_split(self, storage: Storage, split: Split, thorough: bool) -> Iterator[Findings]:
-        images, labels = self.load_split(storage, split, mapped=True)
-        if labels.min() < 0 or labels.max() >= MOST_CLASSES:
-            path = storage.path(split.files[1])
-            raise InputError(f"{path} has labels outside 0 to {MOST_CLASSES}.")
-        kinds = collections.Counter({self.layout.content.kind_of_array(images[0]): len(images)})
-        yield Findings(kinds, top_label=int(labels.max()), size=split.bytes)
+        images, labels = self._arrays(storage, split, mapped=True)
+        found = Findings(size=split.bytes)
+        found.kinds[self.layout.content.kind_of_array(images[0])] = len(images)
+        if split.labelled and (labels != -1).any():
+            if labels.min() < 0 or labels.max() >= MOST_CLASSES:
+                raise InputError(
+                    f"{storage.path(split.files[1])} has labels outside 0 to {MOST_CLASSES}. To "
+                    "read it without labels, add dataset.labels=false."
+                )
+            found.labels.add(int(labels.max()))
+        yield found
 
     def write_split(self, folder: Path, samples: Samples, target: Target) -> Iterator[int]:
         shape = pixels_of(samples.get(0).content, target.channels).shape
@@ -58,7 +69,7 @@ class Arrays(Codec):
         def decode(number: int) -> bytes:
             sample = samples.get(number)
             pixels = pixels_of(sample.content, target.channels)
-            labels[number] = sample.label
+            labels[number] = sample.label if samples.labelled or not target.classes else -1
             if pixels.shape != shape:
                 raise InputError(
                     f"dataset.format=memory needs images of one size, and {sample.file} is "

@@ -4,7 +4,9 @@ Decoders disagree on all but the commonest kinds of file. So each loader names t
 own decoder gets right, and the rest are decoded here.
 """
 
+import functools
 import io
+import math
 import os
 import struct
 import warnings
@@ -14,13 +16,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from bench.core.formats import UnreadableError
+from bench.core.formats import Ranges, UnreadableError, widen
 
 Pixels = NDArray[np.uint8]
 # A file's bytes, or height × width × channels.
 Stored = bytes | Pixels
 
-IMAGE_SUFFIXES = (
+_USUAL_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp"),
     *(".tif", ".tiff", ".ppm", ".pgm"),
 )
@@ -28,8 +30,13 @@ JPEG_START, JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
 # Where Pillow refuses the other kinds of file.
 MOST_PIXELS = 178_956_970
-# Pillow would hand some others to outside programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
+# Pillow hands EPS to an outside program, only identifies some, and others share their endings with
+# data that is no picture.
+_NOT_READ = {"EPS", "BUFR", "GRIB", "HDF5", "MPEG", "WMF", "FLI", "IPTC", "PCD"}
+# By Pillow's mode, pixels of more than a byte.
+_DEEP_TYPES = {"F": "float", "I": "32-bit"}
+_SIXTEEN_BITS = "16-bit"
+_DEPTHS = (8, 10, 12, 16, 20, 24, 32)
 _T = Image.Transpose
 _UPRIGHT = {
     2: _T.FLIP_LEFT_RIGHT,
@@ -70,32 +77,38 @@ def has_usual_subsampling(content: bytes) -> bool:
     return not chroma or (luma in _USUAL_LUMA_FACTORS and chroma == [0x11, 0x11])
 
 
-def examine(file: BinaryIO, thorough: bool = False) -> str:
-    """The image's kind. It is decoded only if asked, or if its header or its end is in doubt."""
+def examine(file: BinaryIO, thorough: bool = False, ranges: Ranges | None = None) -> str:
+    """The image's kind. It is decoded only if asked, if it may have deep pixels, or if its header
+    or its end is in doubt. `ranges` is widened to hold any deep pixels."""
     kind, _ = _header(file)
     ending = JPEG_END if kind.startswith("jpeg") else _PNG_END
-    if kind != "other" and not thorough:
+    if kind != "other" and not thorough and "+16bit" not in kind:
         file.seek(-len(ending), os.SEEK_END)
         if file.read() == ending:
             return kind
     file.seek(0)
-    found = _decoded(file.read())[1]
+    image, found = _loaded(file.read())
+    if ranges is not None and (deep := _deep_type(image)):
+        widen(ranges, deep, *_extremes(image))
     return found if kind == "other" and found not in ("jpeg", "mpo", "png") else kind
 
 
-def open_image(stored: Stored, channels: int = 3) -> Image.Image:
+def open_image(stored: Stored, channels: int = 3, ranges: Ranges | None = None) -> Image.Image:
+    """`ranges` are those of the image's dataset, by which deep pixels are scaled."""
     if isinstance(stored, bytes):
-        image = _decoded(stored)[0]
+        image = _loaded(stored)[0]
+        if image.mode not in ("L", "RGB"):
+            image = _as_bytes(image, ranges or {})
     else:
         image = Image.fromarray(stored[..., :3] if stored.shape[2] > 2 else stored[..., 0])
     mode = "L" if channels == 1 else "RGB"
     return image if image.mode == mode else image.convert(mode)
 
 
-def pixels_of(stored: Stored, channels: int = 3) -> Pixels:
+def pixels_of(stored: Stored, channels: int = 3, ranges: Ranges | None = None) -> Pixels:
     if not isinstance(stored, bytes) and stored.shape[2] == channels:
         return stored
-    return np.atleast_3d(np.asarray(open_image(stored, channels)))
+    return np.atleast_3d(np.asarray(open_image(stored, channels, ranges)))
 
 
 def encode(stored: Stored, channels: int, format: str, **options: Any) -> bytes:
@@ -110,17 +123,42 @@ def as_file(stored: Stored) -> tuple[bytes, str]:
         return encode(stored, 3 if stored.shape[2] > 2 else 1, "PNG", compress_level=1), "png"
     if stored.startswith(JPEG_START):
         return stored, "jpg"
-    return stored, "png" if stored.startswith(PNG_START) else _decoded(stored)[1]
+    if stored.startswith(PNG_START):
+        return stored, "png"
+    format = _loaded(stored)[1]
+    endings = [
+        ending[1:] for ending, name in _formats_by_ending().items() if name == format.upper()
+    ]
+    return stored, format if format in endings else next(iter(endings), "png")
+
+
+def uses_16_bits(ranges: Ranges) -> bool:
+    """Whether 16-bit pixels are to keep their upper byte, as the libraries' decoders have it."""
+    return _SIXTEEN_BITS not in ranges or _scale(_SIXTEEN_BITS, *ranges[_SIXTEEN_BITS])[1] == 2**16
 
 
 class ImageContent:
     """Images as a `bench.core.formats.Content`."""
 
     name = "images"
-    suffixes = IMAGE_SUFFIXES
     examine = staticmethod(examine)
     decode = staticmethod(pixels_of)
     as_file = staticmethod(as_file)
+
+    @functools.cached_property
+    def suffixes(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*_USUAL_SUFFIXES, *_formats_by_ending()]))
+
+    def describe_ranges(self, ranges: Ranges) -> str | None:
+        parts = []
+        for deep, (least, greatest) in sorted(ranges.items()):
+            black, white = _scale(deep, least, greatest)
+            white -= deep != "float"
+            parts.append(
+                f"The {deep} images have values from {least:.6g} to {greatest:.6g}, and are scaled "
+                f"to 8 bits with {black:.10g} as black and {white:.10g} as white."
+            )
+        return " ".join(parts) or None
 
     def kind_of_array(self, array: Pixels) -> str:
         return {1: "raw+grey", 3: "raw"}.get(array.shape[2], "raw+alpha")
@@ -129,27 +167,74 @@ class ImageContent:
         return 1 if kinds == {"raw+grey"} else wanted
 
 
-def _decoded(content: bytes) -> tuple[Image.Image, str]:
-    """Upright in mode L or RGB, and the name of its format."""
+@functools.cache
+def _formats() -> tuple[str, ...]:
+    """Loading all of Pillow's plugins takes time, which JPEGs and PNGs do without."""
+    Image.init()
+    return tuple(name for name in Image.ID if name not in _NOT_READ)
+
+
+def _formats_by_ending() -> dict[str, str]:
+    return {end: name for end, name in Image.registered_extensions().items() if name in _formats()}
+
+
+def _loaded(content: bytes) -> tuple[Image.Image, str]:
+    """Upright, in its own mode, and the name of its format."""
     kind, orientation = _header(io.BytesIO(content))
     try:
-        image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        formats = _formats() if kind == "other" else ("JPEG", "PNG")
+        image: Image.Image = Image.open(io.BytesIO(content), formats=formats)
         format = str(image.format).lower()
         image.load()
         if kind == "other":
             ImageOps.exif_transpose(image, in_place=True)
     except UnidentifiedImageError:
-        raise UnreadableError("it is not an image" if content else "it is empty") from None
+        problem = "it is not an image that Pillow can read" if content else "it is empty"
+        raise UnreadableError(problem) from None
     except Exception as error:  # Pillow's decoders raise many kinds
         raise UnreadableError(str(error).rstrip(".")) from None
-    if image.mode.startswith("I"):  # convert() would clip 16 bits to white
-        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
-    elif image.mode not in ("L", "RGB"):
-        image.info.pop("transparency", None)
-        image = image.convert("RGB")
     if orientation in _UPRIGHT:
         image = image.transpose(_UPRIGHT[orientation])
     return image, format
+
+
+def _deep_type(image: Image.Image) -> str | None:
+    return _SIXTEEN_BITS if image.mode.startswith("I;16") else _DEEP_TYPES.get(image.mode)
+
+
+def _extremes(image: Image.Image) -> tuple[float, float]:
+    values = np.asarray(image)
+    values = values[_has_value(values)]
+    return (float(values.min()), float(values.max())) if values.size else (0.0, 0.0)
+
+
+def _has_value(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """Maps and scans mark a missing value with NaN, or with the least or greatest float."""
+    return np.asarray(np.abs(values) < 1e30)
+
+
+def _scale(deep: str, least: float, greatest: float) -> tuple[float, float]:
+    """The values that become 0 and 256: those of the least usual depth that holds them all."""
+    largest = max(-least, greatest)
+    if deep == "float":
+        top = 2.0 ** math.ceil(math.log2(max(1.0, largest)))
+    else:
+        top = next(2.0**bits for bits in _DEPTHS if largest < 2**bits)
+    return -top if least < 0 else 0.0, top
+
+
+def _as_bytes(image: Image.Image, ranges: Ranges) -> Image.Image:
+    """In mode L or RGB. For deep pixels, Pillow's own conversion would clip to black or white."""
+    if (deep := _deep_type(image)) is None:
+        image.info.pop("transparency", None)
+        return image.convert("RGB")
+    # A dataset that has not been scanned is taken to use the whole of its type.
+    black, white = _scale(deep, *ranges.get(deep, (0, 1 if deep == "float" else 2**16 - 1)))
+    values = np.asarray(image, np.float32)
+    values = np.where(_has_value(values), values, black)
+    return Image.fromarray(
+        ((values - black) * (256 / (white - black))).clip(0, 255).astype(np.uint8)
+    )
 
 
 def _header(file: BinaryIO) -> tuple[str, int]:

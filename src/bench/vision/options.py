@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from bench.core.formats import Format
-from bench.core.options import Loader, Option
+from bench.core.formats import DEFAULT_FORMAT, Format
+from bench.core.options import Dataset, Loader, Option
 from bench.core.settings import setting
 from bench.frameworks.mxnet import MXNET
 from bench.frameworks.tensorflow import TENSORFLOW
@@ -34,6 +34,7 @@ _DALI_CPU = Loader(
     evaluates=True,
     tunable=True,
     readers=1,
+    opens_files=True,
     needs_linux=True,
     packages=["nvidia.dali"],
     install="pip install nvidia-dali-cuda130 (bench's extra `dali`; for older drivers "
@@ -68,6 +69,7 @@ LOADERS = {
     "tf-data": Loader(
         entry="bench.vision.loaders.tf_data:batches",
         keys=TfDataKeys,
+        opens_files=True,
         evaluates=True,
         tunable=True,
         sees_one_gpu=True,
@@ -121,31 +123,35 @@ MODELS = {
 }
 
 
-def _published(function: str, *reads: str) -> Option:
+def _published(function: str, format: str, *reads: str) -> Dataset:
     module = "bench.vision.datasets.published"
-    return Option(
-        entry=f"{module}:{function}", check=f"{module}:check", reads=["archive", "url", *reads]
+    return Dataset(
+        entry=f"{module}:{function}",
+        check=f"{module}:check",
+        format=format,
+        reads=["archive", "url", *reads],
     )
 
 
-def _generated(name: str, *reads: str) -> Option:
+def _generated(name: str, *reads: str) -> Dataset:
     module = "bench.vision.datasets.generated"
-    return Option(
-        entry=f"{module}:{name}", check=f"{module}:check_{name}", reads=["count", "classes", *reads]
+    return Dataset(
+        entry=f"{module}:{name}",
+        check=f"{module}:check_{name}",
+        format=DEFAULT_FORMAT,
+        reads=["count", "classes", *reads],
     )
-
-
-DATASETS = {
-    "sample": _generated("sample"),
-    "synthetic": _generated("synthetic", "shape"),
-    "imagenette": _published("imagenette"),
-    "caltech256": _published("caltech256"),
-    "cifar10": _published("cifar10", "shape"),
-    "fashion-mnist": _published("fashion_mnist", "shape"),
-}
 
 
 ARRAY_FORMAT = "memory"
+DATASETS = {
+    "sample": _generated("sample"),
+    "synthetic": _generated("synthetic", "shape"),
+    "imagenette": _published("imagenette", DEFAULT_FORMAT),
+    "caltech256": _published("caltech256", DEFAULT_FORMAT),
+    "cifar10": _published("cifar10", ARRAY_FORMAT, "shape"),
+    "fashion-mnist": _published("fashion_mnist", ARRAY_FORMAT, "shape"),
+}
 FORMATS = {
     ARRAY_FORMAT: Format(
         entry="bench.vision.arrays:Arrays",

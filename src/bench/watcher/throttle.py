@@ -30,12 +30,15 @@ class Link:
     def __init__(self, file: str, latency: float, rate: float | None) -> None:
         self.file, self.latency, self.rate = file, latency, rate
 
-    def transmit(self, size: int) -> None:
-        """Wait as long as the link takes for these bytes, behind those that are queued already."""
+    def transmit(self, size: int, asked: float | None = None) -> None:
+        """Wait as long as the link takes for these bytes, behind those that are queued already.
+
+        `asked` is the monotonic time at which they were asked for, if not now.
+        """
         with _FileIO(self.file, "r+") as link:
             fcntl.flock(link, fcntl.LOCK_EX)
             free, total = _STATE.unpack(link.read(_STATE.size) or bytes(_STATE.size))
-            done = max(free, time.monotonic()) + self.seconds_for(size)
+            done = max(free, asked or time.monotonic()) + self.seconds_for(size)
             os.pwrite(link.fileno(), _STATE.pack(done, total + size), 0)
         time.sleep(max(0.0, done - time.monotonic()))
 

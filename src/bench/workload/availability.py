@@ -9,6 +9,7 @@ from bench.core.code import is_installed, load_function
 from bench.core.config import TrialConfig
 from bench.core.errors import CannotRunError
 from bench.core.options import FRAMEWORKS, Framework, Option
+from bench.data.sources.pipe import NO_FILES
 from bench.host.gpus import why_no_gpu
 from bench.host.system import is_linux, needs_linux
 
@@ -25,6 +26,8 @@ def skip_reason(config: TrialConfig, in_its_python: bool = True) -> str | None:
         found.append(option_skip_reason(key, name, option))
     if not is_linux() and (config.data_source.cache == "cold" or config.scenario.needs_cold_cache):
         found.append(f"{needs_linux('A cold page cache')} Leave out data_source.cache.")
+    if config.data_source.option.channel.kind == "Pipe" and config.loader.is_opaque:
+        found.append(NO_FILES)
     return " ".join(filter(None, [*found, *not_in_framework(config)])) or None
 
 

@@ -26,11 +26,12 @@ class NoSuchSplitError(Exception):
 def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Iterator[Batch | Pair]]:
     dataset = job.dataset
     job.source.for_user_code()
-    if dataset.subset and job.source.root == dataset.root:
+    if dataset.subset and job.source.origin == dataset.root:
         job.report.warn(
             "other_samples",
-            "context.root also holds the images that dataset.val_fraction or dataset.damaged=skip "
-            "leaves out, so loader.factory does not see the samples that other loaders do.",
+            "context.root also holds samples that are left out of its split, as by "
+            "dataset.val_fraction, dataset.damaged=skip or a pattern, so loader.factory does not "
+            "see the samples that other loaders do.",
         )
     with Stopwatch() as building:
         loader = build(job, split)

@@ -226,7 +226,8 @@ def timed_split(config: TrialConfig, dataset: DatasetIndex) -> Split:
 
 
 def makes_labels_up(config: TrialConfig, dataset: DatasetIndex) -> bool:
-    return dataset.unlabelled and not (config.loader.is_opaque or config.forward.factory)
+    has_labels = dataset.has_labels(timed_split(config, dataset))
+    return not (has_labels or config.loader.is_opaque or config.forward.factory)
 
 
 def evaluates_at_end(config: TrialConfig, dataset: DatasetIndex) -> bool:
@@ -235,13 +236,22 @@ def evaluates_at_end(config: TrialConfig, dataset: DatasetIndex) -> bool:
     if config.eval.final is not None:
         return config.eval.final
     # By default, only if the loader is known to deliver the split and the data has labels.
-    known = config.loader.option.evaluates and not dataset.unlabelled
+    known = config.loader.option.evaluates and dataset.has_labels(dataset.splits["train"])
     return config.trains and (config.eval.is_periodic or bool(config.measure.epochs and known))
+
+
+def evaluable_splits(config: TrialConfig, dataset: DatasetIndex) -> list[Split]:
+    """The held-out splits that have labels. If none has, the user's own code may bring them."""
+    held_out = [dataset.splits[name] for name in ("val", "test") if name in dataset.splits]
+    labelled = list(filter(dataset.has_labels, held_out))
+    if not labelled and (config.loader.is_opaque or config.forward.factory):
+        return held_out
+    return labelled
 
 
 def evaluated_splits(config: TrialConfig, dataset: DatasetIndex) -> list[Split]:
     """The first is the one that is evaluated during training."""
-    held_out = [dataset.splits[name] for name in ("val", "test") if name in dataset.splits]
+    held_out = evaluable_splits(config, dataset)
     if evaluates_at_end(config, dataset):
         return held_out
     return held_out[:1] if config.trains and config.eval.is_periodic else []
@@ -250,9 +260,11 @@ def evaluated_splits(config: TrialConfig, dataset: DatasetIndex) -> list[Split]:
 def splits_read(config: TrialConfig, dataset: DatasetIndex) -> list[Split]:
     """The timed split, then those that are evaluated."""
     if config.runs_script:
-        return list(dataset.splits.values())
+        return dataset.stored_splits
     timed = timed_split(config, dataset)
     splits = list(dict.fromkeys([timed, *evaluated_splits(config, dataset)]))
+    if config.loader.is_opaque and dataset.companions is not None:
+        return [*splits, dataset.companions]
     if config.loader.is_opaque or not config.scenario.is_timed:
         return splits
     # Whether the window happened to reach the damage must not decide the outcome.

@@ -11,7 +11,7 @@ import numpy as np
 from bench.core.errors import WorkloadError
 from bench.data.formats.codec import Sample, Stored
 from bench.data.index import Split
-from bench.data.work import ahead, in_background
+from bench.data.work import ahead, batched, in_background
 from bench.workload.job import Job
 
 T = TypeVar("T")
@@ -25,12 +25,6 @@ def batch_sizes(job: Job, split: Split, epochs: int | None) -> Iterator[int]:
         return itertools.repeat(full)
     sizes = [min(full, len(split) - start) for start in range(0, len(split), full)]
     return itertools.chain.from_iterable(itertools.repeat(sizes, epochs))
-
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    items = iter(items)
-    while batch := list(itertools.islice(items, size)):
-        yield batch
 
 
 class SampleOrder:

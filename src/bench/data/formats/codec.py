@@ -1,16 +1,17 @@
-"""What the code of every format does: find a dataset's splits, scan them and write them."""
+"""What the code of every format does: examine a dataset's splits, scan them and write them."""
 
 import array
 import collections
-import re
+import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
+from bench.core.errors import InputError
+from bench.core.formats import Ranges, widen
 from bench.data.index import Damage, Integers, Layout, Split, describe
 from bench.data.storage import Storage
 from bench.data.work import Progress, Say
@@ -18,16 +19,17 @@ from bench.data.work import Progress, Say
 # A file's bytes, or what they decode to.
 Stored = bytes | NDArray[Any]
 
-MOST_CLASSES = 1_000_000
 DEFAULT_SHARD_SIZE = 1000
-# The words in a path that name a split.
-SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-SPLIT_NAMES |= dict.fromkeys(("val", "valid", "validation"), "val")
+_LFS_POINTER = b"version https://git-lfs"
+
+
+class NoSamplesError(InputError):
+    """The files hold nothing that the built-in loaders read. The user's own code may."""
 
 
 class Sample(NamedTuple):
     content: Stored
-    # 0 if the dataset has no labels.
+    # 0 if its split has no labels.
     label: int
     # Where it came from, for naming damage.
     file: str = ""
@@ -39,6 +41,7 @@ class Samples:
     count: int
     # Called from several threads.
     get: Callable[[int], Sample]
+    labelled: bool = True
 
 
 @dataclass(frozen=True)
@@ -60,8 +63,33 @@ class Findings:
     damaged: list[Damage] = field(default_factory=list)
     # The rows of `Split.records`, one after another.
     records: "array.array[int]" = field(default_factory=lambda: array.array("q"))
-    top_label: int = 0
+    # The labels that occur, and the shard and the number of each record that has none.
+    labels: set[int | str] = field(default_factory=set)
+    unlabelled: "array.array[int]" = field(default_factory=lambda: array.array("q"))
+    ranges: Ranges = field(default_factory=dict)
     size: int = 0
+
+    def add(self, other: "Findings") -> None:
+        self.kinds += other.kinds
+        self.damaged += other.damaged
+        self.records += other.records
+        self.labels |= other.labels
+        self.unlabelled += other.unlabelled
+        for kind, values in other.ranges.items():
+            widen(self.ranges, kind, *values)
+
+
+@dataclass
+class Examined:
+    """What the first records of the splits show."""
+
+    layout: Layout
+    # The names of the splits that have labels.
+    labelled: set[str]
+    has_text_labels: bool = False
+    # If the files name them.
+    classes: list[str] | None = None
+    notes: list[str] = field(default_factory=list)
 
 
 class Codec:
@@ -71,31 +99,10 @@ class Codec:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
 
-    def find_splits(
-        self, root: str, found: Split, classes: list[str] | None, ignore: Callable[[str], None]
-    ) -> tuple[dict[str, Split], list[str] | None]:
-        """Divide the files that were found, and return the classes too if their paths tell.
-
-        Here a file's split is the first word of its path that names one.
-        """
-        named = np.array([_split_named_in(name) for name in found.files], object)
-        # Beside files that are named for training, such a one as `eval` is not for it.
-        if "train" not in named:
-            named[named == ""] = "train"
-        for name in found.files.keeping(named == ""):
-            ignore(name)
-        splits = {}
-        for split in ("train", "val", "test"):
-            if (mask := named == split).any():
-                names = found.files.keeping(mask)
-                folders = {name.rpartition("/")[0] for name in names}
-                folder = folders.pop() if len(folders) == 1 else ""
-                splits[split] = Split(split, folder, names, found.sizes[mask], None)
-        return splits, classes
-
-    def find_layout(self, storage: Storage, split: Split) -> Layout:
-        """What the files say. `self.layout` has only the keys that the user gave."""
-        return Layout(self.layout.format)
+    def examine_splits(self, storage: Storage, splits: dict[str, Split]) -> Examined:
+        """`self.layout` has only the keys that the user gave."""
+        label_key = self.layout.label_key
+        return Examined(Layout(self.layout.format, label_key=label_key), set(splits))
 
     def scan_split(self, storage: Storage, split: Split, thorough: bool) -> Iterator[Findings]:
         raise NotImplementedError
@@ -121,16 +128,13 @@ def write_dataset(root: Path, splits: dict[str, Samples], target: Target, say: S
     describe(root, target.classes)
 
 
-def label_problem(label: int) -> str | None:
-    if 0 <= label < MOST_CLASSES:
-        return None
-    return f"its label {label} is not 0 to {MOST_CLASSES - 1}"
-
-
-def describe_problem(error: Exception) -> str:
-    return f"it cannot be read ({error.strerror})" if isinstance(error, OSError) else str(error)
-
-
-def _split_named_in(path: str) -> str:
-    words = re.findall("[a-z]+", path.lower())
-    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "")
+def describe_problem(error: Exception, storage: Storage, name: str) -> str:
+    """Why a file cannot be read. A download that left a link or a pointer is a common cause."""
+    if isinstance(error, OSError):
+        if isinstance(error, FileNotFoundError) and (target := storage.link_target(name)):
+            return f"it is a broken link to {target}"
+        return f"it cannot be read ({error.strerror})"
+    with contextlib.suppress(OSError, InputError):
+        if storage.read(name, 0, len(_LFS_POINTER)) == _LFS_POINTER:
+            return "it is a Git LFS pointer, and `git lfs pull` would fetch its content"
+    return str(error)

@@ -1,9 +1,11 @@
 """TFRecord files of `tf.train.Example`, without TensorFlow."""
 
 import functools
+import itertools
 import math
+import re
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, BinaryIO
 
 import google_crc32c
@@ -11,46 +13,61 @@ import numpy as np
 
 from bench.core.errors import InputError, choices_hint
 from bench.core.formats import Record, UnreadableError
-from bench.data.formats.codec import label_problem
-from bench.data.formats.shards import LARGEST_RECORD, ShardCodec
+from bench.data.formats.codec import Examined, NoSamplesError
+from bench.data.formats.shards import (
+    LARGEST_RECORD,
+    SAMPLES_TRIED,
+    WITHOUT_LABELS,
+    ShardCodec,
+    until_damage,
+)
 from bench.data.index import Layout
+from bench.data.labels import usual_label_key
+from bench.data.splits import UnclearLayoutError
 
 # SageMaker Bencher's names come first, and are the ones written; then ImageNet's.
 _IMAGE_KEYS, _LABEL_KEYS = ("image", "image/encoded"), ("label", "image/class/label")
 _SHAPE_KEYS = (["height", "width", "depth"], ["image/height", "image/width", "image/channels"])
+# Whole numbers that are not the image's class: its size, its ID, or the labels of its boxes.
+_NO_LABEL = re.compile(
+    r"(^|[/_])(height|width|depth|channels|id|index|size|shape|objects?|bbox)(/|$)"
+)
 
 
 class TFRecord(ShardCodec):
     written_keys = (_IMAGE_KEYS[0], _LABEL_KEYS[0])
 
-    def detect(self, stream: BinaryIO) -> Layout | None:
+    def detect(self, stream: BinaryIO) -> Examined | None:
         wanted = self.layout
-        examples = (_features(payload) for _, payload, sound in _frames(stream) if sound)
-        features = next(examples, None)
-        if features is None:
+        payloads = (payload for _, payload, sound in _frames(stream) if sound)
+        examples = list(until_damage(map(_features, itertools.islice(payloads, SAMPLES_TRIED))))
+        if not examples:
             return None
-        image = _choose("image_key", wanted.image_key, _IMAGE_KEYS, features)
+        keys = {key for features in examples for key in features}
+        image = _choose("image_key", wanted.image_key, _IMAGE_KEYS, keys)
         if image is None:
-            raise InputError(
+            raise NoSamplesError(
                 "The records have no image under a key that bench knows. Name it with "
                 "dataset.image_key, and the label with dataset.label_key. Their keys: "
-                f"{', '.join(sorted(features))}."
+                f"{', '.join(sorted(keys))}."
             )
-        label = _choose("label_key", wanted.label_key, _LABEL_KEYS, features)
-        known = {image, *(key for keys in _SHAPE_KEYS for key in keys)}
-        numbers = [key for key in features if features[key].int64_list.value and key not in known]
-        if label is None and numbers:
-            raise InputError(
-                "The records have no label under a key that bench knows. Name it with "
-                f"dataset.label_key: {', '.join(sorted(numbers))}."
-            )
+        label = (
+            None
+            if wanted.label_key == ""
+            else _label_key(wanted.label_key, keys - {image}, examples)
+        )
+        features = next(features for features in examples if image in features)
         size = len(_first(features, image, "bytes_list"))
-        for keys in (keys for keys in _SHAPE_KEYS if all(key in features for key in keys)):
-            if math.prod(_first(features, key, "int64_list") for key in keys) == size:
-                return Layout("tfrecord-raw", wanted.gzip, image, label, shape_keys=keys)
+        layout = Layout("tfrecord", wanted.gzip, image, label)
         if wanted.shape and math.prod(wanted.shape) == size:
-            return Layout("tfrecord-raw", wanted.gzip, image, label, shape=wanted.shape)
-        return Layout("tfrecord", wanted.gzip, image, label)
+            layout = Layout("tfrecord-raw", wanted.gzip, image, label, shape=wanted.shape)
+        for sides in (sides for sides in _SHAPE_KEYS if all(key in features for key in sides)):
+            if math.prod(_first(features, key, "int64_list") for key in sides) == size:
+                layout = Layout("tfrecord-raw", wanted.gzip, image, label, shape_keys=sides)
+        seen = self.examined(layout, (_label(features, label) for features in examples))
+        # The libraries' own readers take only whole numbers.
+        seen.has_text_labels |= any(isinstance(_label(f, label), bytes) for f in examples)
+        return seen
 
     def read(self, stream: BinaryIO) -> Iterator[Record | UnreadableError]:
         layout = self.layout
@@ -61,11 +78,7 @@ class TFRecord(ShardCodec):
                     raise UnreadableError("its checksum is wrong")
                 features = _features(payload)
                 content = _first(features, layout.image_key, "bytes_list")
-                label = None
-                if layout.label_key:
-                    label = _first(features, layout.label_key, "int64_list")
-                    if problem := label_problem(label):
-                        raise UnreadableError(problem)
+                label = _label(features, layout.label_key)
                 if decoded:
                     content = _as_array(content, features, layout)
                 yield Record(content, label, "", (offset, len(payload) + 16, 0, 0))
@@ -128,11 +141,44 @@ def _first(features: Any, key: str | None, kind: str) -> Any:
     return values[0]
 
 
-def _choose(setting: str, named: str | None, usual: tuple[str, ...], features: Any) -> str | None:
-    if named and named not in features:
-        hint = choices_hint(named, features)
+def _values(features: Any, key: str | None) -> Any:
+    if not key or key not in features:
+        return ()
+    return features[key].int64_list.value or features[key].bytes_list.value
+
+
+def _label(features: Any, key: str | None) -> Any:
+    """A whole number or text. None unless there is exactly one."""
+    values = _values(features, key)
+    return values[0] if len(values) == 1 else None
+
+
+def _label_key(named: str | None, keys: set[str], examples: list[Any]) -> str | None:
+    """A list, such as the classes of an image's boxes, is no label."""
+    single = [k for k in sorted(keys) if max(len(_values(f, k)) for f in examples) == 1]
+    if named and _choose("label_key", named, (), keys) not in single:
+        raise InputError(
+            f"dataset.label_key={named} is not one whole number or text in each record, so it is "
+            f"no class. {WITHOUT_LABELS}"
+        )
+    if label := _choose("label_key", named, _LABEL_KEYS, single) or usual_label_key(single):
+        return label
+    numbers = [key for key in single if isinstance(_label(examples[0], key), int)]
+    if numbers := [key for key in numbers if not _NO_LABEL.search(key)]:
+        raise UnclearLayoutError(
+            "The records have no label under a key that bench knows. Name it with "
+            f"dataset.label_key: {', '.join(numbers)}. {WITHOUT_LABELS}"
+        )
+    return None
+
+
+def _choose(
+    setting: str, named: str | None, usual: tuple[str, ...], keys: Collection[str]
+) -> str | None:
+    if named and named not in keys:
+        hint = choices_hint(named, keys)
         raise InputError(f"dataset.{setting}={named} is not in the records. {hint}")
-    return named or next((key for key in usual if key in features), None)
+    return named or next((key for key in usual if key in keys), None)
 
 
 def _features(payload: bytes) -> Any:

@@ -106,7 +106,8 @@ def in_ram(
         _check_fits_whole(split)
     if not is_local or part is not split:
         folder = request.scratch / "ram"
-        fetch(storage, files_of([part]), folder, _CONNECTIONS, lambda _: request.report.tick())
+        wanted = [part, *(s for s in request.splits if s is dataset.companions)]
+        fetch(storage, files_of(wanted), folder, _CONNECTIONS, lambda _: request.report.tick())
         root = str(folder)
     source = Source(root)
     source.set_cache(part, "warm", request.report)

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 
 from bench.core.errors import CannotRunError, WorkloadError
 from bench.core.formats import FORMATS
+from bench.core.groups import DataSourceConfig
 from bench.data.index import files_of
 from bench.data.sources.source import Request, Source, warn_of_drops
 from bench.data.storage import Streams
@@ -24,10 +25,10 @@ NO_FILES = (
 )
 
 
-def needs_shards(format: str) -> None:
+def check_streamable(config: DataSourceConfig, format: str) -> None:
     if format not in FORMATS or not FORMATS[format].sharded:
         raise CannotRunError(
-            f"data_source=pipe streams shards, and the format is {format}. "
+            f"data_source={config.name} streams shards, and the format is {format}. "
             "Use dataset.format=tfrecord or dataset.format=webdataset."
         )
 
@@ -82,7 +83,7 @@ class _Slice(io.RawIOBase):
 
 @contextlib.contextmanager
 def piped(request: Request) -> Iterator[Source]:
-    needs_shards(request.dataset.layout.format)
+    check_streamable(request.config, request.dataset.layout.format)
     folder = request.scratch / "pipes"
     folder.mkdir()
     task = {

@@ -9,16 +9,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench.core.errors import CannotRunError, WorkloadError
+from bench.core.groups import DataSourceConfig
 from bench.data.index import files_of
 from bench.data.s3 import S3Storage
 from bench.data.sources.local import note_file_system
 from bench.data.sources.source import Request, Source, needs_storage_reads, warn_of_drops
 from bench.data.storage import fetch
 from bench.data.work import ahead
-from bench.host.disks import mounts, unmount
+from bench.host.disks import await_mount, unmount, why_no_fuse
 from bench.host.memory import MB
 
-_MOUNT_SECONDS = 60
 _RCLONE_OPTIONS = [
     "--read-only",
     "--config=/dev/null",
@@ -58,14 +58,15 @@ def downloaded(request: Request) -> Iterator[Source]:
     yield Source(str(folder))
 
 
+def check_mountable(config: DataSourceConfig, format: str) -> None:
+    needs_storage_reads(config, format)
+    if why := why_no_fuse():
+        raise CannotRunError(f"data_source={config.name} needs FUSE, and {why}")
+
+
 @contextlib.contextmanager
 def mounted(request: Request) -> Iterator[Source]:
-    needs_storage_reads(request.config, request.dataset.layout.format)
-    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
-        raise CannotRunError(
-            "data_source=fastfile needs FUSE, and /dev/fuse cannot be opened. In Docker, pass "
-            "--device /dev/fuse --cap-add SYS_ADMIN."
-        )
+    check_mountable(request.config, request.dataset.layout.format)
     store = S3Storage(request.dataset.root, request.config.endpoint)
     point = request.scratch / "mount"
     # rclone would hide a wrong key or address behind "Input/output error".
@@ -74,7 +75,8 @@ def mounted(request: Request) -> Iterator[Source]:
     began = time.perf_counter()
     rclone = subprocess.Popen(_rclone_command(store, point), env=_rclone_environment())
     try:
-        _await_mount(rclone, point)
+        if not await_mount(rclone, point):
+            raise WorkloadError("rclone could not mount the bucket. The trial's log says why.")
         source = Source(str(point))
         # rclone has the kernel drop a file's pages whenever it is opened.
         source.cached = False
@@ -110,11 +112,3 @@ def _rclone_environment() -> dict[str, str]:
     if bundle := environment.pop("AWS_CA_BUNDLE", None):
         environment["RCLONE_CA_CERT"] = bundle
     return environment
-
-
-def _await_mount(rclone: subprocess.Popen[bytes], point: Path) -> None:
-    deadline = time.monotonic() + _MOUNT_SECONDS
-    while point not in dict(mounts()):
-        if rclone.poll() is not None or time.monotonic() > deadline:
-            raise WorkloadError("rclone could not mount the bucket. The trial's log says why.")
-        time.sleep(0.01)

@@ -28,6 +28,8 @@ class Request:
     # Empty. It is cleared, mounts and all, however the trial ends.
     scratch: Path
     report: Reporting
+    # Whether the loader will open the files in its own way, and not through the source.
+    is_opened_directly: bool = False
 
 
 def needs_storage_reads(config: DataSourceConfig, format: str) -> None:
@@ -57,6 +59,13 @@ class Source(Storage):
     helpers: tuple[int, ...] = ()
     # The share of the timed split that was in RAM as its loader started, if that is known.
     resident_fraction: float | None = None
+    # If it is emulated, and can slow only what Python opens: why it cannot slow more.
+    why_partial: str | None = None
+
+    @property
+    def origin(self) -> str:
+        """The folder whose files it shows, all of them. That is its root, unless it is a mount."""
+        return self.root
 
     def bytes_served(self) -> float | None:
         """A running total, if it keeps one."""
@@ -70,7 +79,7 @@ class Source(Storage):
         return None
 
     def check_user_code(self) -> None:
-        """Raise if that loader's first batch has bypassed this source."""
+        """Raise if that loader has so far opened none of this source's files."""
 
     def set_cache(self, split: Split, state: str | None, report: Reporting) -> float | None:
         """Make the split cold or warm, and return the share of it that then is in RAM."""

@@ -45,6 +45,7 @@ def why_no_turns(config: TrialConfig) -> str | None:
         "it runs on several devices": config.world_size > 1,
         "it has hooks, evaluations, checkpoints or a profile": does_more,
         "it empties the page cache, which cells share": config.data_source.cache == "cold",
+        "its emulated storage would go on waiting during a stop": config.emulates_storage,
         "what it writes cannot be seen without script.guard": not config.script.guard,
     }
     return next((reason for reason, applies in reasons.items() if applies), None)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from bench.core.config import TrialConfig
 from bench.core.errors import CannotRunError
 from bench.data.index import DatasetIndex, Split
-from bench.data.sources.pipe import NO_FILES, needs_shards
+from bench.data.sources.pipe import NO_FILES, check_streamable
 from bench.data.sources.source import needs_storage_reads
 from bench.workload.availability import lacks_gpu, not_in_framework
 
@@ -77,7 +77,7 @@ def check_dataset(config: TrialConfig, dataset: DatasetIndex, splits: list[Split
 def _check_format(config: TrialConfig, format: str) -> None:
     source = config.data_source
     if source.option.channel.kind == "Pipe":
-        needs_shards(format)
+        check_streamable(source, format)
     if source.option.channel.kind == "FastFile" or source.latency_ms is not None:
         needs_storage_reads(source, format)
 

@@ -20,10 +20,6 @@ SKIP_REASONS = {
     "cannot be split.",
     "ended": "The script ended before its time could be split. Let it train for longer.",
 }
-NOT_THROTTLED = (
-    "data_source=throttled had no effect: the script opened no file below {data} in Python. It "
-    "cannot slow a C library's reads. For those, use data_source=fastfile."
-)
 _HOW_TO_JOIN = (
     "bench joins a script through PYTHONPATH. Add to that, as in PYTHONPATH=src:$PYTHONPATH, and "
     "run Python without -I, -E or -S, and outside any container."

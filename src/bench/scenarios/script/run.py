@@ -61,8 +61,8 @@ def _watch(trial: Trial, job: Job) -> None:
             raise CannotRunError(failures.SKIP_REASONS[skipped[0]["reason"]])
         results.report_settings(trial, command)
         return
-    if job.source.bytes_served() == 0 and job.config.scenario.reads_storage:
-        raise WorkloadError(failures.NOT_THROTTLED)
+    if job.config.scenario.reads_storage:
+        job.source.check_user_code()
     totals = results.report(trial, command, windows)
     storage.report(dataclasses.replace(totals, bytes_read=watching.bytes_read))
     trial.report_total()

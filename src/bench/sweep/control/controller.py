@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
-from bench.core.errors import HaltedError, describe_os_error
+from bench.core.errors import HaltedError, InputError, describe_os_error
 from bench.core.journal import DamagedJournalError
 from bench.data.work import Say
 from bench.executors.base import Executor
@@ -46,7 +46,7 @@ def run_plan(
     if executor.is_local:
         plan = dataclasses.replace(plan, notes=[*plan.notes, *what_is_lost()])
     if plan.settings.dry_run:
-        return executor.dry_run(plan, skip_reasons)
+        return dry_run(plan, skip_reasons, executor)
     check_outputs(plan)
     executor.preflight(plan, skip_reasons)
     for note in plan.notes:
@@ -70,6 +70,21 @@ def run_plan(
         if executor.is_local and not plan.design.kind.is_timed:
             remember_checks(sweep, datasets, executor.fork_servers)
         return ran
+
+
+def dry_run(plan: Plan, skip_reasons: list[str | None], executor: Executor) -> DryRun:
+    """It looks at the datasets, so as not to promise a cell that its dataset would stop."""
+    datasets, skip_reasons = Datasets(say, is_dry_run=True), list(skip_reasons)
+    refused = {}
+    for number, cell in enumerate(plan.cells):
+        try:
+            skip_reasons[number] = skip_reasons[number] or datasets.foreseen_skip(cell.config)
+        except InputError as error:
+            refused[number] = str(error)
+    plan = dataclasses.replace(plan, notes=[*datasets.warnings, *plan.notes, *datasets.notes])
+    found = executor.dry_run(plan, skip_reasons)
+    refusals = [*dict.fromkeys(refused.values()), *found.refusals]
+    return dataclasses.replace(found, refusals=refusals, refused_cells=refused)
 
 
 def run_sweep(sweep: SweepFolder, executor: Executor, next_trials: NextTrials | None = None) -> Ran:

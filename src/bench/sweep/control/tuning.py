@@ -13,7 +13,7 @@ from bench.core.errors import InputError
 from bench.data.work import Say
 from bench.executors.local.fork_servers import ForkServers
 from bench.report.console import say
-from bench.sweep.control.controller import Ran, run_plan
+from bench.sweep.control.controller import Ran, dry_run, run_plan
 from bench.sweep.control.precheck import NOT_ASKED, Checker, check_command, was_asked
 from bench.sweep.control.start import Setup
 from bench.sweep.plan.planner import Cell, DryRun, Plan
@@ -62,7 +62,7 @@ def tune(setup: Setup, deadline: float, kept: Collection[str]) -> Tuned | DryRun
     if reason := skip_reason(plan.cells[0].config):
         raise InputError(f"The starting point cannot run here. {reason}")
     if plan.settings.dry_run:
-        return DryRun(plan, [skip_reason(cell.config) for cell in plan.cells])
+        return dry_run(plan, [skip_reason(cell.config) for cell in plan.cells], setup.executor)
     space: Space | ScriptSpace
     notes: list[str] = []
     if plan.cells[0].config.runs_script:

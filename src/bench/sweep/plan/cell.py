@@ -41,6 +41,7 @@ SHARD_KEYS = ("dataset.shard_size", "dataset.gzip")
 _PATHS = [
     ("dataset", "path"),
     ("dataset", "archive"),
+    ("dataset", "label_file"),
     ("data_source", "path"),
     ("data_source", "scratch"),
 ]
@@ -179,7 +180,7 @@ def _anchor_paths(config: TrialConfig) -> None:
         values = vars(config.groups()[group])
         if path := values[key]:
             remote = (group, key) == ("dataset", "path") and path.startswith(S3)
-            values[key] = path.rstrip("/") if remote else str(Path(path).expanduser().resolve())
+            values[key] = path.rstrip("/") if remote else _resolved(f"{group}.{key}", path)
     config.env.paths = [str(Path(path).expanduser().resolve()) for path in config.env.paths]
     search_last(config.env.paths)
 
@@ -192,6 +193,16 @@ def _anchor_paths(config: TrialConfig) -> None:
     config.relocate_factories(located)
     if not config.on_sagemaker:
         _anchor_environment(config.env)
+
+
+def _resolved(key: str, text: str) -> str:
+    path = Path(text).expanduser()
+    if path.is_symlink() and not path.exists():
+        raise InputError(
+            f"{key}: {text} is a broken link: it leads to {path.readlink()}, which does not exist. "
+            "Mount or restore that."
+        )
+    return str(path.resolve())
 
 
 def _anchor_environment(env: EnvConfig) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError, choices_hint
+from bench.core.formats import ANY_FORMAT
 from bench.core.sections import BUILT_IN_METERS, SageMakerConfig
 
 
@@ -57,6 +58,11 @@ def settle_training(config: TrialConfig) -> None:
 
 def _check_own_data(config: TrialConfig) -> None:
     dataset = config.dataset
+    if dataset.format == ANY_FORMAT and dataset.is_reshaped:
+        raise InputError(
+            "dataset.format=any has no samples that bench could copy or hold out. Leave out "
+            "dataset.copies and dataset.val_fraction."
+        )
     if not dataset.is_absent:
         return
     if not config.loader.is_opaque:

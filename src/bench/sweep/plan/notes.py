@@ -70,7 +70,10 @@ def repeated_keys(arguments: Sequence[str]) -> Iterator[str]:
     """Scripts append overrides on purpose, and people may have meant a sweep."""
     counts = Counter(map(key_of, dict.fromkeys(arguments)))
     for key in (key for key, count in counts.items() if count > 1):
-        yield f"{key} is given more than once, and the last counts. To sweep it: {key}=A,B."
+        note = f"{key} is given more than once, and the last counts. To sweep it: {key}=A,B."
+        if key == "dataset.path":
+            note += " If the shell has expanded a pattern, put that in quotes."
+        yield note
 
 
 def shadowed_plugins() -> Iterator[str]:

@@ -75,9 +75,12 @@ class DryRun:
     plan: Plan
     # Why each cell would be skipped, if it would.
     skip_reasons: list[str | None]
-    # For SageMaker: what would stop a real run, and by trial the file with its request.
+    # What would stop a real run.
     refusals: list[str] = field(default_factory=list)
+    # For SageMaker: by trial, the file with its request.
     requests: dict[int, Path] = field(default_factory=dict)
+    # By cell, why its dataset would be refused.
+    refused_cells: dict[int, str] = field(default_factory=dict)
 
 
 def make_plan(

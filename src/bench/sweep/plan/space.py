@@ -96,7 +96,8 @@ class Space:
 
     def _own_axes(self, config: TrialConfig) -> list[Axis]:
         loader, format, workers, prefetch = self._present(config).values()
-        loaders = [] if config.dataset.is_absent or config.has_own_python else list(self._loaders)
+        may_change = self._dataset.layout.has_known_samples and not config.has_own_python
+        loaders = list(self._loaders) if may_change else []
         cores = cores_each(config.device.count)
         # More workers than cores can still hide a store's latency.
         counts = {2**n for n in range(11) if 2**n <= max(16, 2 * cores)} | {cores, workers}
@@ -119,7 +120,7 @@ class Space:
 
     def _formats(self, config: TrialConfig) -> tuple[str, ...]:
         dataset = self._dataset
-        if not dataset.layout.is_read_as_it_goes:
+        if not dataset.layout.is_read_as_it_goes or not dataset.layout.has_known_samples:
             return ()
         is_remote = dataset.root.startswith(S3) or config.data_source.option.stage
         if is_remote or dataset.bytes > MOST_CONVERTED_BYTES:

@@ -66,6 +66,8 @@ def create_sweep(
         datasets.number_of(cell.config, staged=skip_reason is None)
         for cell, skip_reason in zip(plan.cells, skip_reasons, strict=True)
     ]
+    for warning in datasets.warnings:
+        say(f"Warning: {warning}")
     for note in datasets.notes:
         say(f"Note: {note}")
     key, created, final = new_name()
@@ -74,7 +76,7 @@ def create_sweep(
     runs.use_store(chosen_uri(plan.settings.tracking.uri), outputs_folder())
     hider = hider_of([cell.config for cell in plan.cells])
     arguments = [hidden_override(word, hider) for word in plan.arguments]
-    notes = list(map(hider.text, [*plan.notes, *datasets.notes]))
+    notes = list(map(hider.text, [*datasets.warnings, *plan.notes, *datasets.notes]))
     origin = plan.settings.sweep.parallelism, plan.rerun_of, plan.verb, plan.search
     name = hider.text(plan.settings.sweep.name or "") or None
     manifest = Manifest(key, created, arguments, len(specs), plan.launcher, notes, *origin, name)

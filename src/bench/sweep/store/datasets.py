@@ -4,34 +4,46 @@ from collections.abc import Iterator
 
 from bench.core.code import load_function
 from bench.core.config import TrialConfig
-from bench.core.errors import InputError
+from bench.core.errors import CannotRunError, InputError, WorkloadError
+from bench.core.files import S3
+from bench.core.formats import ANY_FORMAT
+from bench.data.formats.codec import NoSamplesError
 from bench.data.index import DatasetIndex
 from bench.data.prepare import Preparer
-from bench.data.scan import all_files
-from bench.data.storage import open_storage
+from bench.data.splits import some_of
 from bench.data.work import Say
-from bench.workload.job import makes_labels_up
+from bench.host.memory import MB
+from bench.workload.job import evaluable_splits, makes_labels_up, splits_read, timed_split
 
 
 class Datasets:
-    def __init__(self, say: Say) -> None:
-        self._say, self._preparer = say, Preparer(say)
+    def __init__(self, say: Say, is_dry_run: bool = False) -> None:
+        self._say, self._preparer = say, Preparer(say, is_dry_run)
         self._numbers: dict[str, int] = {}
+        # A dry run goes on to the next cell, which is not to list the same files again.
+        self._refused: dict[str, InputError] = {}
+        self._lines: set[str] = set()
         self.indexes: list[DatasetIndex] = []
         self.notes: list[str] = []
+        # Of samples or labels that are left out.
+        self.warnings: list[str] = []
 
     def number_of(self, config: TrialConfig, staged: bool = True) -> int:
         """Where in `indexes` the cell's dataset is."""
         source = config.data_source
         stage = source.option.stage if staged else None
-        own_folder = config.runs_script and not config.dataset.is_reshaped and config.dataset.path
-        key = repr((config.dataset, stage, source.uri, source.endpoint, source.path, own_folder))
+        reader = (config.runs_script, config.loader.is_opaque) if config.dataset.path else None
+        key = repr((config.dataset, stage, source.uri, source.endpoint, source.path, reader))
+        if key in self._refused:
+            raise self._refused[key]
         if key not in self._numbers:
-            if own_folder:  # a script knows its own files, whatever they are
-                index = all_files(open_storage(own_folder, source.endpoint), self._say)
-            else:
-                index = self._preparer.prepare(config.dataset, source.endpoint)
-                self.notes += [note for note in _notes(index) if note not in self.notes]
+            try:
+                index = self._prepared(config)
+            except InputError as error:
+                self._refused[key] = error
+                raise
+            if not config.dataset.is_absent:
+                self._tell(config, index)
             self._numbers[key] = len(self.indexes)
             self.indexes.append(load_function(stage)(index, source, self._say) if stage else index)
         _check_classes(config, self.indexes[self._numbers[key]])
@@ -41,17 +53,106 @@ class Datasets:
     def index_of(self, config: TrialConfig) -> DatasetIndex:
         return self.indexes[self.number_of(config)]
 
+    def foreseen_skip(self, config: TrialConfig) -> str | None:
+        """For a dry run: why the cell would be skipped. Raises InputError if it would fail."""
+        dataset, source = config.dataset, config.data_source
+        format = dataset.format or dataset.option.format
+        try:
+            if dataset.path and dataset.path.startswith(S3):
+                self._add(self.notes, f"A dry run does not look at the files in {dataset.path}.")
+            elif dataset.path:
+                index = self.indexes[self.number_of(config, staged=False)]
+                splits_read(config, index)
+                format = index.layout.format
+            if format and source.option.check_format:
+                load_function(source.option.check_format)(source, format)
+        except CannotRunError as error:
+            return str(error)
+        except WorkloadError as error:
+            raise InputError(str(error)) from None
+        return None
 
-def _notes(index: DatasetIndex) -> Iterator[str]:
+    def _prepared(self, config: TrialConfig) -> DatasetIndex:
+        dataset, endpoint = config.dataset, config.data_source.endpoint
+        if dataset.format == ANY_FORMAT and not config.loader.is_opaque:
+            raise InputError(
+                f"loader={config.loader.name} cannot read dataset.format=any, which is for a "
+                "script or loader=custom. Leave it out."
+            )
+        is_as_stored = bool(dataset.path) and not dataset.is_reshaped
+        if config.runs_script and is_as_stored:  # a script knows its own files and splits
+            return self._preparer.as_they_are(dataset, endpoint, divides=False)
+        try:
+            return self._preparer.prepare(dataset, endpoint)
+        except InputError as error:
+            has_keys = dataset.image_key or dataset.label_key or dataset.label_file
+            if has_keys or not (config.loader.is_opaque and is_as_stored):
+                raise
+            index = self._preparer.as_they_are(dataset, endpoint)
+            if not isinstance(error, NoSamplesError):
+                note = (
+                    f"Your loader is given the files as they are. A built-in one would say: {error}"
+                )
+                self._add(self.notes, note)
+            return index
+
+    def _tell(self, config: TrialConfig, index: DatasetIndex) -> None:
+        if (line := one_line(index)) not in self._lines:
+            self._lines.add(line)
+            self._say(line)
+        for warning in index.remarks.warnings:
+            self._add(self.warnings, warning)
+        for note in _notes(config, index):
+            self._add(self.notes, note)
+
+    @staticmethod
+    def _add(remarks: list[str], text: str) -> None:
+        if text not in remarks:
+            remarks.append(text)
+
+
+def one_line(index: DatasetIndex) -> str:
+    """What was found: the splits with their counts, the classes and the format."""
+    layout, parts = index.layout, []
+    for name, split in index.splits.items():
+        files = f"{len(split.files):,} file{'s' * (len(split.files) != 1)}"
+        part = f"{name} {files}" if split.count is None else f"{name} {split.count:,}"
+        details = []
+        if split.count is None:
+            details.append(f"{split.bytes / MB:,.1f} MB")
+        if split.folder not in ("", name):
+            details.append(f"in {split.folder}")
+        if index.classes and not split.labelled:
+            details.append("unlabelled")
+        parts.append(f"{part} ({', '.join(details)})" if details else part)
+    if not layout.has_known_samples:
+        return f"Dataset: {', '.join(parts)}; format any, which only your code reads."
+    classes = "classes not counted" if index.classes is None else "unlabelled"
+    if index.classes:
+        count = len(index.classes)
+        classes = f"{count:,} class{'es' * (count != 1)} ({some_of(index.classes, 3)})"
+        if index.label_source:
+            classes += f" from {index.label_source}"
+    gzipped = ", gzipped" if layout.gzip else ""
+    return f"Dataset: {', '.join(parts)}; {classes}; format {layout.format}{gzipped}."
+
+
+def _notes(config: TrialConfig, index: DatasetIndex) -> Iterator[str]:
+    yield from index.remarks.notes
     if index.ignored:
-        yield f"Files that are no part of the dataset are ignored: {describe_ignored(index)}."
+        note = f"Files that are no part of the dataset are ignored: {describe_ignored(index)}."
+        if config.loader.is_opaque and config.data_source.option.stage:
+            note += " If your loader needs them, add dataset.format=any, which copies every file."
+        yield note
     if index.left_out:
         yield (
             f"Damage is left out for every loader: {index.left_out} images, records or ends of "
             "shards. `python -m bench data inspect --decode` lists them."
         )
-    if index.unlabelled and index.bytes:
-        yield "The dataset has no labels, so a model gets stand-ins, and no loss or accuracy."
+    timed = timed_split(config, index)
+    if index.layout.has_known_samples and not index.has_labels(timed):
+        what = "The dataset" if index.unlabelled else f"The split {timed.name}"
+        yield f"{what} has no labels, so a model gets stand-ins, and no loss or accuracy."
 
 
 def describe_ignored(index: DatasetIndex) -> str:
@@ -84,3 +185,8 @@ def _check_held_out(config: TrialConfig, index: DatasetIndex) -> None:
         )
     if makes_labels_up(config, index):
         raise InputError(f"{index.root} has no labels to evaluate with. Leave out eval.*.")
+    if not evaluable_splits(config, index):
+        raise InputError(
+            f"The split {index.held_out.name} of {index.root} has no labels to evaluate with. Add "
+            "dataset.val_fraction=0.1, or leave out eval.*."
+        )

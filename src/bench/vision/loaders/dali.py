@@ -10,6 +10,7 @@ import numpy as np
 from nvidia.dali import Pipeline, __cuda_version__, fn, tfrecord, types
 
 from bench.core.errors import CannotRunError
+from bench.data.formats.webdataset import label_in
 from bench.data.index import Integers, Split
 from bench.host.gpus import driver_cuda_version
 from bench.vision.loaders import native
@@ -82,6 +83,8 @@ def _running(
     skip_reason = "DALI cannot read gzipped shards" if layout.gzip else None
     if layout.format not in _NATIVE_READERS:
         skip_reason = native.no_reader("DALI", layout)
+    elif _NATIVE_READERS[layout.format][1] is _tfrecords:
+        skip_reason = skip_reason or native.why_not_its_labels(job, split)
     with ExitStack() as stack:
         if layout.is_read_as_it_goes and native.reads_natively(job, _DECODES, skip_reason):
             sizes = batch_sizes(job, split, epochs)
@@ -95,7 +98,8 @@ def _running(
             sizes = source.sizes()
             pipeline = define(job, split, gpu, source.read)
         pipeline.build()
-        batches = native.naming_damage(job, split, _batches(pipeline, sizes, convert), RuntimeError)
+        batches = _batches(job, split, pipeline, sizes, convert)
+        batches = native.naming_damage(job, split, batches, RuntimeError)
         if gpu is None and job.pins_batches:
             from bench.frameworks.pytorch.handover import pinned
 
@@ -104,15 +108,18 @@ def _running(
 
 
 def _batches(
-    pipeline: Any, sizes: Iterator[int], convert: Callable[[Any], Any]
+    job: Job, split: Split, pipeline: Any, sizes: Iterator[int], convert: Callable[[Any], Any]
 ) -> Generator[Pair, None, None]:
+    key = job.dataset.layout.label_key or ""
+    label_of = job.reader(split).label_of if job.dataset.layout.sharded else int
     for size in sizes:
         # The finished outputs are passed on without a copy. On a GPU, DALI reuses a buffer only
         # after the work queued on the consumer's stream.
         images, labels = (output.as_tensor() for output in pipeline.run())
         images, labels = convert(images), np.array(labels)
-        if labels.dtype == np.uint8:  # digits, from a tar
-            labels = labels.view(f"S{labels.shape[1]}").astype(np.int64)
+        if labels.dtype == np.uint8:  # a tar's members, padded with zeros
+            members = labels.view(f"S{labels.shape[1]}")[:, 0].tolist()
+            labels = np.array([[label_of(label_in(member, key))] for member in members], np.int64)
         # An epoch's last batch is padded with copies, which are not samples.
         yield images[:size], labels[:size, 0]
 
@@ -231,7 +238,7 @@ def _shifted(images: Any, recipe: Recipe) -> Any:
 
 
 def read_natively(job: Job, split: Split, whole_epochs: bool) -> tuple[Any, Any]:
-    """Stored images, and labels as numbers or, from a tar, as their digits."""
+    """Stored images, and labels as numbers or, from a tar, as their members' bytes."""
     operator, read = _NATIVE_READERS[job.dataset.layout.format]
     # Mapped pages could not be evicted, or counted as they are read.
     options: dict[str, Any] = {"pad_last_batch": whole_epochs, "dont_use_mmap": True}
@@ -257,7 +264,7 @@ def _files(job: Job, split: Split, options: dict[str, Any]) -> tuple[Any, Any]:
 
 
 def _tfrecords(job: Job, split: Split, options: dict[str, Any]) -> tuple[Any, Any]:
-    layout = job.dataset.layout
+    layout = job.dataset.layout_of(split)
     paths, indexes = _indexed(job, split, lambda to, places: np.savetxt(to, places[:, :2], "%d"))
     features = {key: tfrecord.FixedLenFeature([1], tfrecord.int64, 0) for key in layout.number_keys}
     features[str(layout.image_key)] = tfrecord.FixedLenFeature((), tfrecord.string, "")
@@ -273,7 +280,7 @@ def _tfrecords(job: Job, split: Split, options: dict[str, Any]) -> tuple[Any, An
 
 def _tars(job: Job, split: Split, options: dict[str, Any]) -> tuple[Any, Any]:
     # An index says where each member lies, and may call it anything.
-    endings = ["image", "label"] if job.dataset.layout.label_key else ["image"]
+    endings = ["image", "label"] if job.dataset.layout_of(split).label_key else ["image"]
     line = " ".join(f"{ending} %d %d {ending}" for ending in endings)
 
     def write(to: str, places: Integers) -> None:

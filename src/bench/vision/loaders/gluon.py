@@ -39,7 +39,7 @@ class _Images:
         which, seed = wanted
         sample = which if isinstance(which, Sample) else self._reader.sample(which)
         with self._reader.naming(sample):
-            image = open_image(sample.content, self._recipe.channels)
+            image = open_image(sample.content, self._recipe.channels, self._reader.ranges)
         image = transform(image, self._recipe, random.Random(seed))
         pixels = (np.atleast_3d(np.array(image, np.float32)) - self._mean) / self._std
         return pixels.transpose(2, 0, 1) if self._channels_first else pixels, sample.label

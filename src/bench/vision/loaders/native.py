@@ -7,7 +7,7 @@ from contextlib import closing
 from bench.data.index import Layout, Split
 from bench.data.reading import Reader
 from bench.data.storage import Storage, open_storage
-from bench.vision.images import Stored, encode, kind_of, open_image, pixels_of
+from bench.vision.images import Stored, encode, kind_of, open_image, pixels_of, uses_16_bits
 from bench.workload.batches import Pair
 from bench.workload.job import Job
 
@@ -31,9 +31,21 @@ def no_reader(library: str, layout: Layout) -> str:
     return f"{library} has no reader for {layout.option.suffix.lstrip('.')} files"
 
 
+def _gets_right(job: Job, decodes: frozenset[str]) -> frozenset[str]:
+    if uses_16_bits(job.dataset.ranges):
+        return decodes
+    return frozenset(kind for kind in decodes if "+16bit" not in kind)
+
+
+def why_not_its_labels(job: Job, split: Split) -> str | None:
+    """The libraries' readers of TFRecords take a label only as a whole number."""
+    has_text = job.dataset.text_labels and job.dataset.has_labels(split)
+    return "the records' labels are text" if has_text else None
+
+
 def reads_natively(job: Job, decodes: frozenset[str], skip_reason: str | None = None) -> bool:
     """Decide, and record the decision. `skip_reason` is the library's own reason not to."""
-    dataset = job.dataset
+    dataset, decodes = job.dataset, _gets_right(job, decodes)
     if job.dataset.layout.option.decoded:
         decodes = frozenset({"raw" if job.config.dataset.channels == 3 else "raw+grey"})
     if not job.source.is_folder:
@@ -55,14 +67,16 @@ def reads_natively(job: Job, decodes: frozenset[str], skip_reason: str | None = 
 
 def converter(job: Job, decodes: frozenset[str]) -> Callable[[Stored], Stored] | None:
     """What turns any stored image into one that the library gets right, if some need it."""
-    channels = job.config.dataset.channels
+    channels, decodes = job.config.dataset.channels, _gets_right(job, decodes)
     if job.dataset.layout.option.decoded:
         return lambda stored: pixels_of(stored, channels)
 
     def plain(stored: Stored) -> Stored:
         if isinstance(stored, bytes) and kind_of(stored) in decodes:
             return stored
-        return encode(stored, channels, "PNG", compress_level=0)
+        return encode(
+            pixels_of(stored, channels, job.dataset.ranges), channels, "PNG", compress_level=0
+        )
 
     return None if job.dataset.only_has(decodes) else plain
 

@@ -63,7 +63,7 @@ class Images(Dataset[tuple[Tensor, int]]):
 
     def _decode_and_augment(self, stored: Stored) -> Any:
         if self._augmentations:
-            image = open_image(stored, self._channels)
+            image = open_image(stored, self._channels, self._reader.ranges)
             for augment in self._augmentations:
                 image = augment(image)
             return v2.functional.pil_to_tensor(image)
@@ -73,7 +73,8 @@ class Images(Dataset[tuple[Tensor, int]]):
                 return decode_jpeg(encoded, ImageReadMode.RGB, apply_exif_orientation=True)
             except RuntimeError as error:
                 raise UnreadableError(str(error).rstrip(".")) from None
-        return torch.from_numpy(pixels_of(stored, self._channels).copy()).permute(2, 0, 1)
+        pixels = pixels_of(stored, self._channels, self._reader.ranges)
+        return torch.from_numpy(pixels.copy()).permute(2, 0, 1)
 
 
 def _crops(recipe: Recipe) -> list[Callable[[Tensor], Tensor]]:

@@ -57,7 +57,7 @@ def batches_on(
         """A JPEG's bytes, or the pixels of an image that it would refuse or leave sideways."""
         if isinstance(stored, bytes) and recipe.channels == 3 and has_usual_subsampling(stored):
             return stored
-        return pixels_of(stored, recipe.channels).copy()
+        return pixels_of(stored, recipe.channels, job.dataset.ranges).copy()
 
     def make(samples: list[Sample]) -> Pair:
         inputs = transform(decoder.decode(samples), recipe, rng)

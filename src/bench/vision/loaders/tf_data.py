@@ -64,7 +64,7 @@ class _Stored:
         layout, settings = job.dataset.layout, _keys(job)
         buffered = caches = settings.cache in ("memory", "disk")
         reads = _threads(job, settings.parallel_reads)
-        skip_reason = None
+        skip_reason = native.why_not_its_labels(job, split)
         if layout.format not in _NATIVE_READERS:
             skip_reason = native.no_reader("TensorFlow", layout)
         if layout.option.in_memory:
@@ -172,7 +172,7 @@ def _from_files(job: Job, split: Split, reads: int | None) -> Any:
 
 
 def _from_tfrecords(job: Job, split: Split, reads: int | None) -> Any:
-    layout = job.dataset.layout
+    layout = job.dataset.layout_of(split)
     numbers = layout.number_keys
     features = {key: tf.io.FixedLenFeature((), tf.int64) for key in numbers}
     features[str(layout.image_key)] = tf.io.FixedLenFeature((), tf.string)

@@ -42,6 +42,10 @@ def why_unchecked(config: TrialConfig, dataset: DatasetIndex | None = None) -> s
         return f"probe images need an image_size of {_SIZES[0]} to {_SIZES[-1]}"
     if dataset and config.loader.is_opaque:
         layout = dataset.layout
+        if not layout.has_known_samples:
+            return "its dataset is not read as images, so it cannot be given probe images"
+        if dataset.label_source or dataset.text_labels:
+            return "the dataset's labels are stored in another way than the probes' would be"
         image_key, label_key = layout.codec.written_keys
         if layout.image_key != image_key or layout.label_key not in (label_key, None):
             return "the dataset's records have other keys than the probes' would"

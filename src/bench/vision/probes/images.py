@@ -10,9 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
+from bench.core.groups import DatasetConfig
 from bench.data.formats.codec import Sample, Samples, Target, write_dataset
 from bench.data.index import DatasetIndex, Layout
-from bench.data.scan import list_files, recognise, scan
+from bench.data.listing import list_files
+from bench.data.recognise import recognise
+from bench.data.scan import scan
 from bench.data.storage import Storage
 from bench.vision.images import Pixels, Stored, encode
 from bench.vision.recipe import Recipe
@@ -67,7 +70,7 @@ def write_probes(root: Path, like: DatasetIndex, recipe: Recipe) -> Probes:
             path.rename(path.with_suffix(ending))
     storage = Storage(str(root))
     listing = list_files(storage, layout.content, _quiet)
-    index = scan(recognise(storage, listing, Layout()), storage, False, _quiet)
+    index = scan(recognise(storage, listing, DatasetConfig()), storage, False, _quiet)
     return Probes(index, width, height, labels if classes else None, picture)
 
 

@@ -28,7 +28,8 @@ _NOT_TEXT = re.compile(
 )
 # Not one within a requirement, as in torch>=2,<3.
 _LIST_COMMA = re.compile(r",(?!\s*(?:[<>]=?|[=!~]=)\s*\d)")
-_COMMAND = "script.command"
+_COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{}]*\})")
+_COMMAND, _SPLITS = "script.command", "dataset.splits"
 _OWN_SWEEPER = "Rounds and verdicts need bench's own sweeper"
 
 
@@ -100,7 +101,7 @@ def _tidied(override: str) -> str:
     if written == "experiment":  # none is the default, so Hydra wants a plus
         written = "+experiment"
     # An option's file holds only the fields of `impl` that it changes.
-    elif key.startswith("args.") or key.split(".")[1:2] == ["impl"]:
+    elif key.startswith("args.") or is_within(key, [_SPLITS]) or key.split(".")[1:2] == ["impl"]:
         written = f"++{key}"
     return f"{written}={_values(key, text)}"
 
@@ -124,6 +125,11 @@ def _values(key: str, text: str) -> str:
     setting, parts = SETTINGS.get(key), [part.strip() for part in text.split(",")]
     if setting and _is_one_path(setting, text, parts):
         return literal(text)
+    takes_patterns = key == "dataset.path" or key.startswith(f"{_SPLITS}.")
+    if takes_patterns and not re.search(r"""^\[|['"\\]|\$\{""", text):
+        paths = [path.strip() for path in _COMMA_OUTSIDE_BRACES.split(text)]
+        if all(paths) and (setting is None or "{" in text) and "null" not in paths:
+            return ",".join(map(literal, paths))
     if setting and setting.element is str and re.fullmatch(r"\[[^][{}'\"\\]+\]", text):
         return literal([part.strip() for part in _LIST_COMMA.split(text[1:-1])])
     if _GRAMMAR.search(text):

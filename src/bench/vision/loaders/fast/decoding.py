@@ -6,6 +6,7 @@ import threading
 import numpy as np
 import simplejpeg
 
+from bench.core.formats import Ranges
 from bench.vision.images import JPEG_END, Pixels, Stored, pixels_of, plain_jpeg_frame
 
 _per_thread = threading.local()
@@ -20,12 +21,12 @@ def _thread_buffer(size: int) -> Pixels:
 
 
 class Picture:
-    def __init__(self, stored: Stored, channels: int) -> None:
+    def __init__(self, stored: Stored, channels: int, ranges: Ranges | None = None) -> None:
         self._stored, self._channels = stored, channels
         is_file = isinstance(stored, bytes) and channels == 3
         self._frame = plain_jpeg_frame(stored) if is_file else None  # type: ignore[arg-type]
         if self._frame is None:
-            self._stored = pixels_of(stored, channels)
+            self._stored = pixels_of(stored, channels, ranges)
             self.height, self.width = self._stored.shape[:2]
         else:
             self.height, self.width = struct.unpack_from(">HH", stored, self._frame)  # type: ignore[arg-type]

@@ -89,7 +89,8 @@ def _host_batches(
             which = task.wanted[place]
             sample = which if isinstance(which, Sample) else reader.sample(which)
             with reader.naming(sample):
-                image = transform(Picture(sample.content, recipe.channels), recipe, rng)
+                picture = Picture(sample.content, recipe.channels, reader.ranges)
+                image = transform(picture, recipe, rng)
             if as_bytes:
                 task.images[place] = image
             else:
