@@ -261,11 +261,16 @@ class _Search:
         if "train" in splits:
             train = next(child for split, child in named if split == "train")
             outweighed = len(others) > 1 and sum(n.total for n in others) > 2 * train.total
-            if train.children and not outweighed:
+            # As in cat/images, dog/images and train/images.
+            is_like_others = len(train.children) == 1 and all(
+                other.children.keys() == train.children.keys() for other in others
+            )
+            has_classes = bool(train.children) and not is_like_others
+            if has_classes and not outweighed:
                 return named
             if len(others) < len(named):
                 return named
-            if splits == {"train"} and not train.children:
+            if splits == {"train"} and not has_classes:
                 return named if len(others) == 1 and not split_called(train.path[-1]) else []
         elif len(others) > 1 and all(
             child.children and child.children.keys() <= node.children.keys() for _, child in named

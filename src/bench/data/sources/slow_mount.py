@@ -197,7 +197,7 @@ def main() -> None:
     options: dict[str, Any] = {"entry_timeout": 3600, "attr_timeout": 3600}
     # From 3.12 on, libfuse serves only ten requests at once unless it is told otherwise.
     if (mfusepy.fuse_version_major, mfusepy.fuse_version_minor) >= (3, 12):
-        options["max_threads"] = 2048
+        options |= {"max_threads": 2048, "max_idle_threads": 2048}
     mfusepy.FUSE(files, task["mount"], foreground=True, fsname="bench-throttled", **options)
 
 

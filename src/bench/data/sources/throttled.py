@@ -22,6 +22,8 @@ from bench.watcher.throttle import CHUNK, Link, Throttle
 
 # What stays in RAM of the files that are open on the mount: a share of the dataset, within bounds.
 _KEPT_SHARE, _LEAST_KEPT, _MOST_KEPT = 1 / 16, 1 << 19, 1 << 26
+# The fastest storage that the mount emulates closely.
+_LEAST_SECONDS_A_FILE, _MOST_RATE = 0.002, 400 * MB
 
 
 class Throttled(Source):
@@ -135,12 +137,25 @@ def throttled(request: Request) -> Iterator[Source]:
             server = _start_server(request, link, point)
             if await_mount(server, point):
                 source = Mounted(root, link, sharded, point, server.pid)
+                _warn_if_too_fast(request, link)
             else:
                 server.kill()
                 source.why_partial = "mounting failed. The trial's log says why."
         stack.callback(source.close)
         request.report.params({"data_source.slows": "mount" if source.is_folder else "python"})
         yield source
+
+
+def _warn_if_too_fast(request: Request, link: Link) -> None:
+    split = request.splits[0]
+    for_each_file = link.latency + link.seconds_for(split.bytes // len(split.files))
+    if for_each_file < _LEAST_SECONDS_A_FILE or (link.rate or 0) > _MOST_RATE:
+        request.report.warn(
+            "mount_overhead",
+            "The mount that emulates the storage adds about 0.5 ms to each file and serves at most "
+            f"about {_MOST_RATE / MB:.0f} MB/s, so it may be slower than what was asked for. For "
+            "such fast storage, measure the real one with data_source=local.",
+        )
 
 
 def _start_server(request: Request, link: Link, point: Path) -> "subprocess.Popen[bytes]":
