@@ -129,6 +129,19 @@ def test_images_that_a_table_lacks_are_warned_of(tmp_path):
     assert shape(index) == "train:11" and "images/1003.jpg" in index.remarks.warnings[0]
 
 
+@pytest.mark.parametrize("form", ["{}.000000", "{},00", "{}.00E+00", "{}.000000000000000000e+00"])
+def test_whole_numbers_in_any_notation(form, tmp_path):
+    lines = [f"{stem};{form.format(n % 3)}" for n, stem in enumerate(NAMES)]
+    assert class_names(read(flat(tmp_path, "\n".join(["id;label", *lines])))) == list("012") * 4
+
+
+def test_a_slip_among_numbers_and_a_table_that_names_nothing_are_warned_of(tmp_path):
+    lines = [f"{stem},{n % 3 if n else 'about 0'}" for n, stem in enumerate(NAMES)]
+    assert "'about 0'" in read(flat(tmp_path, "\n".join(["id,label", *lines]))).remarks.warnings[0]
+    rounded = read(flat(tmp_path, "id,label\n" + "1.0E+03,1\n" * 12))
+    assert shape(rounded) == "train:12?" and "none of its columns" in rounded.remarks.warnings[0]
+
+
 def test_any_text_can_be_a_class_of_a_copy(tmp_path):
     odd = ["../up", ".hidden", "train", "x" * 300]
     table = "file,label\n" + "".join(f"{stem},{odd[n % 4]}\n" for n, stem in enumerate(NAMES))

@@ -11,7 +11,13 @@ from bench.core.errors import InputError
 from bench.core.groups import DatasetConfig
 from bench.data.index import Remarks, Split
 from bench.data.label_files import ClassNames, LabelFiles
-from bench.data.labels import MOST_CLASSES, label_from, named_classes, numbered_classes
+from bench.data.labels import (
+    MOST_CLASSES,
+    label_from,
+    mixed_labels,
+    named_classes,
+    numbered_classes,
+)
 from bench.data.listing import Folder, Listing, Mask
 from bench.data.splits import FEW, Part, Parts, UnclearLayoutError, some_of, split_called
 from bench.data.storage import Storage, is_litter
@@ -137,6 +143,7 @@ class Labeller:
         if len(names) == 1:
             self._names.sources.clear()
             return []
+        self._remarks.warnings += mixed_labels(names)
         return _as_numbers(names) or named_classes(names)
 
     def _of_folders(self, names: list[str]) -> list[str]:

@@ -12,7 +12,14 @@ from bench.core.errors import InputError, choices_hint
 from bench.core.formats import ANY_FORMAT, UnreadableError
 from bench.core.groups import DatasetConfig
 from bench.data.index import Integers, Remarks
-from bench.data.label_tables import TABLE_ENDINGS, FileFinder, Rows, decoded, read_table
+from bench.data.label_tables import (
+    TABLE_ENDINGS,
+    FileFinder,
+    Rows,
+    decoded,
+    has_label_column,
+    read_table,
+)
 from bench.data.labels import json_value, label_from, label_keys_in, parsed_json, usual_label_key
 from bench.data.listing import UNSELECTED, Listing, Mask
 from bench.data.splits import FEW, SPLITS, Part, Parts, some_of, splits_named_in, with_training
@@ -74,6 +81,8 @@ class LabelFiles:
         """`endings` are those of the samples' files."""
         self._storage, self._listing, self._config = storage, listing, config
         self._endings, self._names, self._remarks = endings, names, remarks
+        # Tables that look like labels, and name no sample.
+        self._unmatched: list[str] = []
         # The files that were used.
         self.tables, self.sidecars = listing.nothing(), listing.nothing()
 
@@ -86,6 +95,21 @@ class LabelFiles:
                 self._take_labels(split, table)
             if is_alone and tables:
                 self._divide(parts, tables)
+        if "train" not in self._names.sources:
+            self._warn_of_unread(parts["train"])
+
+    def _warn_of_unread(self, train: Part) -> None:
+        listing = self._listing
+        for name in self._unmatched[:1]:
+            self._remarks.warnings.append(
+                f"{name} seems to hold labels, but none of its columns names a sample such as "
+                f"{listing.first(train.mask)}, so it is not used. Check that a spreadsheet has not "
+                "turned the names into dates or rounded numbers."
+            )
+        for name in listing.files.keeping(listing.of_kind(ANY_FORMAT)):
+            if name.lower().endswith((".xlsx", ".xls", ".ods")):
+                self._remarks.notes.append(f"If {name} holds the labels, save it as CSV.")
+                break
 
     def _tables_by_split(self, parts: Parts, is_alone: bool) -> dict[str, list[_Table]]:
         found: dict[str, list[_Table]] = {s: [] for s in parts if s not in self._names.sources}
@@ -99,6 +123,8 @@ class LabelFiles:
                     finders[split] = FileFinder(self._listing, parts[split].mask, self._endings)
                 rows = read_table(name, text, finders[split], self._config.label_key, classes)
                 if rows is None:
+                    if split == "train" and own in (split, None) and has_label_column(text):
+                        self._unmatched.append(name)
                     continue
                 if not is_alone:
                     # Splits may have files of the same name, and a row is about one of them.

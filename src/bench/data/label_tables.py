@@ -29,7 +29,7 @@ TABLE_ENDINGS = (".csv", ".tsv", ".txt", ".jsonl")
 _SEPARATORS = ",;\t| "
 _NAME_WORDS = {"id", "file", "filename", "image", "img", "name", "path", "filepath"}
 _SPLIT_COLUMNS = ("split", "subset", "set", "data_set", "partition", "usage")
-_NO_VALUE = ("na", "n/a", "#n/a", "nan", "null")
+_NO_VALUE = re.compile(r"n/?a|nan|null|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
 # An ID, perhaps with a spreadsheet's thousands separators or decimals.
 _NUMBER = re.compile(r"(\d+|\d{1,3}([,.' ]\d{3})+)([.,]00?)?", re.ASCII)
 # The form of a table is judged by so many rows.
@@ -91,8 +91,15 @@ class Rows:
 def decoded(stored: bytes) -> str:
     from charset_normalizer import from_bytes
 
-    encodings = ["utf_8", "utf_16", "cp1252"]
+    encodings = ["utf_8", "utf_16", "cp1252", "latin_1"]
     return str(from_bytes(stored, cp_isolation=encodings, threshold=1).best() or "")
+
+
+def has_label_column(text: str) -> bool:
+    """Whether one of its first lines has a usual name for the labels."""
+    return any(
+        usual_label_key(re.split(r"[,;\t|\"]", line)) for line in text[:2000].splitlines()[:5]
+    )
 
 
 def read_table(
@@ -205,7 +212,7 @@ def _label(value: str, classes: Collection[str]) -> str | None:
     if (word := value.partition(" ")[0]) in classes and not re.search("[a-z]", value[len(word) :]):
         return word
     label = label_from(value)
-    return None if label is None or value.lower() in _NO_VALUE else str(label)
+    return None if label is None or _NO_VALUE.fullmatch(value) else str(label)
 
 
 def _all_rows(

@@ -16,8 +16,9 @@ _USUAL_KEYS = (
     *("label", "labels", "class", "cls", "class_id", "label_id", "class_label", "fine_label"),
     *("target", "category", "category_id", "class_name", "label_name"),
 )
-# Spreadsheets and pandas write 3 as 3.0 or 3,00.
-_WHOLE_NUMBER = re.compile(r"([-+]?\d{1,30})([.,]00?)?", re.ASCII)
+# Spreadsheets, pandas and NumPy write 3 as 3.0, 3,00 or 3.000000e+00. 3.000 may be thousands.
+_WHOLE_NUMBER = re.compile(r"([-+]?\d{1,30})([.,](00?|0{4,}))?")
+_WITH_EXPONENT = re.compile(r"[-+]?\d([.,]\d+)?[eE]\+0\d")
 
 
 def label_from(value: Any) -> Label:
@@ -28,6 +29,8 @@ def label_from(value: Any) -> Label:
         value = value.strip()
         if number := _WHOLE_NUMBER.fullmatch(value):
             value = int(number[1])
+        elif _WITH_EXPONENT.fullmatch(value):
+            value = float(value.replace(",", "."))
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, int) and 0 <= value < MOST_CLASSES:
@@ -67,6 +70,17 @@ def label_keys_in(content: Any) -> list[str]:
     if not isinstance(content, dict):
         return []
     return [key for key, value in content.items() if isinstance(value, (int, str))]
+
+
+def mixed_labels(labels: Collection[int | str]) -> list[str]:
+    """A warning if a few labels among numbers are text, as a slip in one cell would leave them."""
+    texts = sorted(str(label) for label in labels if not str(label).lstrip("-").isdigit())
+    if not texts or len(texts) > len(labels) / 2:
+        return []
+    return [
+        f"Some labels are numbers and others are not, such as {texts[0]!r}, so all are read as "
+        "names and numbered afresh. If that one is a slip, correct it."
+    ]
 
 
 def numbered_classes(top_label: int) -> list[str]:

@@ -8,8 +8,7 @@ import numpy as np
 from bench.core.errors import InputError
 from bench.data.formats.codec import Findings
 from bench.data.index import Damage, DatasetIndex, Remarks, Split
-from bench.data.labels import MOST_CLASSES, named_classes, numbered_classes
-from bench.data.splits import some_of
+from bench.data.labels import MOST_CLASSES, mixed_labels, named_classes, numbered_classes
 from bench.data.storage import Storage
 from bench.data.work import Progress, Say
 
@@ -94,10 +93,5 @@ def _with_classes(index: DatasetIndex, labels: set[int | str]) -> DatasetIndex:
         if not classes or len(classes) <= max(numbers):
             classes = numbered_classes(max(numbers))
         return dataclasses.replace(index, classes=classes)
-    if numbers:
-        texts = some_of(named_classes(labels - numbers))
-        index.remarks.warnings.append(
-            f"Some labels are numbers and others are not ({texts}), so all are read as names and "
-            "numbered afresh. Check that those are right."
-        )
+    index.remarks.warnings += mixed_labels(labels)
     return dataclasses.replace(index, classes=named_classes(labels), text_labels=True)

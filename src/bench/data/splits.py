@@ -340,5 +340,7 @@ def _text(path: Folder) -> str:
 
 
 def some_of(names: Iterable[str], most: int = 4) -> str:
+    """A name may be any text from a table, which must not steer the terminal."""
     listed = list(names)
-    return ", ".join(listed[:most]) + ", …" * (len(listed) > most)
+    shown = (name if name.isprintable() else repr(name) for name in listed[:most])
+    return ", ".join(shown) + ", …" * (len(listed) > most)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from bench.data.index import DatasetIndex
+from bench.data.splits import some_of
 from bench.host.memory import MB
 from bench.report.document import Block, Group, Table, Text
 from bench.report.numbers import counted
@@ -83,5 +84,4 @@ def dataset_summary(index: DatasetIndex) -> Block:
 def _classes(classes: list[str] | None) -> str:
     if not classes:
         return "unknown without dataset.survey=true" if classes is None else "none: unlabelled"
-    more = ", …" if len(classes) > _MOST_CLASSES else ""
-    return f"{len(classes)} ({', '.join(classes[:_MOST_CLASSES])}{more})"
+    return f"{len(classes)} ({some_of(classes, _MOST_CLASSES)})"
