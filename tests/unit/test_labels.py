@@ -99,6 +99,8 @@ def test_tables_divide_one_folder(tmp_path):
     ("header", "cells", "said"),
     [
         ("file,caption", "a photo of number {n}", "no column is clearly their class"),
+        ("file,fold", "{half}", "no column is clearly their class"),
+        ("file,label", "cat", "Every sample has the label 'cat'"),
         ("file,score", "{half}.5", "no column is clearly their class"),
         ("file,width,kind", "{half},{half}", "It has: width, kind"),
         ("file,label", "cat\n{file},dog", "several labels"),
@@ -122,6 +124,45 @@ def test_a_column_or_a_table_can_be_named(tmp_path):
     assert len(read(tmp_path / "images", *outside, "dataset.format=tfrecord").classes) == 2
     flat(tmp_path, "\n".join(["id,Kind,width", *lines, ""]))
     assert len(read(tmp_path / "images", *outside, "dataset.format=tfrecord").classes) == 3
+
+
+def test_a_named_column_comes_before_folders(tmp_path):
+    rows = (f"{'xy'[n // 6]}/{n % 6},{'pq'[n % 2]},{n}\n" for n in range(12))
+    put(put(tmp_path, pictures("x y")), {"meta.csv": "image,dx,age\n" + "".join(rows)})
+    assert read(tmp_path).classes == ["x", "y"]
+    assert class_names(read(tmp_path, "dataset.label_key=dx")) == ["p", "q"] * 6
+    assert len(read(tmp_path, "dataset.label_key=age", "dataset.label_file=meta.csv").classes) == 12
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [(["-1", "1"], ["-1", "1"]), (["Cessna 172", "A320"], ["A320", "Cessna 172"])],
+)
+def test_lists_with_spaces(labels, classes, tmp_path):
+    lines = (f"{stem} {labels[n % 2]}\n" for n, stem in enumerate(NAMES))
+    index = read(flat(tmp_path, "".join(lines), "a.txt"))
+    assert (index.classes, class_names(index)) == (classes, labels * 6)
+
+
+def test_lists_divide_class_folders(tmp_path):
+    """As in Food-101. A list of both training and validation samples does not hide the latter."""
+    put(tmp_path, pictures("images/a images/b"))
+    lists = {"trainval": range(5), "val": [4], "test": [5]}
+    for name, numbers in lists.items():
+        put(tmp_path, {f"meta/{name}.txt": "".join(f"{c}/{n}\n" for c in "ab" for n in numbers)})
+    index = read(tmp_path)
+    assert (shape(index), class_names(index, "test")) == ("train:8 val:2 test:2", ["a", "b"])
+    assert index.splits["val"].folder == "images" and index.subset
+
+
+def test_a_table_of_absent_test_images_takes_none_from_training(tmp_path):
+    put(put(tmp_path, pictures("train_images")), {"test.csv": "id\n0\n1\n2\n3\n"})
+    assert shape(read(tmp_path)) == "train:6?"
+
+
+def test_a_list_of_splits_that_cannot_be_read_is_warned_of(tmp_path):
+    put(put(tmp_path, pictures("a b")), {"train_test_split.txt": "101 0\n102 1\n"})
+    assert "may divide the samples" in read(tmp_path).remarks.warnings[0]
 
 
 def test_images_that_a_table_lacks_are_warned_of(tmp_path):

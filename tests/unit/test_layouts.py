@@ -55,6 +55,8 @@ KNOWN = {
     "only val has labels": ("train val/a val/b", "train:6? val:12", "ab"),
     "vehicles": ("bus car train", "train:18", ["bus", "car", "train"]),
     "class names": ("bullet_train test_tube", "train:12", ["bullet_train", "test_tube"]),
+    "parts": ("images_001/images images_002/images", "train:12?", []),
+    "protective gear": ("gloves images masks", "train:18", ["gloves", "images", "masks"]),
     "face masks": ("mask no_mask", "train:12", ["mask", "no_mask"]),
     "folders within classes": ("a/x a/y b/x b/train", "train:24", "ab"),
 }
@@ -84,6 +86,14 @@ def test_a_loader_is_given_the_folder_that_holds_the_classes(tmp_path):
         ("data_256 val_256", "val_256 is a split or a class", 0, "train:6? val:6?", []),
         ("cat dog test", "test is a split or a class", 0, "train:12 test:6?", ["cat", "dog"]),
         ("cat dog test", "test is a split or a class", 1, "train:18", ["cat", "dog", "test"]),
+        ("a b copy/a copy/b", "like a second copy", 0, "train:12", ["a", "b"]),
+        (
+            "a/train/ok a/test/ok a/test/bad b/train/ok b/test/ok",
+            "a/train, b/",
+            0,
+            "train:12 test:18",
+            ["a", "b"],
+        ),
         ("train2014 train2017 val2017", "train2014, train2017", 0, "train:6?", []),
         ("a/train a/val b/train b/val", "a/train, b/train", 0, "train:12 val:12", ["a", "b"]),
     ],
@@ -127,6 +137,19 @@ def test_splits_by_name(typed, found, tmp_path):
 def test_splits_that_cannot_be(typed, message, tmp_path):
     with pytest.raises(InputError, match=message):
         read(put(tmp_path, pictures("day1 day2")), *tidied(typed.split()))
+
+
+def test_a_second_level_of_folders_is_pointed_out_and_can_be_chosen(tmp_path):
+    index = read(put(tmp_path, pictures("art/cup art/pen photo/cup photo/pen")))
+    assert (
+        index.classes == ["art", "photo"] and "'dataset.splits.train=*'" in index.remarks.notes[0]
+    )
+    assert read(tmp_path, *tidied(["dataset.splits.train=*"])).classes == ["cup", "pen"]
+
+
+def test_a_mask_beside_its_image_is_no_sample(tmp_path):
+    put(tmp_path, [*pictures("a b"), "a/0_mask.png", "a/0_mask_1.png", "b/with_mask_1.png"])
+    assert shape(read(tmp_path)) == "train:13"
 
 
 def test_litter_and_a_lost_split_do_not_share_a_note(tmp_path):

@@ -180,6 +180,20 @@ def test_parquet_is_the_dataset_beside_a_readmes_pictures(tmp_path):
     assert [sample.content for sample in samples(index)] == BYTES
 
 
+def test_shards_that_number_their_classes_differently_are_refused(tmp_path):
+    layout = Layout("parquet", False, "image", "label")
+    for split, names in (("train", ["cat", "dog"]), ("test", ["dog", "cat"])):
+        shards.write(tmp_path / f"{split}.parquet", [Record(picture(), 0)], layout, names)
+    with pytest.raises(InputError, match=r"cat, dog, and test\.parquet has dog, cat"):
+        read(tmp_path)
+    assert shape(read(tmp_path, "dataset.labels=false")) == "train:1? test:1?"
+
+
+def test_a_shard_that_the_names_promise_is_missed(tmp_path):
+    put(tmp_path, {f"train-0000{n}-of-00003.parquet": stored(image=IMAGES) for n in (0, 2)})
+    assert "Only 2 of the 3 shards of train" in read(tmp_path).remarks.warnings[0]
+
+
 def test_parquet_that_only_describes_images_is_not_the_dataset(tmp_path):
     put(tmp_path, {f"{n}.jpg": picture() for n in range(10)})
     before = read(tmp_path).fingerprint

@@ -12,16 +12,26 @@ from bench.core.groups import DatasetConfig
 from bench.data.index import Remarks, Split
 from bench.data.label_files import ClassNames, LabelFiles
 from bench.data.labels import (
-    MOST_CLASSES,
     label_from,
     mixed_labels,
     named_classes,
     numbered_classes,
 )
 from bench.data.listing import Folder, Listing, Mask
-from bench.data.splits import FEW, Part, Parts, UnclearLayoutError, some_of, split_called
+from bench.data.splits import (
+    FEW,
+    Part,
+    Parts,
+    UnclearLayoutError,
+    how_to_name,
+    joined,
+    some_of,
+    split_called,
+)
 from bench.data.storage import Storage, is_litter
 
+_FOLDERS = "a class folder"
+_PART = re.compile(r"(.*[^a-z])?(images|imgs|part|batch|shard|chunk)[^a-z\d]?\d+")
 _WITHOUT = "To read every sample, without labels, add dataset.labels=false."
 
 
@@ -56,22 +66,42 @@ class Labeller:
         """`known` are the classes of a copy that bench wrote. It may change `parts`."""
         config = self._config
         if config.labels is not False:
-            if not config.label_file:
-                self._from_folders(parts, known)
-            if known is None or config.label_file:
-                self.files.from_tables(parts)
-                self.files.from_sidecars(parts)
-            if (config.label_file or config.label_key) and not self._names.sources:
-                key = "label_file" if config.label_file else "label_key"
-                raise InputError(
-                    f"dataset.{key}={getattr(config, key)} gives no labels: no table or JSON file "
-                    f"has them for the samples in {self._listing.root}, such as "
-                    f"{self._listing.first(parts['train'].mask)}. Check the name, or leave it out."
-                )
+            self._find_names(parts, known)
         classes = known if known is not None and not config.label_file else self._classes(parts)
         if config.labels is False:
             classes = []
         return {name: self._split(name, part, classes) for name, part in parts.items()}, classes
+
+    def _find_names(self, parts: Parts, known: list[str] | None) -> None:
+        config = self._config
+        key = "label_file" if config.label_file else "label_key"
+        is_named = bool(getattr(config, key))
+        if is_named:  # a table that the user has asked for comes before any folders
+            self.files.from_tables(parts)
+            self.files.from_sidecars(parts)
+        elif known is not None:
+            self._from_folders(parts, known)
+            return
+        has_named = bool(self._names.sources)
+        if not config.label_file:
+            self._from_folders(parts, known)
+        if not is_named:
+            self.files.from_tables(parts)
+            self.files.from_sidecars(parts)
+            for split in parts:  # tables may have divided the class folders
+                if split not in self._in_folders and self._names.sources.get(split) == _FOLDERS:
+                    self._in_folders[split] = self._in_folders["train"]
+        elif not has_named and self._in_folders:
+            self._remarks.warnings.append(
+                f"dataset.label_key={config.label_key} is in no table of these samples, so their "
+                "folders are their classes. Check the name, or leave it out."
+            )
+        elif not has_named:
+            why = " ".join(self._remarks.warnings) or (
+                f"No table or JSON file has them for the samples in {self._listing.root}, such as "
+                f"{self._listing.first(parts['train'].mask)}. Check the name, or leave it out."
+            )
+            raise InputError(f"dataset.{key}={getattr(config, key)} gives no labels. {why}")
 
     @property
     def source(self) -> str | None:
@@ -87,6 +117,8 @@ class Labeller:
         classes = {folder_of_class(known, n): name for n, name in enumerate(known or ()) if known}
         classes |= {name: name for name in known or ()}
         for split, part in parts.items():
+            if split in self._names.sources:
+                continue
             above, names = self._class_folders(part, classes)
             if known == [] or not names:
                 continue
@@ -95,7 +127,7 @@ class Labeller:
                 of_folder[number] = self._names.numbers[classes.get(name, name)]
             self._names.of_file[part.mask] = of_folder[self._listing.folder_numbers[part.mask]]
             self._in_folders[split] = part.folder + above if len(part.folders) == 1 else part.folder
-            self._names.sources[split] = "a class folder"
+            self._names.sources[split] = _FOLDERS
             classes = classes or {name: name for name in names.values()}
 
     def _class_folders(self, part: Part, classes: dict[str, str]) -> tuple[Folder, dict[int, str]]:
@@ -110,8 +142,11 @@ class Labeller:
         for number in counts:
             folder = listing.folders[number]
             paths[number] = folder[next(n for n in lengths if folder[:n] in tops) :]
-        if len(tops) > 1 and not any(paths.values()):  # the classes lie above the split
-            paths = {n: listing.folders[n][len(part.folder) :][:1] for n in counts}
+        if len(tops) > 1:  # the classes may lie above the split, as in cat/train and dog/train
+            upper = {n: listing.folders[n][len(part.folder) :][:1] for n in counts}
+            are_known = all(path and path[0] in classes for path in upper.values())
+            if are_known or (not classes and len({path[:1] for path in paths.values()}) == 1):
+                paths = upper
         above: Folder = ()
         while (name := _only_folder(paths, counts)) is not None and name not in classes:
             if name:
@@ -122,12 +157,34 @@ class Labeller:
                 break
         part.mask = part.mask & np.isin(listing.folder_numbers, list(paths))
         names = {number: path[0] for number, path in paths.items() if path}
-        if names and self._are_shards(part.folder + above, set(names.values())):
+        if names and not classes and self._are_parts(part.folder + above, set(names.values())):
             return above, {}
+        if not classes and not self._config.splits:
+            self._check_inner_folders(part.folder + above, paths)
         return above, names
 
-    def _are_shards(self, parent: Folder, names: set[str]) -> bool:
-        """img2dataset writes numbered folders, each with a Parquet file of the same name."""
+    def _check_inner_folders(self, parent: Folder, paths: dict[int, Folder]) -> None:
+        inner: dict[str, set[str]] = collections.defaultdict(set)
+        for path in filter(None, paths.values()):
+            inner[path[0]].update(path[1:2])
+        for name, below in inner.items():
+            if len(below) > 1 and below == inner.keys() - {name}:
+                raise UnclearLayoutError(
+                    f"dataset.path: in {'/'.join((self._listing.root, *parent))}, {name} holds the "
+                    "same folders as lie beside it, like a second copy of the dataset. To read "
+                    f"that one alone, add {how_to_name(train='/'.join((*parent, name)))}."
+                )
+        if inner and all(len(below) > 1 for below in inner.values()):
+            example = "/".join(next(path for path in paths.values() if len(path) > 1)[:2])
+            self._remarks.notes.append(
+                f"Each class folder holds several folders, such as {example}. If those are the "
+                f"classes, add {how_to_name(train='/'.join((*parent, '*')))}, and any other splits."
+            )
+
+    def _are_parts(self, parent: Folder, names: set[str]) -> bool:
+        """Such as images_part_1, or img2dataset's numbered folders beside their Parquet files."""
+        if all(_PART.fullmatch(name.lower()) for name in names):
+            return True
         if not all(name.isdigit() for name in names):
             return False
         tables = set(self._listing.files.keeping(self._listing.of_kind("parquet")))
@@ -138,9 +195,15 @@ class Labeller:
         if not labelled:
             return []
         if labelled[0] in self._in_folders:
-            return self._of_folders(self._names.among(parts[labelled[0]].mask))
+            # Splits that a table has made of one folder have all of its classes.
+            folders = parts[labelled[0]].folders
+            together = {split: part for split, part in parts.items() if part.folders == folders}
+            return self._of_folders(self._names.among(joined(together)))
         names = {name for split in labelled for name in self._names.among(parts[split].mask)}
         if len(names) == 1:
+            self._remarks.notes.append(
+                f"Every sample has the label {names.pop()!r}, so it is not used."
+            )
             self._names.sources.clear()
             return []
         self._remarks.warnings += mixed_labels(names)
@@ -231,6 +294,6 @@ def _as_numbers(names: set[str] | list[str]) -> list[str] | None:
         return None
     by_number = {int(name): name for name in names}
     # Far larger numbers are IDs, and a model would have an output for each in between.
-    if len(by_number) < len(names) or max(by_number) >= min(MOST_CLASSES, 1000 + 100 * len(names)):
+    if len(by_number) < len(names) or max(by_number) >= max(1001, 10 * len(names)):
         return None
     return [by_number.get(n, name) for n, name in enumerate(numbered_classes(max(by_number)))]

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,13 +23,25 @@ from bench.data.label_tables import (
 )
 from bench.data.labels import json_value, label_from, label_keys_in, parsed_json, usual_label_key
 from bench.data.listing import UNSELECTED, Listing, Mask
-from bench.data.splits import FEW, SPLITS, Part, Parts, some_of, splits_named_in, with_training
+from bench.data.splits import (
+    FEW,
+    SPLITS,
+    Part,
+    Parts,
+    some_of,
+    split_called,
+    splits_named_in,
+    with_training,
+    words_in,
+)
 from bench.data.storage import Storage
 from bench.data.work import ahead
 
 # A folder with more has a file for each sample, as YOLO's labels/ does, and no table.
 _MOST_TABLES_IN_FOLDER, _MOST_TABLES = 20, 40
 _LARGEST_TABLE = 500_000_000
+_LIST_ENDINGS = (*TABLE_ENDINGS, ".json", ".mat")
+_MAY_DIVIDE = re.compile("split|set|partition|usage", re.IGNORECASE)
 # Each is a request, if the dataset is in S3.
 _MOST_REMOTE_SIDECARS = 5000
 
@@ -90,13 +103,27 @@ class LabelFiles:
         """If there is only one split, the tables may divide it, and so change `parts`."""
         is_alone = len(parts) == 1 and not self._config.splits
         for split, candidates in self._tables_by_split(parts, is_alone).items():
-            tables = self._covering(candidates, parts[split])
-            for table in reversed(tables):  # where they disagree, that for training counts
+            has_labels = split in self._names.sources
+            tables = self._covering(candidates, parts[split], has_labels)
+            for table in () if has_labels else _for_labels(tables):
                 self._take_labels(split, table)
             if is_alone and tables:
                 self._divide(parts, tables)
+        if is_alone and len(parts) == 1:
+            self._warn_of_unused_list()
         if "train" not in self._names.sources:
             self._warn_of_unread(parts["train"])
+
+    def _warn_of_unused_list(self) -> None:
+        listing = self._listing
+        for name in listing.files.keeping(listing.of_kind(ANY_FORMAT)):
+            words = set(words_in(name.rpartition("/")[2]))
+            if words & {"split", "splits", "partition"} and name.lower().endswith(_LIST_ENDINGS):
+                self._remarks.warnings.append(
+                    f"{name} may divide the samples into splits, but bench cannot read it, so all "
+                    "are for training. To hold some out, add dataset.val_fraction=0.1."
+                )
+                return
 
     def _warn_of_unread(self, train: Part) -> None:
         listing = self._listing
@@ -112,11 +139,16 @@ class LabelFiles:
                 break
 
     def _tables_by_split(self, parts: Parts, is_alone: bool) -> dict[str, list[_Table]]:
-        found: dict[str, list[_Table]] = {s: [] for s in parts if s not in self._names.sources}
+        found: dict[str, list[_Table]] = {
+            s: [] for s in parts if is_alone or s not in self._names.sources
+        }
         classes = set(self._names.among(parts["train"].mask))
         finders: dict[str, FileFinder] = {}
         for number, name, text in self._table_texts() if found else ():
             own = None if self._config.label_file else _split_of_table(name)
+            # Beside class folders, only a table that may give the splits is of use.
+            if is_alone and self._names.sources and not own and not _MAY_DIVIDE.search(text[:500]):
+                continue
             for_training = None
             for split in (split for split in found if is_alone or own in (split, None)):
                 if split not in finders:
@@ -153,25 +185,33 @@ class LabelFiles:
             found[number] = name.lower().endswith(TABLE_ENDINGS) and not is_made_up
         counts = listing.folder_counts(found)
         crowded = [folder for folder in counts if counts[folder] > _MOST_TABLES_IN_FOLDER]
-        found &= ~np.isin(listing.folder_numbers, crowded)
+        for number, name in listing.numbered(found & np.isin(listing.folder_numbers, crowded)):
+            found[number] = bool(split_called(Path(name).stem))  # as VOC's Main/train.txt
         found &= (listing.sizes > 0) & (listing.sizes <= _LARGEST_TABLE)
         nearest = sorted(listing.numbered(found), key=lambda pair: pair[1].count("/"))
         for number, name in nearest[:_MOST_TABLES]:
             yield number, name, decoded(_read(self._storage, name))
 
-    def _covering(self, tables: list[_Table], part: Part) -> list[_Table]:
-        """The best table for each split, training first, if together they name most files."""
+    def _covering(self, tables: list[_Table], part: Part, has_labels: bool) -> list[_Table]:
+        """The best table for each split, if together they name most files. The surest come last."""
         best = {table.split: table for table in sorted(tables, key=_Table.merit)}
-        if None in best and "train" in best:
-            del best[min((None, "train"), key=lambda split: best[split].merit())]
-        chosen = [best[split] for split in (None, *SPLITS) if split in best]
-        if not chosen:
+        dividing = [t for t in tables if t.split is None and (t.rows.splits > 0).any()][:1]
+        chosen = [best[split] for split in (None, *reversed(SPLITS)) if split in best]
+        chosen = list(dict.fromkeys([*chosen, *dividing]))
+        # The IDs in test.csv may well be those of other images in train/.
+        is_for_training = "train" in splits_named_in("/".join(part.folder))
+        if not chosen or (is_for_training and not best.keys() & {None, "train"}):
             return []
         named = len(np.unique(np.concatenate([table.files for table in chosen])))
         total = int(part.mask.sum())
-        if 2 * named >= total or (named and self._config.label_file):
+        # Beside class folders, a list of the held-out samples alone is enough.
+        if (
+            2 * named >= total
+            or (has_labels and named > FEW)
+            or (named and self._config.label_file)
+        ):
             return chosen
-        if named > FEW and chosen[0].rows.label_names:
+        if named > FEW and chosen[0].rows.label_names and not has_labels:
             self._remarks.warnings.append(
                 f"{chosen[0].name} names only {named} of the {total} samples, so its labels are "
                 "not used. To keep just those samples, name it with dataset.label_file."
@@ -209,16 +249,21 @@ class LabelFiles:
         """By the tables' names, or a column of theirs. A file that none names is for training."""
         whole = parts.pop("train")
         of_file = np.zeros(len(whole.mask), np.int64)
-        for table in reversed(tables):
-            rows, is_found = table.rows, table.rows.files >= 0
-            own = SPLITS.index(table.split or "train")
-            of_file[rows.files[is_found]] = np.where(rows.splits < 0, own, rows.splits)[is_found]
+        for table in tables:
+            rows = table.rows
+            own = SPLITS.index(table.split) if table.split else -1
+            splits = np.where(rows.splits < 0, own, rows.splits)
+            is_told = (rows.files >= 0) & (splits >= 0)
+            of_file[rows.files[is_told]] = splits[is_told]
         masks = {split: whole.mask & (of_file == number) for number, split in enumerate(SPLITS)}
         parts |= with_training({s: Part(whole.folders, m) for s, m in masks.items() if m.any()})
         if source := self._names.sources.get("train"):
             self._names.sources |= dict.fromkeys(parts, source)
-        for table in tables if len(parts) > 1 else ():
-            self._use(table)
+        if len(parts) > 1:
+            dividing = [t for t in tables if t.split or (t.rows.splits >= 0).any()]
+            self._remarks.notes.append(f"The splits are from {some_of(t.name for t in dividing)}.")
+            for table in dividing:
+                self._use(table)
 
     def from_sidecars(self, parts: Parts) -> None:
         """From NAME.cls or NAME.json beside most samples, as in an unpacked WebDataset."""
@@ -273,8 +318,18 @@ class LabelFiles:
                 names.sources[split] = "the JSON files" if key else "the .cls files"
 
 
+def _for_labels(tables: list[_Table]) -> list[_Table]:
+    """One table for all splits, or one for each. Where they disagree, the last counts."""
+    for_all = [table for table in tables if table.split is None][:1]
+    for_each = [table for table in tables if table.split]
+    labelled = [sum(table.merit()[0] for table in group) for group in (for_all, for_each)]
+    return for_all if for_all and labelled[0] >= labelled[1] else for_each
+
+
 def _split_of_table(path: str) -> str | None:
     for part in reversed(path.split("/")):
+        if "trainval" in part.lower():  # a table of the validation samples may lie beside it
+            return None
         if named := set(splits_named_in(part)):
             return named.pop() if len(named) == 1 else None
     return None

@@ -26,7 +26,12 @@ from bench.data.splits import SPLITS, split_called, words_in
 from bench.data.work import batched
 
 TABLE_ENDINGS = (".csv", ".tsv", ".txt", ".jsonl")
+# Unless the only other label is 1.
+_NO_LABEL = "-1"
 _SEPARATORS = ",;\t| "
+# For a list such as "0002 Cessna 172", whose labels have spaces.
+_FIRST_SPACE = "first space"
+_NO_CLASS = re.compile("fold|size|width|height|index|patient|group|source|url|date")
 _NAME_WORDS = {"id", "file", "filename", "image", "img", "name", "path", "filepath"}
 _SPLIT_COLUMNS = ("split", "subset", "set", "data_set", "partition", "usage")
 _NO_VALUE = re.compile(r"n/?a|nan|null|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
@@ -52,14 +57,14 @@ class FileFinder:
             self._sorted.append((hashes[order], order))
 
     def _keys(self, name: str) -> tuple[int, int, int]:
-        """With its folder, alone, and as a spreadsheet would leave it: no ending or first zeros."""
+        """Its stem with its folder, its name, and its stem. A stem has no first zeros."""
         folder, _, name = unicodedata.normalize("NFC", name).replace("\\", "/").rpartition("/")
         stem = name.casefold()
         if stem.endswith(self._endings):
             stem = stem.rpartition(".")[0]
         if stem[:1].isdigit() and (number := _NUMBER.fullmatch(stem)):
             stem = re.sub(r"\D", "", number[1]).lstrip("0") or "0"
-        return hash((folder.rpartition("/")[2], name)), hash(name), hash(stem)
+        return hash((folder.rpartition("/")[2], stem)), hash(name), hash(stem)
 
     def find(self, names: Iterable[str]) -> Integers:
         """Each one's number in the listing, or -1."""
@@ -106,7 +111,7 @@ def read_table(
     name: str, text: str, finder: FileFinder, label_key: str | None, classes: Collection[str]
 ) -> Rows | None:
     """None if it names none of the files. `classes` are those of another split, if any."""
-    best, form = (0, False, False), None
+    best, form = (0, False, False, False), None
     for separator in [None] if name.lower().endswith(".jsonl") else list(_SEPARATORS):
         tried = list(itertools.islice(_rows(text, separator), _ROWS_TRIED))
         for column in range(min(100, max(map(len, tried), default=0))):
@@ -115,12 +120,16 @@ def read_table(
                 header = _header(tried[: int((files >= 0).argmax())], column, label_key)
                 is_named = bool(_NAME_WORDS & set(words_in(_cell(header, column))))
                 matched = [row for row, file in zip(tried, files, strict=True) if file >= 0]
-                score = len(np.unique(files[files >= 0])), is_named, len(matched[0]) > 1
+                has_ending = not _cell(matched[0], column)[-1:].isdigit()
+                score = len(np.unique(files[files >= 0])), has_ending, is_named, len(matched[0]) > 1
                 if score > best:
                     best, form = score, (separator, column, header, matched)
     if form is None:
         return None
     separator, name_column, header, matched = form
+    is_list = separator == " " and not header and name_column == 0
+    if is_list and any(re.search("[A-Za-z]", _cell(row, 1)) for row in matched):
+        separator, matched = _FIRST_SPACE, [[row[0], " ".join(row[1:])] for row in matched]
     columns = _Columns(name, header, matched, name_column)
     label_column = columns.of_labels(label_key, classes)
     rows = _all_rows(_rows(text, separator), finder, columns, label_column, classes)
@@ -133,6 +142,9 @@ def _rows(text: str, separator: str | None) -> Iterator[list[str]]:
     """With no separator, of JSON Lines. It stops where the text turns out to be no table."""
     lines = io.StringIO(text, newline="")
     with contextlib.suppress(csv.Error, ValueError, AttributeError, TypeError):
+        if separator == _FIRST_SPACE:
+            yield from (line.split(maxsplit=1) for line in lines)
+            return
         if separator:
             yield from csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
             return
@@ -171,6 +183,9 @@ class _Columns:
         self._keys = {plain_key(key): column for column, key in enumerate(header) if key.strip()}
         self._keys = {key: column for key, column in self._keys.items() if column != of_names}
         self.of_splits = next((self._keys[k] for k in _SPLIT_COLUMNS if k in self._keys), None)
+        # As in CelebA.
+        is_numbered = self.of_splits is not None and self.of_splits == self._keys.get("partition")
+        self.numbered_splits = dict(zip("012", SPLITS, strict=True)) if is_numbered else {}
         columns = self._keys.values() if header else range(max(map(len, rows)))
         self.others = [
             column
@@ -183,7 +198,7 @@ class _Columns:
 
     def of_labels(self, label_key: str | None, classes: Collection[str]) -> int | None:
         if label_key:
-            if plain_key(label_key) in self._keys or not self.others:
+            if plain_key(label_key) in self._keys or not self.others or not self._keys:
                 return self._keys.get(plain_key(label_key))
             raise InputError(
                 f"dataset.label_key={label_key} is no column of {self._table}. "
@@ -196,6 +211,8 @@ class _Columns:
         if key := usual_label_key(key for key in self._keys if self._keys[key] in usable):
             return self._keys[key]
         if len(self.others) != 1 or not usable:
+            return None
+        if any(_NO_CLASS.search(key) for key in self._keys if self._keys[key] == usable[0]):
             return None
         # A caption differs from row to row.
         return usable[0] if 1 < len(self._values(usable[0])) <= len(self._rows) / 2 else None
@@ -211,7 +228,7 @@ def _label(value: str, classes: Collection[str]) -> str | None:
     # ImageNet's tables follow the class with the corners of its box.
     if (word := value.partition(" ")[0]) in classes and not re.search("[a-z]", value[len(word) :]):
         return word
-    label = label_from(value)
+    label = _NO_LABEL if value == _NO_LABEL else label_from(value)
     return None if label is None or _NO_VALUE.fullmatch(value) else str(label)
 
 
@@ -229,9 +246,14 @@ def _all_rows(
         for row, name, file in zip(some, names, finder.find(names).tolist(), strict=True):
             label = _label(_cell(row, label_column), classes) if file >= 0 else None
             folder = name.replace("\\", "/").rpartition("/")[0].rpartition("/")[2]
-            split = split_called(_cell(row, columns.of_splits)) or split_called(folder)
+            stated = _cell(row, columns.of_splits)
+            split = (
+                split_called(stated) or columns.numbered_splits.get(stated) or split_called(folder)
+            )
             files.append(file)
             labels.append(-1 if label is None else numbers[label])
             splits.append(SPLITS.index(split) if split else -1)
     found = [np.frombuffer(values, np.int64) for values in (files, labels, splits)]
+    if _NO_LABEL in numbers and numbers.keys() != {_NO_LABEL, "1"}:
+        found[1] = np.where(found[1] == numbers[_NO_LABEL], -1, found[1])
     return Rows(found[0], found[1], list(numbers), found[2], [])

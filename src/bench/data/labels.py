@@ -73,7 +73,13 @@ def label_keys_in(content: Any) -> list[str]:
 
 
 def mixed_labels(labels: Collection[int | str]) -> list[str]:
-    """A warning if a few labels among numbers are text, as a slip in one cell would leave them."""
+    """A warning if the labels look as a slip in one cell would leave them."""
+    spellings: dict[str, str] = {}
+    for label in sorted(map(str, labels)):
+        if (other := spellings.setdefault(label.casefold(), label)) != label:
+            return [
+                f"{other!r} and {label!r} are read as two classes. If they are one, correct it."
+            ]
     texts = sorted(str(label) for label in labels if not str(label).lstrip("-").isdigit())
     if not texts or len(texts) > len(labels) / 2:
         return []

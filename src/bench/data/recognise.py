@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -36,7 +37,7 @@ _MOST_NAMED = 5
 _FEW_SAMPLES = 10
 # More files than this are samples, in whose names such a word as `test` means nothing.
 _MOST_DIVIDED_BY_NAME = 20_000
-_AS_THEY_ARE = "A script or loader=custom can read any files as they are."
+_AS_THEY_ARE = "A script or loader=custom can read any files, as dataset.format=any."
 
 
 def recognise(storage: Storage, listing: Listing, config: DatasetConfig) -> DatasetIndex:
@@ -235,6 +236,8 @@ def _of_shards(
     else:
         parts = splits.with_training(splits.by_file_names(listing, shards))
         remarks.warnings += _gathered(listing, parts["train"])
+    if not config.splits and not listing.of_kind(UNSELECTED).any():
+        remarks.warnings += _missing_shards(listing, shards)
     found = {name: listing.split(name, _only(part), part.mask) for name, part in parts.items()}
     # An empty key turns the labels off.
     label_key = "" if config.labels is False else config.label_key
@@ -259,6 +262,22 @@ def _of_shards(
 
 def _only(part: Part) -> Folder:
     return part.folders[0] if len(part.folders) == 1 else ()
+
+
+def _missing_shards(listing: Listing, shards: Mask) -> Iterator[str]:
+    """Names such as train-00003-of-00008 say how many there are to be."""
+    if len(listing.sizes) == 1:  # the user has named one
+        return
+    counts: collections.Counter[tuple[str, int]] = collections.Counter()
+    for name in listing.files.keeping(shards):
+        if found := re.fullmatch(r"(.*)-\d+-of-(\d{1,9})\b[^/]*", name):
+            counts[found[1], int(found[2])] += 1
+    for (start, total), count in counts.items():
+        if count < total:
+            yield (
+                f"Only {count} of the {total} shards of {start} are there, so this is a part of "
+                "the dataset. If a download was cut short, finish it."
+            )
 
 
 def _gathered(listing: Listing, train: Part) -> Iterator[str]:

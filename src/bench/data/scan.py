@@ -9,6 +9,7 @@ from bench.core.errors import InputError
 from bench.data.formats.codec import Findings
 from bench.data.index import Damage, DatasetIndex, Remarks, Split
 from bench.data.labels import MOST_CLASSES, mixed_labels, named_classes, numbered_classes
+from bench.data.splits import some_of
 from bench.data.storage import Storage
 from bench.data.work import Progress, Say
 
@@ -38,6 +39,13 @@ def scan(
             of_split.labels.clear()
         of_split.records, of_split.unlabelled = array.array("q"), array.array("q")
         total.add(of_split)
+    if len(total.class_names) > 1:
+        (first, one), (second, other) = list(total.class_names.items())[:2]
+        raise InputError(
+            f"In {index.root}, {one} has the classes {some_of(first)}, and {other} has "
+            f"{some_of(second)}, so the same label would mean two things. Choose the files of one "
+            "dataset with dataset.path or dataset.splits, or add dataset.labels=false."
+        )
     if note := index.layout.content.describe_ranges(total.ranges):
         remarks.notes.append(note)
     index = dataclasses.replace(

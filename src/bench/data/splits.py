@@ -28,6 +28,7 @@ _IMAGES = re.compile(r"(jpeg)?(images?|imgs?)")
 _ANNOTATIONS = re.compile(
     r"(.*_)?(masks?|labels?|annotations?|gt|ground_?truths?|trimaps?|depths?)|segmentation.*"
 )
+_MASK_FILE = re.compile(r"_(mask|seg|segmentation|gt)(_\d+)?\.")
 # So few files at some level, such as a README's pictures, say nothing about the layout.
 FEW = 2
 _DEEPEST = 8
@@ -176,9 +177,20 @@ def annotations(listing: Listing, mask: Mask) -> Mask:
     for node in _tree(listing, mask).walk():
         named = [n for name, n in node.children.items() if _ANNOTATIONS.fullmatch(name.lower())]
         has_images = any(_IMAGES.fullmatch(name.lower()) for name in node.children)
-        if has_images and len(node.children) <= len(named) + 2:
+        if has_images and len(node.children) == len(named) + 1:
             found += [child.path for child in named]
-    return mask & listing.below(*found)
+    return mask & (listing.below(*found) | _beside_their_images(listing, mask))
+
+
+def _beside_their_images(listing: Listing, mask: Mask) -> Mask:
+    """Such as 7_mask.png beside 7.png."""
+    found = listing.nothing()
+    if re.search(_MASK_FILE.pattern.encode(), listing.files.buffer):
+        stems = {hash(name.rpartition(".")[0]) for name in listing.files.keeping(mask)}
+        for number, name in listing.numbered(mask):
+            if end := _MASK_FILE.search(name):
+                found[number] = hash(name[: end.start()]) in stems
+    return found
 
 
 def by_folders(listing: Listing, mask: Mask) -> Parts:

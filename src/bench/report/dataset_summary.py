@@ -78,6 +78,8 @@ def dataset_summary(index: DatasetIndex) -> Block:
     if len(index.damaged) > _MOST_DAMAGED:
         more = len(index.damaged) - _MOST_DAMAGED
         blocks.append(Text(f"{more} more cannot be read; --json lists all."))
+    if index.damaged:
+        blocks.append(Text("Mend or remove what cannot be read, or add dataset.damaged=skip."))
     return Group(blocks)
 
 

@@ -29,6 +29,7 @@ from bench.report.next_steps import next_steps
 from bench.report.numbers import counted, duration, labelled, significant
 from bench.report.studies import findings_of
 from bench.sweep.plan.hiding import shared_params
+from bench.sweep.store.datasets import as_remark
 from bench.sweep.store.naming import sweep_name
 from bench.sweep.store.runs import SHORT_ID, Runs
 from bench.sweep.store.sweep_folder import SweepFolder
@@ -65,7 +66,7 @@ class SweepDocument:
         self.software_changes = list(notes.software_changes(result))
         self.files_written = list(script.files_written(result, sweep))
         self.unmeasured = list(notes.unmeasured(result, sweep))
-        self.notes = [f"Note: {note}" for note in sweep.manifest.notes]
+        self.notes = list(map(as_remark, sweep.manifest.notes))
 
     def for_terminal(self, with_details: bool = False) -> Iterator[Block]:
         """The answer, the tables, the warnings, and then what was measured and what to do next."""
@@ -225,9 +226,9 @@ def dry_run_document(dry_run: "DryRun") -> Iterator[Block]:
     yield tables.with_names(table, names, [False] * len(names), names[0].settings_fit)
     yield tables.settings(names)
     shared = [f"{k}={v}" for k, v in shared_params([cell.config for cell in plan.cells]).items()]
-    remarks = [f"Note: {note}" for note in plan.notes]
+    remarks = list(map(as_remark, plan.notes))
     remarks += [f"Warning: {refusal}" for refusal in dry_run.refusals]
     yield Items([f"In every cell: {' '.join(shared)}", *remarks])
-    if files := list(dry_run.requests.values()):
+    if files := list(dict.fromkeys(dry_run.requests.values())):
         count = counted(len(files), "CreateTrainingJob request")
         yield Text(f"Wrote {count}, in running order, to {files[0].parent}")

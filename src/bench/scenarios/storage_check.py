@@ -67,6 +67,9 @@ class StorageCheck:
             job.report.warn("storage_bypassed", _OF_SCRIPT if job.config.runs_script else message)
         elif job.source.resident_fraction is not None and (self._reads or _did_read(job, totals)):
             job.report.metrics(resident_fraction=job.source.resident_fraction)
+        # The kernel's count leaves out what is read through a memory map.
+        if isinstance(self._reads, _LinkReads) and totals.bytes_read is not None:
+            totals.bytes_read = max(totals.bytes_read, round(self._reads.in_window))
 
 
 def _did_read(job: Job, totals: Totals) -> bool:
@@ -112,16 +115,16 @@ class _LinkReads:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._at_begin = self._latest = source.bytes_served() or 0.0
-        self._in_window = 0.0
+        self.in_window = 0.0
 
     def take(self, in_window: bool) -> None:
         served = self._source.bytes_served() or 0.0
         if in_window:
-            self._in_window += served - self._latest
+            self.in_window += served - self._latest
         self._latest = served
 
     def why_bypassed(self, job: Job, totals: Totals) -> str | None:
-        served = self._in_window
+        served = self.in_window
         if _may_have_been_queued(job, totals):
             served = self._latest - self._at_begin
         stored = totals.samples * _sample_bytes(job)

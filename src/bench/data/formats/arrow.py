@@ -57,9 +57,10 @@ class _Table(ShardCodec):
         label = None if self.layout.label_key == "" else self._label_key(schema, features)
         layout = Layout(self.layout.format, self.layout.gzip, image, label)
         seen = self.examined(layout, first[label].to_pylist() if label else ())
-        names = features.get(label, {}).get("names")
-        if isinstance(names, list) and not seen.has_text_labels:
-            seen.classes = list(map(str, names))
+        if not seen.has_text_labels:
+            seen.classes = _class_names(schema, label)
+        if "split" in schema.names:
+            seen.notes.append("The column `split` is not used: a row's split is that of its file.")
         return seen
 
     def _image_key(self, batch: Any) -> str:
@@ -111,7 +112,8 @@ class _Table(ShardCodec):
     def _read(self, stream: BinaryIO) -> Iterator[Record | UnreadableError]:
         image_key, label_key = str(self.layout.image_key), self.layout.label_key
         batches = self.open(stream, [image_key, label_key] if label_key else [image_key])
-        names = next(batches).names
+        schema = next(batches)
+        names, self.classes_read = schema.names, _class_names(schema, label_key)
         if image_key not in names:
             raise UnreadableError(f"it has no column {image_key}")
         for batch in batches:
@@ -207,6 +209,11 @@ def _can_be_label(kind: Any) -> bool:
         kind = kind.value_type
     is_text = str(kind) in ("string", "large_string", "string_view")
     return bool(is_text or pa.types.is_integer(kind) or pa.types.is_boolean(kind))
+
+
+def _class_names(schema: Any, label_key: str | None) -> list[str] | None:
+    names = _features(schema).get(label_key, {}).get("names")
+    return list(map(str, names)) if isinstance(names, list) else None
 
 
 def _features(schema: Any) -> dict[Any, dict[str, Any]]:

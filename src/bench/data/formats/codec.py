@@ -66,6 +66,8 @@ class Findings:
     # The labels that occur, and the shard and the number of each record that has none.
     labels: set[int | str] = field(default_factory=set)
     unlabelled: "array.array[int]" = field(default_factory=lambda: array.array("q"))
+    # Each list of classes that a shard gives, with the name of one that does.
+    class_names: dict[tuple[str, ...], str] = field(default_factory=dict)
     ranges: Ranges = field(default_factory=dict)
     size: int = 0
 
@@ -74,6 +76,7 @@ class Findings:
         self.damaged += other.damaged
         self.records += other.records
         self.labels |= other.labels
+        self.class_names = self.class_names | other.class_names
         self.unlabelled += other.unlabelled
         for kind, values in other.ranges.items():
             widen(self.ranges, kind, *values)

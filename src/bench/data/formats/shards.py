@@ -36,6 +36,8 @@ class ShardCodec(Codec):
     """A format defines `read` and `write`, which see one shard without its compression."""
 
     written_keys: tuple[str | None, str | None] = (None, "label")
+    # Set by `read`, in a format whose shards name their classes.
+    classes_read: list[str] | None = None
 
     def read(self, stream: BinaryIO) -> Iterator[Record | UnreadableError]:
         """Yield an error in place of a damaged record. Raise it if the next cannot be found.
@@ -128,10 +130,10 @@ class ShardCodec(Codec):
 
         def scan(shard: int) -> Findings:
             name = split.files[shard]
-            found = Findings(size=int(split.sizes[shard]))
+            found, codec = Findings(size=int(split.sizes[shard])), _codec_of(self.layout)
             try:
                 with storage.open(name) as stream:
-                    for number, record in enumerate(read(stream, self.layout)):
+                    for number, record in enumerate(read(stream, self.layout, codec)):
                         try:
                             if isinstance(record, UnreadableError):
                                 raise record
@@ -149,6 +151,8 @@ class ShardCodec(Codec):
                 found.damaged.append(Damage(split.name, name, problem))
             except InputError as error:
                 raise type(error)(f"{storage.path(name)}: {error}") from None
+            if codec.classes_read and found.labels:
+                found.class_names[tuple(codec.classes_read)] = name
             return found
 
         return ahead(scan, range(len(split.files)), whole_cores())
@@ -174,11 +178,13 @@ class ShardCodec(Codec):
         return ahead(write_shard, spans(samples.count, target.shard_size), whole_cores())
 
 
-def read(stream: BinaryIO, layout: Layout) -> Iterator[Record | UnreadableError]:
+def read(
+    stream: BinaryIO, layout: Layout, codec: ShardCodec | None = None
+) -> Iterator[Record | UnreadableError]:
     """An error stands for one record, or if it is the last item, maybe for all that are left."""
     try:
         with _decompressed(stream, layout) as plain:
-            yield from _codec_of(layout).read(plain)
+            yield from (codec or _codec_of(layout)).read(plain)
     except UnreadableError as error:
         yield UnreadableError(f"{error}, and nothing after it can be read")
 

@@ -176,6 +176,10 @@ def _settle_dataset(dataset: DatasetConfig) -> list[str]:
 
 
 def _anchor_paths(config: TrialConfig) -> None:
+    dataset = config.dataset
+    if dataset.label_file and dataset.path and not Path(dataset.label_file).expanduser().exists():
+        within = Path(dataset.path).expanduser() / dataset.label_file
+        dataset.label_file = str(within) if within.is_file() else dataset.label_file
     for group, key in _PATHS:
         values = vars(config.groups()[group])
         if path := values[key]:

@@ -21,7 +21,7 @@ from bench.sweep.plan.grid import check_size, schedule
 from bench.sweep.plan.hiding import hidden_override, hider_of
 from bench.sweep.plan.planner import Cell, Plan
 from bench.sweep.plan.schema import SweepConfig
-from bench.sweep.store.datasets import Datasets
+from bench.sweep.store.datasets import Datasets, as_remark
 from bench.sweep.store.fingerprints import fingerprints
 from bench.sweep.store.lookup import outputs_folder, sweeps_folder
 from bench.sweep.store.runs import Runs, chosen_uri
@@ -66,10 +66,8 @@ def create_sweep(
         datasets.number_of(cell.config, staged=skip_reason is None)
         for cell, skip_reason in zip(plan.cells, skip_reasons, strict=True)
     ]
-    for warning in datasets.warnings:
-        say(f"Warning: {warning}")
-    for note in datasets.notes:
-        say(f"Note: {note}")
+    for note in (*datasets.warnings, *datasets.notes):
+        say(as_remark(note))
     key, created, final = new_name()
     specs = list(specs_of(plan, key, of_cell))
     runs = Runs(None, plan.settings.tracking.experiment)

@@ -15,6 +15,13 @@ from bench.data.work import Say
 from bench.host.memory import MB
 from bench.workload.job import evaluable_splits, makes_labels_up, splits_read, timed_split
 
+WARNING = "Warning: "
+
+
+def as_remark(note: str) -> str:
+    """A sweep's notes include its dataset's warnings, which say that they are such."""
+    return note if note.startswith(WARNING) else f"Note: {note}"
+
 
 class Datasets:
     def __init__(self, say: Say, is_dry_run: bool = False) -> None:
@@ -101,7 +108,7 @@ class Datasets:
             self._lines.add(line)
             self._say(line)
         for warning in index.remarks.warnings:
-            self._add(self.warnings, warning)
+            self._add(self.warnings, f"{WARNING}{warning}")
         for note in _notes(config, index):
             self._add(self.notes, note)
 
