@@ -8,7 +8,7 @@ import pytest
 
 from bench.host import cores as host_cores
 from bench.host.gpus import Gpu
-from support import QUICK, statuses
+from support import QUICK, statuses, wait_for
 
 # Ray keeps to loopback as it does on a laptop, and writes nothing in the home folder.
 RAY_HERE = {
@@ -30,11 +30,12 @@ def held(project):
 
 
 @pytest.mark.parametrize("launcher", [SUBMITIT, RAY], ids=["submitit", "ray"])
-def test_rounds_skips_tracking_and_resume_on_a_cluster(project, held, launcher):
-    environment = RAY_HERE | {"CUDA_VISIBLE_DEVICES": ""}
+def test_rounds_skips_tracking_and_resume_on_a_cluster(project, held, launcher, tmp_path):
+    environment = RAY_HERE | {"CUDA_VISIBLE_DEVICES": "", "LOCAL_SCRATCH": str(tmp_path)}
     sweep = [*held, "sweep.rounds=2", "device=emulated,cuda", "sweep.order=interleave"]
     controller = project.start(*sweep, *launcher, "sweep.parallelism=2", env=environment)
     project.await_held(1)
+    assert list(tmp_path.glob("*/bench-*-0"))
     controller.send_signal(signal.SIGINT)
     controller.communicate(timeout=100)
     assert controller.returncode == 130
@@ -47,6 +48,7 @@ def test_rounds_skips_tracking_and_resume_on_a_cluster(project, held, launcher):
     assert "needs a CUDA GPU" in result["trials"][1]["reason"]
     assert sorted(run.info.status for run in project.runs()) == ["FINISHED"] * 3 + ["KILLED"] * 2
     assert not (project.path / "multirun").exists()
+    wait_for(lambda: not list(tmp_path.iterdir()))
 
 
 def test_a_job_that_outlives_its_controller_is_waited_for_and_not_doubled(project, held):

@@ -1,4 +1,4 @@
-"""The user's cache: each trial's scratch folder, and the other sweeps that are running."""
+"""The user's cache, each trial's scratch folder, and the other sweeps that are running."""
 
 import contextlib
 import os
@@ -8,10 +8,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench.core.spec import TrialSpec
-from bench.host.disks import mounts, unmount
-from bench.host.temporary import held_folder, host_mark, living, temporary_root
+from bench.host.disks import mount_of, mounts, unmount
+from bench.host.temporary import held_folder, host_mark, is_locked, living, temporary_root
 
 _LEAST_ROOM = 1 << 17
+_ON_A_DISK = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "vfat", "exfat", "ntfs3"}
+_ON_A_DISK |= {"overlay"}
+# Where clusters name a node's own disk, and where it usually is.
+_NODE_VARIABLES = ("SLURM_TMPDIR", "LOCAL_SCRATCH", "TMPDIR")
+_NODE_FOLDERS = ("/tmp", "/var/tmp")
+# How a job tells the trial's processes which folder it has chosen.
+_NODE_SCRATCH = "_BENCH_NODE_SCRATCH"
+_NODE_LABEL = "scratch"
 
 
 def cache_root() -> Path:
@@ -29,8 +37,56 @@ def check_writable(folder: Path) -> None:
 
 def scratch_folder(spec: TrialSpec) -> Path:
     """For downloads, mounts and FIFOs. Whoever outlives the trial can work out where it is."""
-    parent = Path(spec.config.data_source.scratch or cache_root() / "scratch")
+    chosen = spec.config.data_source.scratch or os.environ.get(_NODE_SCRATCH)
+    parent = Path(chosen or cache_root() / "scratch")
     return parent.resolve() / f"bench-{spec.sweep_key}-{spec.index}"
+
+
+@contextlib.contextmanager
+def scratch_on_node(spec: TrialSpec) -> Iterator[None]:
+    """Put the scratch folder on this node's disk, if it has one: a cluster's cache is shared.
+
+    What a killed job leaves there is removed by the node's next trial.
+    """
+    disk = None if spec.config.data_source.scratch else _node_disk(spec.config.runs_script)
+    if disk is None:
+        yield
+        return
+    _unmount_abandoned(disk)
+    with held_folder(disk, _NODE_LABEL) as folder:
+        os.environ[_NODE_SCRATCH] = str(folder)
+        try:
+            yield
+        finally:
+            del os.environ[_NODE_SCRATCH]  # Ray's worker goes on to other tasks
+
+
+def is_local_disk(file_system: str) -> bool:
+    return file_system in _ON_A_DISK
+
+
+def _node_disk(runs_programs: bool) -> Path | None:
+    """The guard of a script keeps programs in the scratch folder."""
+    named = [os.environ[name] for name in _NODE_VARIABLES if os.environ.get(name)]
+    for folder in map(Path, (*named, *_NODE_FOLDERS)):
+        with contextlib.suppress(OSError):
+            mount = mount_of(folder)
+            if not (folder.is_dir() and mount and is_local_disk(mount[1])):
+                continue
+            if runs_programs and os.statvfs(folder).f_flag & os.ST_NOEXEC:
+                continue
+            check_writable(folder)
+            return folder.resolve()
+    return None
+
+
+def _unmount_abandoned(disk: Path) -> None:
+    """A folder with a killed job's mount in it could not be removed."""
+    for folder in disk.glob(f".bench-{host_mark()}-{_NODE_LABEL}-*"):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            stack.callback(os.close, descriptor := os.open(folder, os.O_DIRECTORY | os.O_NOFOLLOW))
+            if not is_locked(descriptor):
+                clear_scratch(folder)
 
 
 def guard_folder(spec: TrialSpec) -> Path:

@@ -17,6 +17,7 @@ from bench.data.sources.source import Request, Source, needs_storage_reads, warn
 from bench.data.storage import fetch
 from bench.data.work import ahead
 from bench.host.disks import await_mount, unmount, why_no_fuse
+from bench.host.folders import is_local_disk
 from bench.host.memory import MB
 
 _RCLONE_OPTIONS = [
@@ -54,7 +55,14 @@ def downloaded(request: Request) -> Iterator[Source]:
     began = time.perf_counter()
     fetch(store, files_of(request.splits), folder, connections, lambda _: report.tick())
     report.metrics(download_sec=time.perf_counter() - began, bytes_downloaded=size)
-    note_file_system(str(folder), report)
+    kind = note_file_system(str(folder), report)
+    if kind and not is_local_disk(kind):
+        what = "is RAM" if kind in ("tmpfs", "ramfs") else "is no local disk"
+        report.warn(
+            "not_a_disk",
+            f"The dataset was downloaded to {kind}, which {what}, so this is not the speed of the "
+            "machine's disk. Name a folder on that disk with data_source.scratch.",
+        )
     yield Source(str(folder))
 
 
