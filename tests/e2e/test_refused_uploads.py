@@ -1,4 +1,4 @@
-"""A real MLflow server behind a proxy that limits the size of a request."""
+"""A real MLflow server behind a proxy that refuses some files, or asks for a login."""
 
 import http.client
 import http.server
@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from bench.tracking.client import check_store
 from support import QUICK
 
 LOADER = """
@@ -17,6 +18,7 @@ def build(context):
     (context.folder / "dumps/small.txt").write_text("kept")
     return [(np.zeros((8, 4), "f"), np.zeros(8, "int64"))] * 20
 """
+LOGIN = b"<!DOCTYPE html>\n<html><title>Sign in</title><p>Your session timed out.</p></html>"
 
 
 class Limiter(http.server.BaseHTTPRequestHandler):
@@ -25,16 +27,23 @@ class Limiter(http.server.BaseHTTPRequestHandler):
         is_refused = size > proxy.limit or self.path.endswith(proxy.refused_names)
         if is_refused and proxy.hangs_up:
             return
-        body, status, reply = self.rfile.read(size), 413, b"<h1>Too large</h1>"
+        body, status, reply = self.rfile.read(size), proxy.refusal, b"<h1>Refused</h1>"
         if "Transfer-Encoding" in self.headers:  # as an empty file is sent
             body = self.rfile.read(len(b"0\r\n\r\n"))
-        if not is_refused:
+        has_token = self.headers.get("Authorization") == "Bearer let-me-in"
+        if self.path == "/login":
+            status, reply = 200, LOGIN
+        elif self.path.startswith(proxy.guarded) and not has_token:
+            status, reply = proxy.login_status, LOGIN
+        elif not is_refused:
             upstream = http.client.HTTPConnection(proxy.upstream)
             upstream.request(self.command, self.path, body, dict(self.headers))
             with upstream.getresponse() as response:
                 status, reply = response.status, response.read()
             upstream.close()
         self.send_response(status)
+        if status == 302:
+            self.send_header("Location", proxy.login_page)
         self.send_header("Content-Length", str(len(reply)))
         self.end_headers()
         self.wfile.write(reply)
@@ -49,7 +58,8 @@ class Limiter(http.server.BaseHTTPRequestHandler):
 def proxy(server):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Limiter) as made:
         made.upstream, made.limit = server.removeprefix("http://"), 1_000_000
-        made.hangs_up, made.refused_names = False, ()
+        made.hangs_up, made.refused_names, made.refusal = False, (), 413
+        made.guarded, made.login_status, made.login_page = (), 302, "/login"
         made.uri = f"http://127.0.0.1:{made.server_port}"
         threading.Thread(target=made.serve_forever, args=[0.05], daemon=True).start()
         yield made
@@ -93,3 +103,39 @@ def test_a_sweep_whose_journal_was_refused_is_not_read_in_part(project, new_proj
     assert [run.info.status for run in project.runs(server)] == ["FINISHED"] * 2
     shown = new_project().run("show", sweep["sweep_id"], "--tracking-uri", server, code=2)
     assert "refused journal.jsonl" in shown.stderr and "bench export" in shown.stderr
+
+
+def test_a_file_that_a_firewall_forbids_blocks_no_other(project, server, proxy):
+    proxy.refused_names, proxy.refusal = ("/report.html", "/config.yaml"), 403
+    said = project.run(*QUICK, "sweep.rounds=1", f"tracking.uri={proxy.uri}").stderr
+    assert "with error 403: config.yaml, report.html." in said and "too large" not in said
+    runs = project.runs(server)
+    assert [run.info.status for run in runs] == ["FINISHED"] * 2
+    assert {run.data.tags["bench.left_out"] for run in runs} == {"config.yaml", "report.html"}
+
+
+@pytest.mark.parametrize(
+    ("status", "page", "cause"),
+    [
+        *((status, "/login", "set MLFLOW_TRACKING_TOKEN") for status in (200, 302, 401, 403)),
+        (302, "/in-circles", "set MLFLOW_TRACKING_TOKEN"),
+        (404, "/login", "error 404 and a web page; check the address"),
+    ],
+)
+def test_a_web_page_is_not_quoted(proxy, status, page, cause):
+    proxy.guarded, proxy.login_status, proxy.login_page = "/", status, page
+    said = check_store(proxy.uri)
+    assert cause in said and "<" not in said and len(said) < 200
+
+
+@pytest.mark.parametrize("guarded", ["/", "/api/2.0/mlflow-artifacts/"])
+def test_a_login_page_loses_nothing(project, server, proxy, guarded):
+    """MLflow takes the login page's 200 for the receipt of a file."""
+    proxy.guarded = guarded
+    said = project.run(*QUICK, "sweep.rounds=1", f"tracking.uri={proxy.uri}").stderr
+    assert "set MLFLOW_TRACKING_TOKEN" in said and "Nothing is lost" in said and "<" not in said
+    project.run("sync", env={"MLFLOW_TRACKING_TOKEN": "let-me-in"})
+    client, runs = project.mlflow(server), project.runs(server)
+    assert [run.info.status for run in runs] == ["FINISHED"] * 2
+    files = {file.path for run in runs for file in client.list_artifacts(run.info.run_id)}
+    assert files >= {"plan.zip", "report.html", "journal.jsonl"}

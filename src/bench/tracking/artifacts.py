@@ -1,11 +1,12 @@
-"""Uploads a run's files one by one, and leaves out any that the store refuses for its size."""
+"""Uploads a run's files one by one, and leaves out any that the store or its proxy refuses."""
 
 import tempfile
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
-from bench.tracking.client import DROPPED, describe_failure
+from bench.tracking.client import DROPPED, LOGIN, describe_failure
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -17,11 +18,18 @@ _LONGEST_TAG = 5000
 _LARGE_BYTES = 1_000_000
 
 
+@dataclass(frozen=True)
+class Refusal:
+    size: int
+    # Otherwise it is forbidden, as by a firewall that dislikes HTML or source code.
+    is_too_large: bool
+
+
 class Artifacts:
     def __init__(self, run_id: str, client: Callable[[], "MlflowClient"]) -> None:
         self._run_id, self._client = run_id, client
-        # The size of each file that was refused, by its name in the run.
-        self.left_out: dict[str, int] = {}
+        # By the file's name in the run.
+        self.left_out: dict[str, Refusal] = {}
 
     def log_file(self, file: Path, name: str) -> None:
         """`name` ends in the file's own."""
@@ -30,10 +38,10 @@ class Artifacts:
         try:
             self._client().log_artifact(self._run_id, str(file), None if folder == "." else folder)
         except Exception as error:
-            if not _is_refusal(error, size):
+            if not (refusal := _refusal(error, size)):
                 raise
-            self.left_out[name] = size
-            # If the connection dropped because the store is down, this raises.
+            self.left_out[name] = refusal
+            # If the store is down or a login has expired, this raises.
             self.write_tag()
 
     def log_text(self, text: str, name: str) -> None:
@@ -55,8 +63,26 @@ def left_out_of(run: Any) -> list[str]:
     return str(run.data.tags.get(LEFT_OUT, "")).splitlines()
 
 
-def _is_refusal(error: Exception, size: int) -> bool:
-    """Some proxies answer 413, and some close the connection before the file is through."""
-    if getattr(getattr(error, "response", None), "status_code", None) == 413:
-        return True
-    return size > _LARGE_BYTES and describe_failure(error) == DROPPED
+def check_no_login_page(client: "MlflowClient", run: Any) -> None:
+    """A proxy may guard only the files. MLflow then takes its login page for a file's receipt, but
+    cannot take it for a list of files."""
+    if not run.info.artifact_uri.startswith(("mlflow-artifacts:", "http:", "https:")):
+        return
+    try:
+        client.list_artifacts(run.info.run_id)
+    except Exception as error:  # a store may allow writing and not listing
+        if describe_failure(error) == LOGIN and _status_of(error) != 403:
+            raise
+
+
+def _refusal(error: Exception, size: int) -> Refusal | None:
+    # Some proxies answer 413, and some close the connection before the file is through.
+    if _status_of(error) == 413 or (size > _LARGE_BYTES and describe_failure(error) == DROPPED):
+        return Refusal(size, is_too_large=True)
+    if _status_of(error) == 403:
+        return Refusal(size, is_too_large=False)
+    return None
+
+
+def _status_of(error: Exception) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)

@@ -17,6 +17,7 @@ from bench.core.code import is_installed
 from bench.core.errors import InputError
 from bench.core.secrets import redact
 from bench.sweep.store.runs import ARN, FILES, SQLITE
+from bench.tracking import databricks
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -45,7 +46,22 @@ _DEFAULTS = {
 
 LOCKED = "another program keeps its database locked"
 DROPPED = "the server dropped the connection"
+LOGIN = (
+    "it seems to ask for a login; set MLFLOW_TRACKING_TOKEN to a token that it or its proxy "
+    "accepts, or MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD"
+)
+_WEB_PAGE = re.compile(r"<(!doctype|html|head|body|title|h1|form|script|meta|a href)\b", re.I)
+# How MLflow words a status: for its API, and for a file.
+_STATUS = re.compile(r"failed with error code (\d{3})|^(\d{3}) (?:Client|Server) Error")
 _CAUSES = {
+    r"Exceeded \d+ redirects": LOGIN,
+    "Reading Databricks credential configuration failed": (
+        "Databricks' credentials are missing; set DATABRICKS_HOST and DATABRICKS_TOKEN, or name a "
+        "profile of ~/.databrickscfg as databricks://PROFILE"
+    ),
+    "Parent directory does not exist: (.+)": (
+        r"the workspace has no folder \1; create it, or give `sync` another --experiment"
+    ),
     "Connection refused": "connection refused",
     "timed out": "timed out",
     "Name or service not known": "name or service not known",
@@ -79,6 +95,8 @@ def connect(uri: str) -> "MlflowClient":
 
     if uri.startswith(ARN):
         set_tracking_uri(uri)  # the plugin signs requests for this one, and not for the client's
+    if databricks.is_databricks(uri):
+        databricks.configure(uri)
     logging.getLogger("urllib3").setLevel(logging.ERROR)
     logging.getLogger("alembic").setLevel(logging.ERROR)
     if os.environ["MLFLOW_LOGGING_LEVEL"] == _DEFAULTS["MLFLOW_LOGGING_LEVEL"]:
@@ -226,7 +244,7 @@ def _folder_of(uri: str) -> Path:
 def clean_experiment(uri: str, name: str) -> int:
     """Soft-delete the runs that bench has put there and ended, and return how many they were."""
     client = connect(uri)
-    experiment = client.get_experiment_by_name(name)
+    experiment = client.get_experiment_by_name(databricks.experiment_name(uri, name))
     if experiment is None:
         return 0
     runs = list(search_runs(client, experiment.experiment_id, "tags.`bench.sweep` != ''"))
@@ -242,10 +260,22 @@ def describe_failure(error: BaseException) -> str:
     text = " ".join(str(error).split())
     if isinstance(error, InputError):
         return text.rstrip(".")
+    # First, since a page may say anything. An error from parsing JSON has the page in `doc`.
+    if _WEB_PAGE.search(text + str(getattr(error, "doc", ""))):
+        return _describe_page(text)
     for sign, cause in _CAUSES.items():
         if found := re.search(sign, text):
             return found.expand(cause)
     return redact(text)[:300].rstrip(".") or type(error).__name__
+
+
+def _describe_page(message: str) -> str:
+    """MLflow's API answers in JSON, so a web page comes from something else."""
+    found = _STATUS.search(message)
+    status = int(found[1] or found[2]) if found else 200
+    if status < 400 or status in (401, 403):
+        return LOGIN
+    return f"it answers with error {status} and a web page; check the address, and any proxy"
 
 
 def check_store(uri: str) -> str | None:

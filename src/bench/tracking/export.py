@@ -20,8 +20,8 @@ from bench.sweep.store.bundle import public_artifacts
 from bench.sweep.store.naming import sweep_name
 from bench.sweep.store.runs import Runs
 from bench.sweep.store.sweep_folder import SweepFolder
-from bench.tracking import records
-from bench.tracking.artifacts import Artifacts, left_out_of
+from bench.tracking import databricks, records
+from bench.tracking.artifacts import Artifacts, Refusal, check_no_login_page, left_out_of
 from bench.tracking.client import (
     ARTIFACTS,
     connect,
@@ -70,8 +70,8 @@ class Exporter:
         self._before_request = before_request
         self._connection = connect(self._runs.store_uri(sweep))
         self._uploads: dict[int, _Upload] = {}
-        # The size of each file that the store has refused, by its name in a run.
-        self.left_out: dict[str, int] = {}
+        # By the file's name in a run.
+        self.left_out: dict[str, Refusal] = {}
         self._experiment = self._open_experiment()
         found = list(self._search())
         parent = next((run for run in found if "bench.trial" not in run.data.tags), None)
@@ -88,6 +88,8 @@ class Exporter:
         self.parent = Parent(sweep, parent_id, lambda: self._client)
         self._runs.note_sweep(self._experiment, parent_id)
         self._runs.write(sweep)
+        run = parent or self._client.get_run(parent_id)
+        check_no_login_page(self._client, run)
 
     @property
     def _client(self) -> "MlflowClient":
@@ -146,10 +148,10 @@ class Exporter:
     def _open_experiment(self) -> str:
         from mlflow.exceptions import MlflowException
 
-        name = self._runs.experiment
+        uri = self._runs.store_uri(self._sweep)
+        name = self._runs.experiment = databricks.experiment_name(uri, self._runs.experiment)
         if self._client.get_experiment_by_name(name) is None:
             # A bare database would put artifacts in ./mlruns; a server has its own place for them.
-            uri = self._runs.store_uri(self._sweep)
             home = (sqlite_path(uri) or self._sweep.outputs / "store").with_name(ARTIFACTS)
             local = home.as_uri() if is_database(uri) else None
             try:

@@ -142,8 +142,8 @@ class Store:
 def _check_has(run: Any, name: str) -> None:
     if name in left_out_of(run):
         raise InputError(
-            f"The store refused {name} of the run {run.info.run_id} as too large, so the sweep "
-            "cannot be read from there. Ask whoever ran it for the file that `bench export` writes."
+            f"The store refused {name} of the run {run.info.run_id}, so the sweep cannot be read "
+            "from there. Ask whoever ran it for the file that `bench export` writes."
         )
 
 

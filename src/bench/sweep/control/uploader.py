@@ -13,6 +13,7 @@ from bench.report.json_output import sweep_json
 from bench.report.markdown import as_description
 from bench.sweep.store.runs import SHORT_ID, Runs
 from bench.sweep.store.sweep_folder import SweepFolder
+from bench.tracking.artifacts import Refusal
 from bench.tracking.client import LOCKED, describe_failure
 from bench.tracking.export import Exporter
 from bench.tracking.parent import Summary
@@ -27,9 +28,9 @@ _RETRY_SECONDS = 60.0
 _PATIENCE_BETWEEN, _PATIENCE_WHEN_STOPPED, _PATIENCE_AT_END = 3.0, 5.0, 40.0
 
 
-def upload_sweep(sweep: SweepFolder, runs: Runs) -> dict[str, int]:
-    """Upload a sweep that nothing is running, and return the sizes of the files that the store
-    refused as too large. Raises whatever else the store does."""
+def upload_sweep(sweep: SweepFolder, runs: Runs) -> dict[str, Refusal]:
+    """Upload a sweep that nothing is running, and return the files that the store refused. Raises
+    whatever else the store does."""
     exporter = Exporter(sweep, runs)
     for index in sweep.indices:
         exporter.update(index, is_over=True)
@@ -63,16 +64,27 @@ def failure_message(sweep: SweepFolder, cause: str) -> str:
     )
 
 
-def left_out_message(sweep: SweepFolder, sizes: dict[str, int]) -> str:
-    names = [f"{name} ({size / MB:.1f} MB)" for name, size in sizes.items()]
-    if len(names) > _MOST_NAMES:
-        names[_MOST_NAMES:] = [f"and {len(names) - _MOST_NAMES} more"]
+def left_out_message(sweep: SweepFolder, left_out: dict[str, Refusal]) -> str:
+    large, forbidden = [], []
+    for name, refusal in left_out.items():
+        if refusal.is_too_large:
+            large.append(f"{name} ({refusal.size / MB:.1f} MB)")
+        else:
+            forbidden.append(name)
     short = Runs.read(sweep).sweep_id(sweep)[:SHORT_ID]
-    return (
-        f"Warning: left out of MLflow, which refused them as too large: {', '.join(names)}. "
-        f"The sweep's folder has everything. Raise the upload limit of the server or its proxy, "
-        f"then run: python -m bench sync {short}"
-    )
+    warnings = []
+    for names, how, remedy in (
+        (large, "as too large", "Raise the upload limit of the server or its proxy"),
+        (forbidden, "with error 403", "Have the server or its proxy allow them"),
+    ):
+        if len(names) > _MOST_NAMES:
+            names[_MOST_NAMES:] = [f"and {len(names) - _MOST_NAMES} more"]
+        if names:
+            warnings.append(
+                f"Warning: left out of MLflow, which refused them {how}: {', '.join(names)}. The "
+                f"sweep's folder has everything. {remedy}, then run: python -m bench sync {short}"
+            )
+    return "\n".join(warnings)
 
 
 class Uploader:
@@ -98,7 +110,7 @@ class Uploader:
         self._retry_at = 0.0
         self._stop_checked_at = time.monotonic()
         self._failure: str | None = None
-        self._left_out: dict[str, int] = {}
+        self._left_out: dict[str, Refusal] = {}
         threading.Thread(target=self._serve, name="bench-uploader", daemon=True).start()
         self._wake.set()  # MLflow is imported while the first fork server does its own imports
 
@@ -180,9 +192,7 @@ class Uploader:
     def _attempt(self, closing: bool) -> None:
         self._has_requested = False
         try:
-            if self._exporter is None:
-                self._exporter = Exporter(self._sweep, Runs.read(self._sweep), self._before_request)
-            exporter = self._exporter
+            exporter = self._exporter = self._exporter or self._new_exporter()
             if not closing:
                 self._heartbeat(exporter)
             while self._over and not self._is_live_update:
@@ -205,6 +215,14 @@ class Uploader:
             self._retry_at = time.monotonic() + _RETRY_SECONDS
             if first_time and not closing:
                 self._say(f"Cannot upload to MLflow for now ({self._failure}). The sweep goes on.")
+
+    def _new_exporter(self) -> Exporter:
+        runs = Runs.read(self._sweep)
+        asked = runs.experiment
+        exporter = Exporter(self._sweep, runs, self._before_request)
+        if runs.experiment != asked:
+            self._say(f"Note: the runs go to the experiment {runs.experiment}.")
+        return exporter
 
     def _heartbeat(self, exporter: Exporter) -> None:
         """Publish a heartbeat, and check MLflow for a stop request."""
