@@ -13,12 +13,16 @@ from standin.job import SPOT_SHARE
 from support import QUICK, SMALL_DATA, wait_for
 
 PRICE = 3.6
-PHASES = ("Starting", "Downloading", "Training", "Uploading")
+PHASES = ("Starting", "Downloading", "Image", "Training", "Uploading")
 
 
 def assert_phases(metrics, job):
     reported = {name: value for name, value in metrics.items() if name.startswith("job_")}
     spent = {f"job_{phase.lower()}_sec": job.seconds[phase] for phase in PHASES}
+    if job.is_warm:
+        del spent["job_image_sec"]
+    elif "job_image_sec" not in reported and "total_sec" not in metrics:  # nobody saw it begin
+        del spent["job_image_sec"], spent["job_downloading_sec"]
     assert reported == pytest.approx(spent, abs=1e-4)
 
 
@@ -141,7 +145,7 @@ def test_a_job_gets_the_worker_the_users_files_and_its_requirements(project, aws
     assert shipped == {"loader.py", "__init__.py", "sizes.py", "base.py", "a.txt"}
     assert "pip could not install no-such-thing" in bad["reason"] and bad["reason"] in failed.reason
     assert "No matching distribution" in bad["log_tail"]
-    assert job.pool == "Terminated"
+    assert (job.pool, failed.pool) == ("Reused", "Terminated")
     assert "billable_sec" in good["metrics"] and not [n for n in good["metrics"] if "cost" in n]
     assert "No price is known for ml.g6.2xlarge" in project.run("show").stdout
 

@@ -1,6 +1,9 @@
 """What would be asked of SageMaker, and what is refused or skipped unasked. No credentials."""
 
 import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -8,6 +11,7 @@ import pytest
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError
 from bench.data.index import Split
+from bench.executors.sagemaker import aws
 from bench.executors.sagemaker.request import data_of
 from bench.executors.sagemaker.shipping import user_code
 from bench.sweep.control.start import start
@@ -89,6 +93,9 @@ def test_the_instance_decides_what_is_skipped_and_not_this_machine():
     [
         (["sagemaker.instance_type=ml.g5.xlarg"], "Did you mean ml.g5.xlarge"),
         (["sagemaker.instance_type=ml.g4dn.xlarge", "sagemaker.volume_size_gb=126"], "125 GB disk"),
+        (["sagemaker.instance_type=ml.r5d.large"], "75 GB disk"),
+        (["sagemaker.instance_type=ml.g7.2xlarge", "sagemaker.volume_size_gb=500"], "440 GB disk"),
+        (["sagemaker.instance_type=ml.p5.4xlarge", "sagemaker.volume_size_gb=4000"], "3800 GB"),
         (["sagemaker.spot=true", "sagemaker.warm_pool_sec=5"], "cannot keep a warm pool"),
         (["sagemaker.spot=true", "sagemaker.max_wait_sec=5"], "at least 3600"),
         (["+sagemaker.tags.a='x,y'"], "sagemaker.tags: SageMaker would refuse 'x,y'"),
@@ -117,6 +124,82 @@ def test_a_bad_request_is_refused_with_its_key(overrides, said):
     with pytest.raises(InputError, match=said):
         dry_run(*overrides)
     assert not Path("outputs").exists()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "said"),
+    [
+        ("instance_type=ml.p3.2xlarge", "no longer runs on the GPU.*framework_version=2.6"),
+        ("instance_type=ml.p3.2xlarge framework_version=2.6", None),
+        ("instance_type=ml.p3.2xlarge image_uri=own.example/a:1-cu130", "no longer runs"),
+        ("instance_type=ml.p2.xlarge image_uri=own.example/a:1-cu124", r"2xlarge\. A real run"),
+        ("instance_type=ml.g7e.2xlarge framework_version=2.6", "too old for the GPU"),
+        ("instance_type=ml.p6e-gb200.36xlarge", "ARM processors"),
+        ("instance_type=ml.p6e-gb200.36xlarge image_uri=own.example/arm:1", None),
+    ],
+)
+def test_an_image_that_cannot_run_on_its_instance_would_be_refused(overrides, said):
+    outcome = dry_run(*(f"sagemaker.{word}" for word in overrides.split()))
+    assert len(outcome.requests) == 1 and len(outcome.refusals) == bool(said)
+    assert not said or re.search(said, outcome.refusals[0])
+
+
+def test_a_tensorflow_job_installs_no_pytorch_unasked():
+    def loader_and_notes(*overrides):
+        plan = dry_run("framework=tensorflow", *overrides).plan
+        return plan.cells[0].config.loader.name, " ".join(plan.notes)
+
+    loader, notes = loader_and_notes()
+    assert loader == "tf-data" and "The jobs use loader=tf-data" in notes
+    loader, notes = loader_and_notes("loader=pytorch-cpu")
+    assert loader == "pytorch-cpu" and "installs gigabytes on billed time" in notes
+
+
+def test_the_headline_sweep_is_three_jobs_when_packed():
+    headline = ["loader=pytorch-cpu,dali-gpu", "model=resnet18,resnet50", "sweep.rounds=3"]
+    apart = dry_run(OWN_IMAGE, *headline)
+    assert len(set(apart.requests.values())) == 12
+    assert "these 12 trials would be 3 jobs" in " ".join(apart.plan.notes)
+    packed = dry_run(OWN_IMAGE, *headline, "sagemaker.pack=round")
+    assert (len(packed.requests), len(set(packed.requests.values()))) == (12, 3)
+
+
+@pytest.mark.parametrize(
+    ("cells", "jobs"),
+    [
+        ("data_source=file,local,throttled,fastfile", 2),
+        ("dataset.format=files,tfrecord batch_size=8,16", 2),
+        ("sagemaker.instance_type=ml.g5.xlarge,ml.g6.xlarge batch_size=8,16", 2),
+        ("data_source=pipe dataset.format=tfrecord batch_size=8,16", 2),
+        ("sagemaker.instance_count=2 batch_size=8,16", 2),
+    ],
+)
+def test_only_cells_with_the_same_instance_and_channels_share_a_job(cells, jobs):
+    outcome = dry_run(OWN_IMAGE, "sagemaker.pack=round", *cells.split())
+    assert len(set(outcome.requests.values())) == jobs
+
+
+def test_a_dataset_in_another_region_is_refused(monkeypatch):
+    class Bucket(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            """S3 names a bucket's region even to those who may not read it."""
+            self.send_response(403)
+            self.send_header("x-amz-bucket-region", "eu-north-1")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Bucket) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+            monkeypatch.setenv(name, "testing")
+        aws.client.cache_clear()
+        try:
+            aws.check_dataset_bucket("images", "eu-north-1")
+            with pytest.raises(InputError, match=r"images is in eu-north-1.*run in us-west-2"):
+                aws.check_dataset_bucket("images", "us-west-2")
+        finally:
+            server.shutdown()
+            aws.client.cache_clear()
 
 
 def test_each_instance_type_takes_its_own_price():
@@ -160,3 +243,4 @@ def test_a_factory_named_by_module_is_shipped_unless_it_is_installed(monkeypatch
 def test_the_dali_that_is_installed_suits_the_driver(monkeypatch, driver, build):
     monkeypatch.setattr(install, "driver_cuda_version", lambda: driver)
     assert install.package_of("nvidia.dali") == f"nvidia-dali-cuda{build}"
+    assert install.package_of("nvidia.dali", newest_cuda=12) == "nvidia-dali-cuda120"

@@ -22,9 +22,14 @@ CAPACITY = "CapacityError: Unable to provision requested ML compute capacity. Pl
 SPOT_SHARE = 0.3
 # Or that phase would be too short to be told from none.
 _UPLOAD_SECONDS = 0.05
+# The least that pulling the image takes.
+_IMAGE_SECONDS = 0.05
+DATA, IMAGE = "Downloading input data", "Downloading the training image"
 # The toolkit's `train` command. It would spend seconds importing TensorFlow for its error classes.
 _TRAIN = """
-import sys
+import signal, sys
+# It is the container's first process, for which a signal without a handler does nothing.
+signal.signal(signal.SIGTERM, lambda *_: None)
 sys.modules["tensorflow"] = None
 from sagemaker_training.cli.train import main
 main()
@@ -41,9 +46,12 @@ class Job:
         self.status, self.reason, self.pool = "InProgress", None, None
         self.created, self.began, self.ended = time.time(), None, None
         self.steps = [("Starting", self.created)]
+        # A status has one entry, whose message changes. By its place, the latest message.
+        self.messages, self.modified = {}, self.created
+        self.is_warm = False
         # By status, the seconds that the job really spent in it.
         self.seconds = collections.Counter()
-        self.stop = threading.Event()
+        self.stop, self.crash = threading.Event(), threading.Event()
         self.thread = threading.Thread(target=self._live, daemon=True)
 
     @property
@@ -57,8 +65,8 @@ class Job:
 
     def describe(self):
         steps = [{"Status": status, "StartTime": start} for status, start in self.steps]
-        if steps[-1]["Status"] == "Pending":
-            steps[-1]["StatusMessage"] = "Training job waiting for capacity"
+        for place, message in dict(self.messages).items():
+            steps[place]["StatusMessage"] = message
         # Every other one has no end, which AWS's documentation allows.
         for step, follower in list(itertools.pairwise(steps))[::2]:
             step["EndTime"] = follower["StartTime"]
@@ -70,7 +78,7 @@ class Job:
             "SecondaryStatusTransitions": steps,
             "FailureReason": self.reason,
             "CreationTime": self.created,
-            "LastModifiedTime": steps[-1]["StartTime"],
+            "LastModifiedTime": self.modified,
             "TrainingStartTime": self.began,
             "TrainingEndTime": self.ended,
         }
@@ -80,10 +88,25 @@ class Job:
             found["BillableTimeInSeconds"] = math.ceil(share * found["TrainingTimeInSeconds"])
         return {key: value for key, value in found.items() if value is not None}
 
-    def _enter(self, status):
-        (before, since), now = self.steps[-1], time.time()
-        self.seconds[before] += now - since
-        self.steps.append((status, now))
+    def _enter(self, status, message=None):
+        before, now = self.steps[-1][0], time.time()
+        is_image = self.messages.get(len(self.steps) - 1) == IMAGE
+        self.seconds["Image" if is_image else before] += now - self.modified
+        with self.aws.lock:
+            if status != before:
+                self.steps.append((status, now))
+            self.modified = now
+            if message:
+                self.messages[len(self.steps) - 1] = message
+
+    def _pull_image(self):
+        """It takes minutes, so a controller that is running sees it at least once."""
+        self._enter("Downloading", IMAGE)
+        self.was_seen_pulling = False
+        began = time.time()
+        time.sleep(_IMAGE_SECONDS)
+        while not self.was_seen_pulling and time.time() - began < self.aws.most_image_seconds:
+            time.sleep(0.02)
 
     def _live(self):
         try:
@@ -92,14 +115,14 @@ class Job:
             self.reason, last = f"InternalServerError: {traceback.format_exc()}", "Failed"
         self.ended = time.time()
         self._enter(last)
-        if last == "Completed" and self.request["ResourceConfig"].get("KeepAlivePeriodInSeconds"):
+        if self.began and self.request["ResourceConfig"].get("KeepAlivePeriodInSeconds"):
             self.pool = "Available"
         self.status = last if last in ("Completed", "Failed") else "Stopped"
 
     def _run(self):
         self.folder.mkdir()
         if self.fault == "pending":
-            self._enter("Pending")
+            self._enter("Pending", "Training job waiting for capacity")
         while self.fault in ("hold", "pending") and not self.stop.wait(0.05):
             pass
         if self.stop.wait(0.2):
@@ -119,10 +142,23 @@ class Job:
             self._enter("Interrupted")
             self._enter("Starting")
         limit = self.began + self.request["StoppingCondition"]["MaxRuntimeInSeconds"]
-        code = self._attempt("ml", lambda _: self.stop.is_set() or time.time() > limit)
+        told = []
+
+        def must_end(_):
+            """SIGTERM reaches only the toolkit, and the container is killed after the grace."""
+            if not told and (self.stop.is_set() or time.time() > limit):
+                told.append(time.time())
+                for container in self.containers:
+                    container.terminate()
+            return self.crash.is_set() or (told and time.time() > told[0] + self.aws.grace_seconds)
+
+        code = self._attempt("ml", must_end)
         self._enter("Uploading")
         time.sleep(_UPLOAD_SECONDS)
-        if code is None:
+        if self.crash.is_set():
+            self.reason = "ClientError: Please use an instance type with more memory."
+            return "Failed"
+        if told or self.stop.is_set():
             return "Stopped" if self.stop.is_set() else "MaxRuntimeExceeded"
         if code:
             failure = min(self.folder.glob("ml*/output/failure"))
@@ -131,7 +167,7 @@ class Job:
 
     def _attempt(self, name, must_end):
         """Return the worst exit code of the hosts' containers, or None if they were ended."""
-        self._enter("Downloading")
+        self._enter("Downloading", DATA)
         count = self.request["ResourceConfig"]["InstanceCount"]
         # On one machine, hosts can only be told apart by their loopback addresses.
         hosts = [f"127.0.0.{n + 1}" for n in range(count)] if count > 1 else ["algo-1"]
@@ -144,8 +180,12 @@ class Job:
                 for channel in self.request.get("InputDataConfig", ()):
                     path = base / "input/data" / channel["ChannelName"]
                     stack.enter_context(staged(self.aws, channel, path))
-            self._enter("Training")
-            containers = [stack.enter_context(self._container(base, meeting)) for base in bases]
+            if not self.is_warm:
+                self._pull_image()
+            self._enter("Training", "Training image download completed. Training in progress.")
+            containers = self.containers = [
+                stack.enter_context(self._container(base, meeting)) for base in bases
+            ]
             while None in (codes := [c.poll() for c in containers]) and not any(codes):
                 if must_end(bases[0]):
                     return None

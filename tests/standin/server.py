@@ -32,7 +32,11 @@ class Aws:
         self.errors = collections.defaultdict(list)
         # For the next jobs in turn; see Job.
         self.faults = []
-        self._lock = threading.Lock()
+        # At AWS these are minutes, and two minutes.
+        self.most_image_seconds, self.grace_seconds = 5, 30
+        # Whether pip installs beside the job, and so leaves the tests' own Python alone.
+        self.redirects_pip = True
+        self.lock = threading.Lock()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.aws = self
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
@@ -52,7 +56,7 @@ class Aws:
             "PIP_NO_INDEX": "1",
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
             "PIP_FIND_LINKS": str(self.folder / "wheels"),
-            "PIP_TARGET": str(base / "site"),
+            **({"PIP_TARGET": str(base / "site")} if self.redirects_pip else {}),
             "PYTHONPATH": str(base / "site"),
         }
 
@@ -64,10 +68,11 @@ class Aws:
         self._server.server_close()
         for job in self.jobs.values():
             job.stop.set()
+            job.crash.set()
             job.thread.join()
 
     def answer(self, service, operation, request):
-        with self._lock:
+        with self.lock:
             self.calls.append((operation, time.monotonic()))
             error = self.errors[operation].pop(0) if self.errors[operation] else None
             if error not in (None, "lost"):
@@ -80,12 +85,17 @@ class Aws:
     def CreateTrainingJob(self, request):
         if (name := request["TrainingJobName"]) in self.jobs:
             raise Refusal("ResourceInUse", f"Training job names must be unique: {name}")
-        if self.quota is not None and len(self.running()) >= self.quota:
+        pools = [job for job in self.jobs.values() if job.pool == "Available"]
+        reused = next((job for job in pools if _can_reuse(job.request, request)), None)
+        # An idle pool holds its instance, and so counts against the quota.
+        if self.quota is not None and len(self.running()) + len(pools) - bool(reused) >= self.quota:
             limit = f"The account-level service limit for training is {self.quota} Instances"
             raise Refusal("ResourceLimitExceeded", limit)
         if problem := self._problem(request):
             raise Refusal("ValidationException", problem)
         job = self.jobs[name] = Job(self, request, self.faults.pop(0) if self.faults else None)
+        if reused:
+            reused.pool, job.is_warm = "Reused", True
         self.most_in_flight = max(self.most_in_flight, len(self.running()))
         job.thread.start()
         return {"TrainingJobArn": job.describe()["TrainingJobArn"]}
@@ -122,6 +132,7 @@ class Aws:
         return self.jobs[request["TrainingJobName"]]
 
     def DescribeTrainingJob(self, request):
+        self._job(request).was_seen_pulling = True
         return self._job(request).describe()
 
     def StopTrainingJob(self, request):
@@ -170,13 +181,9 @@ class Aws:
     def GetProducts(self, request):
         wanted = {item["Field"]: item["Value"] for item in request["Filters"]}
         products = [
-            _product(instance, component, usage, factor * price)
+            _product(instance, usage, factor * price)
             for instance, price in self.prices.items()
-            for component, usage, factor in (
-                ("Hosting", "Host", 2),
-                ("Training", "SpotTraining", 0.5),
-                ("Training", "Train", 1),
-            )
+            for usage, factor in (("Host", 2), ("TrSpt", 0.5), ("TrainWarmPool", 1.1), ("Train", 1))
         ]
         matching = [p for p in products if wanted.items() <= p["product"]["attributes"].items()]
         page, more = _page(matching, request, "NextToken")
@@ -193,13 +200,21 @@ class Aws:
         return f"<Role><Arn>{self.role_arn}</Arn></Role>"
 
 
+def _can_reuse(earlier, request):
+    def matched(each):
+        resources = each["ResourceConfig"] | {"KeepAlivePeriodInSeconds": None}
+        return each["RoleArn"], resources, each.get("VpcConfig")
+
+    return matched(earlier) == matched(request)
+
+
 def _page(items, request, token):
     start = int(request.get(token, 0))
     return items[start : start + 1], {token: str(start + 1)} if start + 1 < len(items) else {}
 
 
-def _product(instance, component, usage, price):
-    attributes = {"instanceName": instance, "regionCode": "us-east-1", "component": component}
+def _product(instance, usage, price):
+    attributes = {"instanceName": instance, "regionCode": "us-east-1"}
     rate = {"unit": "Hrs", "pricePerUnit": {"USD": f"{price:.10f}"}}
     return {
         "product": {"attributes": attributes | {"usagetype": f"USE1-{usage}:{instance}"}},

@@ -20,7 +20,7 @@ from bench.core.journal import JournalReader, JournalWriter, read_end
 from bench.core.spec import TrialFolder
 from bench.data.formats import shards, tfrecord
 from bench.data.index import Layout
-from bench.executors.sagemaker.collect import write_result
+from bench.executors.sagemaker.collect import EndedJob, write_result
 from bench.sweep.control.sharing import import_sweep
 from bench.sweep.plan.input.user_files import UserFolder
 from bench.sweep.store.sweep_folder import SweepFolder
@@ -162,9 +162,8 @@ def test_a_jobs_damaged_journal_gives_no_figure(tmp_path):
     sent.journal.write_text(sent.journal.read_text().replace(":111}", ":911}"))
     sent.log.touch()
     job = {"TrainingJobName": "a", "TrainingJobArn": "b", "TrainingJobStatus": "Completed"}
-    write_result(
-        trial, sent, job | dict.fromkeys(["CreationTime", "TrainingEndTime"], datetime.now())
-    )
+    job |= dict.fromkeys(["CreationTime", "TrainingEndTime"], datetime.now())
+    write_result(trial, EndedJob(job, {0: sent}), [0])
     result = reduce_trial(make_spec(), JournalReader(trial.journal).events())
     assert (result.status, result.metrics) == ("failed", {}) and "damaged" in result.reason
 

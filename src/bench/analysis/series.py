@@ -29,7 +29,10 @@ def curve(rows: list[Row], x: str, y: str) -> list[tuple[float, float]]:
 # What a trial does outside its window, in order, each with the metrics that add up to it.
 OUTSIDE_WINDOW = {
     "download": ("download_sec", "mount_sec", "job_downloading_sec"),
-    "set-up": ("job_starting_sec", "install_sec", "setup_sec", "first_batch_sec", "warmup_sec"),
+    "set-up": (
+        *("job_starting_sec", "job_image_sec", "install_sec"),
+        *("setup_sec", "first_batch_sec", "warmup_sec"),
+    ),
     "pauses": ("pause_sec",),
 }
 

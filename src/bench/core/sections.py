@@ -109,6 +109,7 @@ class SageMakerConfig:
     environment: dict[str, Any] = setting({})
     volume_size_gb: int = setting(100, at_least=1, at_most=16384)
     max_run_sec: int = setting(3600, at_least=1, at_most=_LONGEST_RUN)
+    pack: str = setting("trial", choices=("trial", "round"))
     spot: bool = False
     max_wait_sec: int | None = setting(None, at_least=1, at_most=_LONGEST_RUN)
     warm_pool_sec: int = setting(0, at_least=0, at_most=3600)

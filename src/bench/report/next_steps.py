@@ -29,7 +29,8 @@ def next_steps(
     if left and sweep.is_running():
         yield f"Still running, with {left} of {len(result.trials)} trials to go."
     elif left and not result.study.why_not_resumable:
-        if live := sum(job.state != "stopping" for job in JobRecords(sweep).unsettled().values()):
+        unsettled = JobRecords(sweep).unsettled().values()
+        if live := len({job.name for job in unsettled if job.state != "stopping"}):
             count = counted(live, "SageMaker job")
             yield f"{count} may still be running and billing. To stop: python -m bench stop {short}"
         yield f"Run the rest ({left} of {len(result.trials)}): python -m bench resume {short}"

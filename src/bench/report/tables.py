@@ -30,7 +30,7 @@ _Metrics = dict[str, tuple[str, Callable[[float], str]]]
 # In a key's column, for a cell that does not set the key.
 _UNSET = "–"
 _ROUNDS_A_ROW = 3
-_PHASES = ("starting", "downloading", "training", "uploading")
+_PHASES = ("starting", "downloading", "image", "training", "uploading")
 _COSTS = {
     "cost_usd": "a trial costs",
     "cost_per_epoch_usd": "an epoch",

@@ -1,6 +1,7 @@
 """Installs what a trial needs, in a container or a new environment. Standard library only."""
 
 import importlib
+import os
 import re
 import subprocess
 import sys
@@ -10,9 +11,10 @@ from typing import BinaryIO
 
 from bench.core.code import is_installed
 from bench.core.errors import WorkloadError
-from bench.core.job_order import RECORD_MODULES, WORKER_MODULES
+from bench.core.job_order import NVML_MODULE, RECORD_MODULES, WORKER_MODULES
 from bench.host.gpus import driver_cuda_version
 
+_OF_WORKER = (*WORKER_MODULES, NVML_MODULE, *RECORD_MODULES)
 # Where a module's name is not its package's.
 _PACKAGES = {
     "PIL": "pillow>=10",
@@ -24,43 +26,58 @@ _PACKAGES = {
 }
 
 
-def install(modules: Sequence[str], requirements: Sequence[str], log: BinaryIO) -> None:
-    # The user's own choice of a package comes first, and then is not missing.
+def install_requirements(requirements: Sequence[str], log: BinaryIO) -> None:
     _pip(requirements, log)
     importlib.invalidate_caches()
-    _pip([package_of(module) for module in modules if not is_installed(module)], log)
+
+
+def install_missing(modules: Sequence[str], log: BinaryIO, newest_cuda: int | None) -> None:
+    missing = [module for module in modules if not is_installed(module)]
+    install_requirements([package_of(module, newest_cuda) for module in missing], log)
 
 
 def build_environment(
     folder: Path, python: str, requirements: Sequence[str], log: BinaryIO
 ) -> None:
     """A virtual environment with these and the worker's own needs. It can be moved."""
-    if subprocess.run(
-        [python, "-m", "venv", folder], stdout=log, stderr=log, check=False
-    ).returncode:
+    # pip would take whatever is on that path for installed. SageMaker puts the whole image there.
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    command = [python, "-m", "venv", str(folder)]
+    if subprocess.run(command, stdout=log, stderr=log, env=variables, check=False).returncode:
         raise WorkloadError(
             f"{python} could not make a virtual environment. Install its venv module."
         )
     # Without versions, so that the user's own decide.
-    own = [re.split("[<>]", package_of(module))[0] for module in (*WORKER_MODULES, *RECORD_MODULES)]
-    _pip([*requirements, *own], log, str(python_in(folder)))
+    own = [re.split("[<>]", package_of(module))[0] for module in _OF_WORKER]
+    _pip([*requirements, *own], log, str(python_in(folder)), variables)
 
 
 def python_in(environment: Path) -> Path:
     return environment / "bin" / "python"
 
 
-def package_of(module: str) -> str:
+def package_of(module: str, newest_cuda: int | None = None) -> str:
     if module == "nvidia.dali":
         # Each build brings its own CUDA libraries, and needs a driver at least as new.
         major, _ = driver_cuda_version() or (0, 0)
-        return "nvidia-dali-cuda130" if major >= 13 else "nvidia-dali-cuda120"
+        return (
+            "nvidia-dali-cuda130"
+            if min(major, newest_cuda or major) >= 13
+            else "nvidia-dali-cuda120"
+        )
     return _PACKAGES.get(module, module)
 
 
-def _pip(packages: Sequence[str], log: BinaryIO, python: str = sys.executable) -> None:
+def _pip(
+    packages: Sequence[str],
+    log: BinaryIO,
+    python: str = sys.executable,
+    variables: dict[str, str] | None = None,
+) -> None:
     command = [python, "-m", "pip", "install", "--no-input", "--retries=2", "--", *packages]
-    if packages and subprocess.run(command, stdout=log, stderr=log, check=False).returncode:
+    if not packages:
+        return
+    if subprocess.run(command, stdout=log, stderr=log, env=variables, check=False).returncode:
         raise WorkloadError(
             f"pip could not install {' '.join(packages)}. Check the names and versions, and that "
             "there is a route to a package index, which a VPC may lack."

@@ -15,10 +15,9 @@ from bench.data.sharding import with_shards
 from bench.data.sources.source import Request, Source
 from bench.data.storage import fetch, open_storage
 from bench.host.disks import mount_of
+from bench.host.folders import is_local_disk
 from bench.host.memory import MB
 
-_ON_ONE_MACHINE = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "vfat", "exfat", "ntfs3"}
-_ON_ONE_MACHINE |= {"overlay", "tmpfs", "ramfs"}
 _PROBED = 20
 
 
@@ -32,7 +31,7 @@ def local(request: Request) -> Iterator[Source]:
 @contextmanager
 def shared(request: Request) -> Iterator[Source]:
     kind = note_file_system(request.dataset.root, request.report)
-    if kind in _ON_ONE_MACHINE:
+    if kind in ("tmpfs", "ramfs") or is_local_disk(kind or ""):
         request.report.warn(
             "not_shared",
             f"{request.dataset.root} is on {kind}, which is no shared file system, so this is not "

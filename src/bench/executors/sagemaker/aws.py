@@ -169,11 +169,29 @@ def ensure_bucket(bucket: str, region: str, say: Say) -> None:
             f"Cannot use the bucket {bucket} ({error}). Create it, get access to it, or give "
             "another with sagemaker.bucket."
         ) from None
-    at_aws = ".amazonaws.com" in client("s3", region).meta.endpoint_url
-    if at_aws and (home := found.get("BucketRegion", region)) != region:
+    _check_region(bucket, found.get("BucketRegion"), region)
+
+
+def check_dataset_bucket(bucket: str, region: str) -> None:
+    """Only its region: the jobs' role may read a bucket that the user may not."""
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    try:
+        reply = client("s3", region).head_bucket(Bucket=bucket)
+    except ClientError as error:  # S3 names the region in a refusal too
+        reply = error.response
+    except BotoCoreError:  # listing the dataset says what is wrong
+        return
+    _check_region(
+        bucket, reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region"), region
+    )
+
+
+def _check_region(bucket: str, home: str | None, region: str) -> None:
+    if home and home != region:
         raise InputError(
-            f"The bucket {bucket} is in {home}, and the jobs would run in {region}. Change "
-            "sagemaker.region or the bucket."
+            f"The bucket {bucket} is in {home}, and the jobs would run in {region}. Add "
+            f"sagemaker.region={home}, or use a bucket in {region}."
         )
 
 

@@ -8,7 +8,6 @@ from bench.core.config import TrialConfig
 from bench.core.sections import HOUR
 from bench.data.work import Say
 from bench.executors.sagemaker.aws import AwsError, pages
-from bench.sweep.plan.planner import Plan
 
 _PRICE_SOURCE = "AWS Price List"
 # A job that reaches its limit is given two minutes to end, and then uploads.
@@ -17,7 +16,7 @@ _GRACE_SECONDS = 180
 
 def list_price(instance_type: str, region: str) -> tuple[float, str] | None:
     """Dollars an hour for training on demand, and the list's date. None unless there is one."""
-    wanted = {"instanceName": instance_type, "regionCode": region, "component": "Training"}
+    wanted = {"instanceName": instance_type, "regionCode": region}
     filters = [{"Type": "TERM_MATCH", "Field": key, "Value": text} for key, text in wanted.items()]
     found = {}
     # The list of every region's prices is served from a few regions only.
@@ -25,7 +24,9 @@ def list_price(instance_type: str, region: str) -> tuple[float, str] | None:
         "pricing", "us-east-1", "get_products", ServiceCode="AmazonSageMaker", Filters=filters
     ):
         for product in map(json.loads, page["PriceList"]):
-            if "spot" in product["product"]["attributes"].get("usagetype", "").lower():
+            # As in USE1-Train:ml.m5.large. Spot has TrSpt there, and a warm pool TrainWarmPool.
+            usage = product["product"]["attributes"].get("usagetype", "")
+            if not f"-{usage}".endswith(f"-Train:{instance_type}"):
                 continue
             for term in product["terms"].get("OnDemand", {}).values():
                 for rate in term["priceDimensions"].values():
@@ -87,15 +88,16 @@ def price_of(instance_type: str, region: str, say: Say) -> tuple[float, str] | N
     return None
 
 
-def sweep_worst_case(plan: Plan, configs: list[TrialConfig]) -> float | None:
+def sweep_worst_case(configs: list[TrialConfig]) -> float | None:
+    """Here and below, there is one config for each job."""
     each = [cost for cost in map(worst_case, configs) if cost is not None]
-    return plan.settings.sweep.rounds * sum(each) if len(each) == len(configs) else None
+    return sum(each) if len(each) == len(configs) else None
 
 
-def over_cap(plan: Plan, configs: list[TrialConfig]) -> str | None:
+def over_cap(configs: list[TrialConfig]) -> str | None:
     if not configs or not (cap := configs[0].sagemaker.max_cost_usd):
         return None
-    if (worst := sweep_worst_case(plan, configs)) is None:
+    if (worst := sweep_worst_case(configs)) is None:
         return "sagemaker.max_cost_usd cannot be kept without a price. Add cost.usd_per_hour=X."
     if worst > cap:
         return (
@@ -106,8 +108,8 @@ def over_cap(plan: Plan, configs: list[TrialConfig]) -> str | None:
     return None
 
 
-def describe_worst_case(plan: Plan, configs: list[TrialConfig]) -> str:
-    worst = sweep_worst_case(plan, configs)
-    hours = plan.settings.sweep.rounds * sum(map(most_hours, configs))
+def describe_worst_case(configs: list[TrialConfig]) -> str:
+    worst = sweep_worst_case(configs)
+    hours = sum(map(most_hours, configs))
     cost = "" if worst is None else f" and cost ${worst:.2f}"
     return f"If every job ran to its limit, they would take {hours:.2f} instance-hours{cost}."

@@ -1,71 +1,114 @@
-"""Makes an ended job into its trial's journal and log, with the job's phases and cost."""
+"""Makes an ended job into its trials' journals and logs, with the job's phases and cost."""
 
 import contextlib
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from bench.analysis.trial import TrialResult, reduce_trial
-from bench.core.config import TrialConfig
 from bench.core.events import End, Environment, Event, Header, Metrics, SageMakerJob, Warned
 from bench.core.files import replacing
-from bench.core.job_order import ARTIFACTS
-from bench.core.journal import JOURNAL_FORMAT, JournalReader, Seals
-from bench.core.sections import cost_metrics
+from bench.core.job_order import ARTIFACTS, DEADLINE, ENDED_BY, SECONDS, STOP, results_of
+from bench.core.journal import JOURNAL_FORMAT, JournalReader, Seals, read_end
 from bench.core.spec import TrialFolder, TrialSpec
 from bench.executors.sagemaker.aws import AwsError, call, pages
 from bench.executors.sagemaker.instances import has_gpu
-from bench.executors.sagemaker.shipping import results_uri, s3_address
+from bench.executors.sagemaker.phases import Description, cost_share, phase_metrics, transitions
+from bench.executors.sagemaker.request import job_uri
+from bench.executors.sagemaker.shipping import s3_address
 from bench.host.environment import git_state
 
 _LOG_GROUP = "/aws/sagemaker/TrainingJobs"
 _LOG_LINES = 100
 _MOST_LOG_PAGES = 20
-Description = Mapping[str, Any]
 
-_PHASES = {
-    "Pending": "starting",
-    "Starting": "starting",
-    "LaunchingMLInstances": "starting",
-    "PreparingTrainingStack": "starting",
-    "Downloading": "downloading",
-    "DownloadingTrainingImage": "downloading",
-    "Training": "training",
-    "Uploading": "uploading",
-}
+
+@dataclass(frozen=True)
+class EndedJob:
+    description: Description
+    # By trial, in running order: whichever of its journal, log and artifacts the job sent.
+    sent: dict[int, TrialFolder]
+    # DEADLINE or STOP, if the job ended itself early.
+    ended_by: str | None = None
+    image_pulls: list[float] = field(default_factory=list)
+
+    @property
+    def was_stopped(self) -> bool:
+        return self.description.get("SecondaryStatus") == "Stopped" or (
+            self.ended_by == STOP and not self.ran_out_of_time
+        )
+
+    @property
+    def ran_out_of_time(self) -> bool:
+        status = self.description.get("SecondaryStatus")
+        return status == "MaxRuntimeExceeded" or self.ended_by == DEADLINE
+
+    def has_result(self, index: int) -> bool:
+        end = read_end(self.sent[index].journal)
+        return end is not None and end.status != "interrupted"
+
+    def spared(self) -> list[int]:
+        """The trials that have no result through no fault of their own, and need another job.
+
+        If the job ran none, the next would fail alike. A trial that was running when the job died
+        may be the cause. One that ran out of time is, only if it had all the time to itself.
+        """
+        started = [index for index, sent in self.sent.items() if sent.log.exists()]
+        if not started or self.was_stopped:
+            return []
+        blamed = started[:1] if self.ran_out_of_time else started
+        return [index for index in self.sent if index not in blamed and not self.has_result(index)]
+
+    def seconds_of(self, index: int) -> float:
+        with contextlib.suppress(OSError, ValueError):
+            return float((self.sent[index].path / SECONDS).read_text())
+        return 0.0
 
 
 @contextlib.contextmanager
-def downloaded_results(spec: TrialSpec, name: str) -> Iterator[TrialFolder]:
-    """Whichever of its journal, log and artifacts the job sent."""
+def downloaded(
+    specs: list[TrialSpec], job: Description, image_pulls: list[float]
+) -> Iterator[EndedJob]:
+    prefix, indices = job_uri(specs[0], job["TrainingJobName"]), [spec.index for spec in specs]
+
+    def download(uri: str, file: Path) -> None:
+        try:
+            region, address = (
+                str(specs[0].config.sagemaker.region),
+                s3_address(f"{uri}/{file.name}"),
+            )
+            call("s3", region, "download_file", Filename=str(file), **address)
+        except AwsError as error:
+            if not error.is_not_found:
+                raise
+
     with tempfile.TemporaryDirectory() as folder:
-        sent = TrialFolder(Path(folder))
-        files = [sent.journal, sent.log]
-        if spec.config.factories():
-            files.append(sent.path / ARTIFACTS)
-        region = str(spec.config.sagemaker.region)
-        for file in files:
-            address = s3_address(f"{results_uri(spec, name)}/{file.name}")
-            try:
-                call("s3", region, "download_file", Filename=str(file), **address)
-            except AwsError as error:
-                if not error.is_not_found:
-                    raise
-        yield sent
+        sent = {index: TrialFolder(Path(folder, str(index))) for index in indices}
+        for spec, trial in zip(specs, sent.values(), strict=True):
+            trial.path.mkdir()
+            files = [trial.journal, trial.log, trial.path / SECONDS]
+            if spec.config.factories():
+                files.append(trial.path / ARTIFACTS)
+            for file in files:
+                download(results_of(prefix, spec.index, indices), file)
+        download(prefix, cause := Path(folder, ENDED_BY))
+        yield EndedJob(job, sent, cause.read_text() if cause.exists() else None, image_pulls)
 
 
-def write_result(trial: TrialFolder, sent: TrialFolder, job: Description) -> None:
-    """The journal appears whole, so that a crash here loses nothing."""
-    spec, name = trial.read_spec(), job["TrainingJobName"]
+def write_result(trial: TrialFolder, ended: EndedJob, paying: list[int]) -> None:
+    """`paying` are the trials that share the job's cost. The journal appears whole."""
+    spec, job = trial.read_spec(), ended.description
+    sent = ended.sent[spec.index]
     result = reduce_trial(spec, JournalReader(sent.journal).events())
-    if sent.log.exists():
+    if sent.journal.exists() and sent.log.exists():
         shutil.copyfile(sent.log, trial.log)
     else:
-        trial.log.write_text(_cloud_log(name, str(spec.config.sagemaker.region)), encoding="utf-8")
+        log = _cloud_log(job["TrainingJobName"], str(spec.config.sagemaker.region))
+        trial.log.write_text(log, encoding="utf-8")
         spec.hider().rewrite(trial.log)
     with contextlib.suppress(FileNotFoundError), zipfile.ZipFile(sent.path / ARTIFACTS) as archive:
         archive.extractall(trial.artifacts)
@@ -74,7 +117,7 @@ def write_result(trial: TrialFolder, sent: TrialFolder, job: Description) -> Non
         reason = "The job sent a damaged journal, so its figures are not used. Use `rerun`."
         end = End("failed", reason)
     elif not result.has_end or result.status == "interrupted":
-        end = _ending(job, spec)
+        end = _ending(ended, spec)
     if end.status == "failed":
         end = replace(end, log_tail=trial.log_tail())
 
@@ -84,15 +127,17 @@ def write_result(trial: TrialFolder, sent: TrialFolder, job: Description) -> Non
         file.write(seals.line(header.as_dict()))
         if not result.is_damaged:
             for line in JournalReader(sent.journal).lines():
+                if line["event"] == Metrics.kind:  # the worker's total lacks the download
+                    line["values"].pop("total_sec", None)
                 if line["event"] not in (Header.kind, End.kind):
                     file.write(seals.line(line))
         when = (job.get("TrainingEndTime") or job["LastModifiedTime"]).timestamp()
-        for event in (*_job_events(job, result), end):
+        for event in (*_job_events(ended, result, paying), end):
             file.write(seals.line(replace(event, time=when).as_dict()))
 
 
-def _job_events(job: Description, result: TrialResult) -> Iterator[Event]:
-    spec = result.spec
+def _job_events(ended: EndedJob, result: TrialResult, paying: list[int]) -> Iterator[Event]:
+    spec, job = result.spec, ended.description
     measured = result.metrics if result.status == "finished" else {}
     name = job["TrainingJobName"]
     steps = transitions(job)
@@ -100,12 +145,35 @@ def _job_events(job: Description, result: TrialResult) -> Iterator[Event]:
     yield Environment({"host": name, "git": git_state(Path(spec.workdir))})
     arn, status = job["TrainingJobArn"], job["TrainingJobStatus"]
     yield SageMakerJob(name, arn, status, job.get("FailureReason"), steps)
-    yield Metrics(job_metrics(job, spec.config, measured))
+    values, is_divided = phase_metrics(job, ended.image_pulls)
+    if "total_sec" in measured and (is_divided or spec.config.dataset.is_absent):
+        values["total_sec"] = measured["total_sec"] + values.get("job_downloading_sec", 0.0)
+    elif measured:
+        yield Warned(
+            "download_unknown",
+            "SageMaker reports the data's download and the image's as one phase, and bench did not "
+            "see where one ended, so there is no download time or total_sec. Keep bench running "
+            "while the jobs start, or lower hydra.launcher.poll_sec.",
+        )
+    others = [ended.seconds_of(index) for index in paying if index != spec.index]
+    yield Metrics(
+        values | cost_share(job, spec.config, measured, ended.seconds_of(spec.index), others)
+    )
+    source = spec.config.data_source
+    is_first = spec.index == next(iter(ended.sent))
+    if measured and not is_first and source.option.channel.kind != "File" and not source.cache:
+        yield Warned(
+            "channel_read_before",
+            f"An earlier trial of the job had read the same data_source={source.name} channel, so "
+            "some reads may have come from a cache. To measure the storage, use "
+            "sagemaker.pack=trial.",
+        )
     if lost := sum(step["status"] == "Interrupted" for step in steps):
         how = "went on from a checkpoint" if "resumed_epoch" in measured else "started again"
         times = "1 time" if lost == 1 else f"{lost} times"
+        what = "any unfinished trial" if others else "the trial"
         message = (
-            f"Spot capacity was taken back {times}, and the trial {how}. "
+            f"Spot capacity was taken back {times}, and {what} {how}. "
             "Its phases, cost and overhead include the work that was lost."
         )
         yield Warned("spot_interrupted", message)
@@ -119,13 +187,14 @@ def _job_events(job: Description, result: TrialResult) -> Iterator[Event]:
         yield Warned("gpu_unseen", message)
 
 
-def _ending(job: Description, spec: TrialSpec) -> End:
-    """For a job whose worker did not come to an end of its own."""
+def _ending(ended: EndedJob, spec: TrialSpec) -> End:
+    """For a trial whose worker did not come to an end of its own."""
+    job = ended.description
     name, status = job["TrainingJobName"], job["TrainingJobStatus"]
-    if job.get("SecondaryStatus") == "MaxRuntimeExceeded":
+    if ended.ran_out_of_time:
         limit = f"sagemaker.max_run_sec={spec.config.sagemaker.max_run_sec}"
         return End("failed", f"The job reached {limit}. Raise it, or measure less.")
-    if status == "Stopped":
+    if status == "Stopped" or ended.was_stopped:
         return End("interrupted", f"The job {name} was stopped.")
     if status == "Failed":
         reason = " ".join(job.get("FailureReason", "SageMaker gave no reason.").split())
@@ -155,41 +224,3 @@ def _cloud_log(name: str, region: str) -> str:
     except AwsError as error:
         return "" if error.is_not_found else f"Cannot read the job's log in CloudWatch ({error}).\n"
     return "".join(f"{line}\n" for line in lines)
-
-
-def transitions(job: Description) -> list[dict[str, Any]]:
-    """Each status with its start and, if anything tells when it ended, its seconds."""
-    steps = job.get("SecondaryStatusTransitions", [])
-    next_starts = [*(step["StartTime"] for step in steps[1:]), job.get("TrainingEndTime")]
-    found = []
-    for step, next_start in zip(steps, next_starts, strict=False):
-        start, end = step["StartTime"], step.get("EndTime") or next_start
-        seconds = max(0.0, (end - start).total_seconds()) if end else None
-        found.append({"status": step["Status"], "start": start.timestamp(), "seconds": seconds})
-    return found
-
-
-def job_metrics(
-    job: Description, config: TrialConfig, measured: Mapping[str, float]
-) -> dict[str, float]:
-    values: dict[str, float] = {}
-    for step in transitions(job):
-        if step["status"] in _PHASES and step["seconds"] is not None:
-            name = f"job_{_PHASES[step['status']]}_sec"
-            values[name] = values.get(name, 0.0) + step["seconds"]
-    if "total_sec" in measured:
-        values["total_sec"] = measured["total_sec"] + values.get("job_downloading_sec", 0.0)
-    if (billable := job.get("BillableTimeInSeconds")) is None:
-        return values
-    values["billable_sec"] = billable * config.sagemaker.instance_count
-    if price := config.cost.usd_per_hour:
-        # Spot's discount comes as fewer billable seconds, at the price on demand.
-        lasted = job.get("TrainingTimeInSeconds") or billable or 1
-        values |= cost_metrics(price * values["billable_sec"] / lasted, lasted, measured)
-    return values
-
-
-def billed(job: Description, config: TrialConfig) -> float | None:
-    """None if there is no price, or SageMaker did not say."""
-    never_began = config.cost.usd_per_hour and not job.get("TrainingStartTime")
-    return job_metrics(job, config, {}).get("cost_usd", 0.0 if never_began else None)

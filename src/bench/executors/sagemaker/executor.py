@@ -3,29 +3,34 @@
 import collections
 import contextlib
 import functools
+import json
 import random
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from bench.core.config import TrialConfig
 from bench.core.errors import CannotRunError, HaltedError, InputError, WorkloadError
 from bench.core.events import Status
-from bench.core.journal import read_end
+from bench.core.job_order import DEADLINE
 from bench.core.sections import SageMakerConfig
-from bench.core.spec import TrialFolder
+from bench.core.spec import TrialFolder, TrialSpec
 from bench.executors.base import Handle, Observer, QueueExecutor, QueueHandle
 from bench.executors.sagemaker import preflight
 from bench.executors.sagemaker.aws import AwsError, describe_job
 from bench.executors.sagemaker.budget import worst_case
-from bench.executors.sagemaker.collect import Description, billed, downloaded_results, write_result
+from bench.executors.sagemaker.collect import downloaded, write_result
 from bench.executors.sagemaker.instances import skip_reason
-from bench.executors.sagemaker.jobs import create_job, release_pools, stop_job, stop_jobs
+from bench.executors.sagemaker.jobs import create_job, release_pools, splits_of, stop_job, stop_jobs
+from bench.executors.sagemaker.packing import into_jobs
+from bench.executors.sagemaker.phases import Description, billed, deadline_of, image_pull_began
+from bench.executors.sagemaker.request import job_uri, vpc_of
+from bench.executors.sagemaker.shipping import put
 from bench.host.processes import uninterrupted
 from bench.sweep.plan.planner import DryRun, Plan
-from bench.sweep.store.jobs import JobRecords
+from bench.sweep.store.jobs import JobRecord, JobRecords
 from bench.sweep.store.runs import SHORT_ID
 from bench.sweep.store.sweep_folder import SweepFolder
 
@@ -89,6 +94,27 @@ class Capacity(NamedTuple):
         return (self.region, self.instance_type) == (other.region, other.instance_type)
 
 
+def _pool_of(spec: TrialSpec) -> object:
+    """What a job must have in common with another to take over its warm pool."""
+    job = spec.config.sagemaker
+    return Capacity.of(job), job.volume_size_gb, job.role, vpc_of(spec.config)
+
+
+@dataclass(eq=False)
+class _Job:
+    """A job in flight."""
+
+    name: str
+    # Those of its trials that wait for its end.
+    trials: list[int]
+    # Whether an earlier controller made it, and it has not been seen running since.
+    is_inherited: bool = False
+    unanswered: Backoff | None = None
+    pending: Backoff | None = None
+    # What it was last told of its deadline.
+    deadline: dict[str, float] | None = None
+
+
 class SageMakerExecutor(QueueExecutor):
     rents_machines = True
 
@@ -116,14 +142,11 @@ class SageMakerExecutor(QueueExecutor):
         self._spec = functools.cache(lambda index: sweep.trial(index).read_spec())
         self._records = JobRecords(sweep)
         self._queue: list[int] = []
-        self._in_flight: list[int] = []
-        # Jobs of an earlier controller that have not been seen running since.
-        self._inherited = set(self._records.unsettled())
-        # Submissions that wait for quota or capacity, jobs that cannot be described, and jobs
-        # that are Pending.
+        self._in_flight: list[_Job] = []
+        # By trial, the job that an earlier controller left.
+        self._inherited = {index: job.name for index, job in self._records.unsettled().items()}
+        # Submissions that wait for quota or capacity.
         self._blocked: dict[Capacity, Backoff] = {}
-        self._unanswered: dict[int, Backoff] = {}
-        self._pending: dict[int, Backoff] = {}
         # Why trials were left for a resume.
         self._halts: list[str] = []
         # By cell, how its trials have ended.
@@ -143,43 +166,46 @@ class SageMakerExecutor(QueueExecutor):
             raise self._halt(f"Cannot keep track of the jobs ({error}).") from None
         finally:
             with uninterrupted():
-                for problem in release_pools(self.sweep, self._records):
-                    self.observer.say(problem)
+                self._release_pools()
         if self._halts:
             raise HaltedError(" ".join(dict.fromkeys(self._halts)))
 
     def submit(self, trial: TrialFolder) -> Handle:
-        if trial.index in self._inherited:
-            self.observer.say(f"Reattaching to {self._records.latest(trial.index).name}.")
-            self._note_start(trial.index)
-        else:
+        if (name := self._inherited.pop(trial.index, None)) is None:
             self._queue.append(trial.index)
+            return QueueHandle(self, trial.index)
+        if (job := next((job for job in self._in_flight if job.name == name), None)) is None:
+            self.observer.say(f"Reattaching to {name}.")
+            self._in_flight.append(job := _Job(name, [], is_inherited=True))
+        self._note_start(job, trial.index)
         return QueueHandle(self, trial.index)
 
     def is_active(self, index: int) -> bool:
-        return index in self._in_flight or index in self._queue
+        return index in self._queue or any(index in job.trials for job in self._in_flight)
 
     def advance(self) -> None:
         """Create the jobs that there is room for, sleep, and poll each job once."""
-        for index in list(self._queue):
+        has_room = len(self._in_flight) < self.sweep.manifest.parallelism
+        for specs in into_jobs(map(self._spec, list(self._queue))) if has_room else ():
             if len(self._in_flight) >= self.sweep.manifest.parallelism:
                 break
             self.check_stop()
-            self._consider(index)
+            self._consider([spec.index for spec in specs])
         until = time.monotonic() + self._timing.poll_sec
         while (self._queue or self._in_flight) and (left := until - time.monotonic()) > 0:
             time.sleep(min(left, 0.5))
             self.check_stop()
-        for index in list(self._in_flight):
+        for job in list(self._in_flight):
             self.check_stop()
-            self._poll(index)
+            self._poll(job)
 
     def cancel(self, index: int) -> None:
+        """It also ends the other trials of its job."""
         if index in self._queue:
             self._queue.remove(index)
-        else:
-            self._inherited.discard(index)
-            self._stop_job(index)
+        for job in (job for job in self._in_flight if index in job.trials):
+            job.is_inherited = False
+            self._stop_job(job)
 
     def _halt(self, cause: str) -> HaltedError:
         short = self.sweep.manifest.key[:SHORT_ID]
@@ -188,64 +214,101 @@ class SageMakerExecutor(QueueExecutor):
             f"them, and `bench stop {short}` ends them."
         )
 
-    def _note_start(self, index: int) -> None:
-        self._in_flight.append(index)
+    def _note_start(self, job: _Job, index: int) -> None:
+        job.trials.append(index)
         self.sweep.archive_attempt(index)
         self.observer.started(index)
 
-    def _consider(self, index: int) -> None:
-        """Create a queued trial's job, leave it in the queue, or give it up."""
-        capacity = self._capacity(index)
+    def _record(self, job: _Job) -> JobRecord:
+        return self._records.latest(job.trials[0])
+
+    def _consider(self, indices: list[int]) -> None:
+        """Create the job of these queued trials, leave them in the queue, or give them up."""
+        if not (indices := [index for index in indices if not self._ends_unrun(index)]):
+            return
+        capacity = self._capacity(indices[0])
         blocked = self._blocked.get(capacity)
+        if blocked and blocked.has_timed_out:
+            # When one of the sweep's own jobs ends, it frees an instance.
+            others = (self._capacity(job.trials[0]) for job in self._in_flight)
+            if not any(map(capacity.competes_with, others)):
+                cause = f"{capacity.instance_type} ({blocked.cause})"
+                self._give_up(indices, f"Gave up waiting for {cause}.")
+        elif (not blocked or blocked.is_due) and self._is_affordable(indices):
+            self._create_job(indices)
+
+    def _ends_unrun(self, index: int) -> bool:
+        """End a trial whose cell is not worth paying for again."""
         outcomes = self._outcomes[self._spec(index).cell_index]
         in_vain = "skipped" in outcomes or outcomes.count("failed") >= _MOST_FAILURES
         if in_vain and "finished" not in outcomes:
             fate = "skipped" if "skipped" in outcomes else "failed twice"
             self._end_unrun(index, "skipped", f"Not submitted, since its cell's job had {fate}.")
-        elif blocked and blocked.has_timed_out:
-            # When one of the sweep's own jobs ends, it frees an instance.
-            if not any(capacity.competes_with(self._capacity(i)) for i in self._in_flight):
-                cause = f"{capacity.instance_type} ({blocked.cause})"
-                self._give_up(index, f"Gave up waiting for {cause}.")
-        elif (not blocked or blocked.is_due) and self._is_affordable(index):
-            self._create_job(index)
+        return index not in self._queue
 
-    def _is_affordable(self, index: int) -> bool:
+    def _is_affordable(self, indices: list[int]) -> bool:
         """The plan's worst case was under the cap, but a job that is run again is paid again."""
-        config = self._spec(index).config
+        config = self._spec(indices[0]).config
         if not (cap := config.sagemaker.max_cost_usd):
             return True
-        committed = sum(
-            worst_case(self._spec(other).config, job.cost_usd) or 0
-            for other, jobs in self._records.of_trial.items()
-            for job in jobs
-        )
+        committed = 0.0
+        for job in self._records.all():
+            of_job = self._spec(self._records.trials_of(job.name)[0]).config
+            committed += worst_case(of_job, job.cost_usd) or 0
         affordable = committed + (worst_case(config) or 0) <= cap * (1 + 1e-9)
         if not affordable and not self._in_flight:
-            self._give_up(index, f"One more job could pass sagemaker.max_cost_usd={cap:g}.")
+            self._give_up(indices, f"One more job could pass sagemaker.max_cost_usd={cap:g}.")
         return affordable
 
-    def _create_job(self, index: int) -> None:
+    def _fits_its_dataset(self, index: int) -> bool:
         try:
-            create_job(self.sweep.trial(index), self._records)
+            splits_of(self.sweep.trial(index))
         except CannotRunError as error:
-            return self._end_unrun(index, "skipped", str(error))
+            self._end_unrun(index, "skipped", str(error))
         except WorkloadError as error:
-            return self._end_unrun(index, "failed", str(error))
+            self._end_unrun(index, "failed", str(error))
         except InputError as error:
-            return self._give_up(index, str(error))
+            self._give_up([index], str(error))
+        return index in self._queue
+
+    def _create_job(self, indices: list[int]) -> None:
+        if not (indices := list(filter(self._fits_its_dataset, indices))):
+            return
+        first = self._spec(indices[0])
+        try:
+            create_job(list(map(self.sweep.trial, indices)), self._records, self._timing.poll_sec)
+        except WorkloadError as error:
+            for index in indices:
+                self._end_unrun(index, "failed", str(error))
+            return
+        except InputError as error:
+            self._give_up(indices, str(error))
+            return
         except AwsError as error:
-            if error.is_refusal and error.code != "ResourceLimitExceeded":
-                return self._give_up(index, f"AWS refused a job ({error}).")
-            self._block(index, str(error))
-            if index not in self._records.unsettled():
-                return None
+            if error.code == "ResourceLimitExceeded":
+                # An idle warm pool counts against the quota, for as long as it is kept.
+                capacity = self._capacity(first.index)
+                self._release_pools(
+                    lambda spec: not capacity.competes_with(self._capacity(spec.index))
+                )
+            elif error.is_refusal:
+                self._give_up(indices, f"AWS refused a job ({error}).")
+                return
+            self._block(first.index, str(error))
+            if first.index not in self._records.unsettled():
+                return
         else:
-            spec = self._spec(index)
-            name = self._records.latest(index).name
-            self.observer.say(f"Submitted {name}: {spec.cell}, round {spec.round_number}")
-        self._queue.remove(index)
-        return self._note_start(index)
+            what = first.cell if len(indices) == 1 else f"{len(indices)} trials"
+            name = self._records.latest(first.index).name
+            self.observer.say(f"Submitted {name}: {what}, round {first.round_number}")
+        self._in_flight.append(job := _Job(self._records.latest(first.index).name, []))
+        for index in indices:
+            self._queue.remove(index)
+            self._note_start(job, index)
+
+    def _release_pools(self, wanted: Callable[[TrialSpec], bool] | None = None) -> None:
+        for problem in release_pools(self.sweep, self._records, wanted):
+            self.observer.say(problem)
 
     def _capacity(self, index: int) -> Capacity:
         return Capacity.of(self._spec(index).config.sagemaker)
@@ -260,103 +323,111 @@ class SageMakerExecutor(QueueExecutor):
         if is_new_cause and not blocked.has_timed_out:
             self.observer.say(f"Waiting to submit on {capacity.instance_type} ({cause}).")
 
-    def _poll(self, index: int) -> None:
-        record = self._records.latest(index)
-        if index in self._unanswered and not self._unanswered[index].is_due:
+    def _poll(self, job: _Job) -> None:
+        record = self._record(job)
+        if job.unanswered and not job.unanswered.is_due:
             return
         try:
-            job = describe_job(record.name, record.region)
+            described = describe_job(job.name, record.region)
             if record.state == "submitting":
-                self._records.set_state(index, "submitted")
-            if job["TrainingJobStatus"] in _ENDED:
-                self._collect(index, job)
-            elif job["TrainingJobStatus"] == "InProgress" and record.state != "stopping":
-                self._inherited.discard(index)
-                self._check_pending(index, job)
+                self._records.update(job.name, state="submitted")
+            if described["TrainingJobStatus"] in _ENDED:
+                self._collect(job, described)
+            elif described["TrainingJobStatus"] == "InProgress" and record.state != "stopping":
+                job.is_inherited = False
+                self._follow_start(job, described)
+                self._check_pending(job, described)
         except AwsError as error:
             if error.is_not_found and record.state == "submitting":
-                self._records.drop_latest(index)
-                self._requeue(index)
+                self._records.drop(job.name)
+                self._in_flight.remove(job)
+                self._requeue(job.trials)
             else:
-                self._note_no_answer(index, f"{record.name} ({error})")
+                self._note_no_answer(job, f"{job.name} ({error})")
         else:
-            self._unanswered.pop(index, None)
+            job.unanswered = None
 
-    def _check_pending(self, index: int, job: Description) -> None:
+    def _follow_start(self, job: _Job, described: Description) -> None:
+        """Note when the data has arrived, and tell the job how much of its time is left."""
+        pulls, spec = self._record(job).image_pulls, self._spec(job.trials[0])
+        if began := image_pull_began(described, pulls):
+            self._records.update(job.name, image_pulls=[*pulls, began])
+        deadline = deadline_of(described, spec.config.sagemaker.max_run_sec)
+        if deadline and deadline != job.deadline:
+            put(spec, f"{job_uri(spec, job.name)}/{DEADLINE}", json.dumps(deadline).encode())
+            job.deadline = deadline
+
+    def _check_pending(self, job: _Job, described: Description) -> None:
         """A lack of GPUs often comes as a job that stays Pending, and as no error."""
-        if job.get("SecondaryStatus") != "Pending":
-            self._pending.pop(index, None)
+        if described.get("SecondaryStatus") != "Pending":
+            job.pending = None
             return
-        steps = job.get("SecondaryStatusTransitions") or [{}]
+        steps = described.get("SecondaryStatusTransitions") or [{}]
         said = steps[-1].get("StatusMessage", "Pending")
-        waiting = self._pending.setdefault(index, Backoff(self._timing))
-        if "capacity" in said.lower() and said != waiting.cause:
-            self.observer.say(f"{job['TrainingJobName']}: {said}")
-        waiting.note_failure(said)
-        if waiting.has_timed_out:
-            self._stop_job(index)
+        job.pending = job.pending or Backoff(self._timing)
+        if "capacity" in said.lower() and said != job.pending.cause:
+            self.observer.say(f"{job.name}: {said}")
+        job.pending.note_failure(said)
+        if job.pending.has_timed_out:
+            self._stop_job(job)
 
-    def _note_no_answer(self, index: int, cause: str) -> None:
-        if not self._unanswered:
+    def _note_no_answer(self, job: _Job, cause: str) -> None:
+        if not any(other.unanswered for other in self._in_flight):
             self.observer.say(f"No news of {cause}. Trying again.")
-        backoff = self._unanswered.setdefault(index, Backoff(self._timing))
-        backoff.note_failure(cause)
-        if backoff.has_timed_out:
+        job.unanswered = job.unanswered or Backoff(self._timing)
+        job.unanswered.note_failure(cause)
+        if job.unanswered.has_timed_out:
             raise self._halt(f"Gave up on news of {cause}. Check your credentials and network.")
 
-    def _collect(self, index: int, job: Description) -> None:
-        spec = self._spec(index)
-        record = self._records.latest(index)
-        reason = job.get("FailureReason", "")
-        if job.get("SecondaryStatus") == "MaxWaitTimeExceeded":
+    def _collect(self, job: _Job, described: Description) -> None:
+        specs = list(map(self._spec, self._records.trials_of(job.name)))
+        reason = described.get("FailureReason", "")
+        if described.get("SecondaryStatus") == "MaxWaitTimeExceeded":
             reason = "CapacityError: no spot instance within sagemaker.max_wait_sec"
-        pending = self._pending.get(index)
-        if starved := bool(pending and pending.has_timed_out):
+        if starved := bool(job.pending and job.pending.has_timed_out):
             reason = "CapacityError: its job stayed Pending"
         no_capacity = reason.startswith("CapacityError")
-        stopped_before = job.get("SecondaryStatus") == "Stopped" and index in self._inherited
-        with downloaded_results(spec, record.name) as sent:
-            end = read_end(sent.journal)
-            has_result = end is not None and end.status != "interrupted"
-            again = (no_capacity or stopped_before) and not has_result
-            if not again:
-                write_result(self.sweep.trial(index), sent, job)
-        record.cost_usd = billed(job, spec.config)
-        self._records.set_state(index, "ended")
-        self._inherited.discard(index)
-        self._pending.pop(index, None)
+        with downloaded(specs, described, self._record(job).image_pulls) as ended:
+            again = ended.spared()
+            if no_capacity or (ended.was_stopped and job.is_inherited):
+                again = [index for index in ended.sent if not ended.has_result(index)]
+            paying = [index for index in ended.sent if index not in again]
+            done = [index for index in job.trials if index in paying]
+            for index in done:
+                write_result(self.sweep.trial(index), ended, paying)
+        self._records.update(job.name, state="ended", cost_usd=billed(described, specs[0].config))
+        self._in_flight.remove(job)
+        self._requeue([index for index in job.trials if index in again])
         if no_capacity:
-            self._block(index, reason.rstrip("."), for_good=starved)
+            self._block(specs[0].index, reason.rstrip("."), for_good=starved)
         else:
             for capacity in list(self._blocked):
-                if capacity.competes_with(self._capacity(index)):
+                if capacity.competes_with(self._capacity(specs[0].index)):
                     del self._blocked[capacity]
-        if again:
-            self._requeue(index)
-        else:
-            self._in_flight.remove(index)
-            self._outcomes[spec.cell_index].append(self.sweep.status(index))
+        for index in done:
+            self._outcomes[self._spec(index).cell_index].append(self.sweep.status(index))
             self.observer.ended(index)
+        if specs[0].config.sagemaker.warm_pool_sec:
+            queued = [_pool_of(self._spec(index)) for index in self._queue]
+            if _pool_of(specs[0]) not in queued:
+                self._release_pools(lambda spec: _pool_of(spec) in queued)
 
-    def _requeue(self, index: int) -> None:
-        self._in_flight.remove(index)
-        self._inherited.discard(index)
-        self._queue = sorted([*self._queue, index])
+    def _requeue(self, indices: list[int]) -> None:
+        self._queue = sorted([*self._queue, *indices])
 
     def _end_unrun(self, index: int, status: Status, reason: str) -> None:
         self._queue.remove(index)
         self.sweep.write_end(index, status, reason)
         self.observer.ended(index)
 
-    def _give_up(self, index: int, reason: str) -> None:
-        """The trial is left for a resume."""
-        self._queue.remove(index)
+    def _give_up(self, indices: list[int], reason: str) -> None:
+        """The trials are left for a resume."""
+        self._queue = [index for index in self._queue if index not in indices]
         self._halts.append(reason)
 
-    def _stop_job(self, index: int) -> None:
-        record = self._records.latest(index)
-        stop_job(record.name, record.region)
-        self._records.set_state(index, "stopping")
+    def _stop_job(self, job: _Job) -> None:
+        stop_job(self._spec(job.trials[0]), job.name)
+        self._records.update(job.name, state="stopping")
 
     def _stop_all(self) -> None:
         with uninterrupted():

@@ -7,11 +7,16 @@ from typing import Any
 from bench.core.code import is_installed
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError, choices_hint
-from bench.executors.sagemaker.instances import family
+from bench.executors.sagemaker.instances import family, has_blackwell, is_arm, newest_cuda
 from bench.sweep.plan.launchers import LAUNCHERS
 
 OLDEST = {"pytorch": (2, 4), "tensorflow": (2, 17)}
 OLDEST_PYTHON = (3, 10)
+# The newest of AWS's images that are known to run on a V100. PyTorch's next two may or may not.
+_FOR_V100 = {"pytorch": "2.6", "tensorflow": "2.19"}
+_WITHOUT_V100 = {"pytorch": (2, 9), "tensorflow": (2, 20)}
+# The oldest with CUDA 12.8, which Blackwell needs.
+_FOR_BLACKWELL = {"pytorch": (2, 7), "tensorflow": (2, 20)}
 # The SDK lists a framework's newer images under another name.
 _CATALOGUES = {"pytorch": ("pytorch", "pytorch-amzn2023")}
 
@@ -48,6 +53,39 @@ def image_for(config: TrialConfig) -> str:
         said = " ".join(str(error).split())
         raise InputError(f"There is no {framework} {version} image for this job: {said}") from None
     return str(uri)
+
+
+def why_it_cannot_run(config: TrialConfig) -> str | None:
+    """Why the job's image does not suit its instance, as far as the image's name tells."""
+    instance, uri = str(config.sagemaker.instance_type), str(config.sagemaker.image_uri)
+    repository, _, tag = uri.rpartition("/")[2].partition(":")
+    framework = repository.removesuffix("-training")
+    is_of_aws = framework in OLDEST and bool(re.search(r"\.dkr\.ecr\.|^public\.ecr\.aws/", uri))
+    if is_of_aws and is_arm(instance):
+        return (
+            f"{instance} has ARM processors, and the image {repository}:{tag} is built for x86. "
+            "Give an ARM image as sagemaker.image_uri, or choose an instance such as ml.g6.2xlarge."
+        )
+    if not config.may_use_gpu and not config.runs_script:
+        return None
+    version, newest = version_of(tag.partition("-")[0])[:2], newest_cuda(instance)
+    cuda = re.search(r"\bcu(\d\d)\d\b", tag)
+    is_too_new = bool(newest and cuda and int(cuda[1]) > newest)
+    if is_of_aws and version and newest:
+        is_too_new = is_too_new or newest < 12 or version >= _WITHOUT_V100[framework]
+    if is_too_new:
+        older = _FOR_V100.get(config.framework.name) if newest == 12 else None
+        keep = f", or keep it with sagemaker.framework_version={older}" if older else ""
+        return (
+            f"The CUDA in the image {repository}:{tag} no longer runs on the GPU of {instance}. "
+            f"Choose another instance, such as sagemaker.instance_type=ml.g6.2xlarge{keep}."
+        )
+    if is_of_aws and version and has_blackwell(instance) and version < _FOR_BLACKWELL[framework]:
+        return (
+            f"The CUDA in the image {repository}:{tag} is too old for the GPU of {instance}. "
+            "Choose a newer image, or leave out sagemaker.framework_version."
+        )
+    return None
 
 
 @functools.cache

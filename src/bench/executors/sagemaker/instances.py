@@ -1,5 +1,6 @@
 """What an instance type has, and so which trials can be skipped before a job is paid for."""
 
+import re
 from collections.abc import Iterator
 
 from bench.core.config import TrialConfig
@@ -15,9 +16,18 @@ _DISKS = {
     "g5": {1: 250, 2: 450, 4: 600, 8: 900, 12: 3800, 16: 1900, 24: 3800, 48: 7600},
     "g6": {1: 250, 2: 450, 4: 600, 8: 900, 12: 3760, 16: 1880, 24: 3760, 48: 7520},
     "g6e": {1: 250, 2: 450, 4: 600, 8: 900, 12: 3800, 16: 1900, 24: 3800, 48: 7600},
+    "g7": {2: 440, 4: 875, 8: 930, 12: 1900, 24: 3800, 48: 7600},
+    "g7e": {2: 1900, 4: 1900, 8: 1900, 12: 3800, 24: 7600, 48: 15200},
     "p3dn": {24: 1800},
     "p4d": {24: 8000},
     "p4de": {24: 8000},
+    "p5": {4: 3800, 48: 30400},
+    "p5e": {48: 30400},
+    "p5en": {48: 30400},
+    "p6-b200": {48: 30400},
+    "p6-b300": {48: 30400},
+    "p6e-gb200": {36: 22500},
+    "r5d": {0: 75, 1: 150, 2: 300, 4: 600, 8: 1200, 12: 1800, 16: 2400, 24: 3600},
 }
 _GB = 1e9
 
@@ -34,6 +44,20 @@ def has_one_gpu(instance_type: str) -> bool:
     """False also where that is not certain."""
     sizes = (1, 2, 4, 8, 16) if family(instance_type).startswith("g") else (1, 2, 4)
     return has_gpu(instance_type) and _size(instance_type) in sizes
+
+
+def is_arm(instance_type: str) -> bool:
+    """Graviton, as in c7g and g5g, or NVIDIA's Grace."""
+    return bool(re.fullmatch(r"[a-z]+\d+g[a-z]*|.*-gb\d+", family(instance_type)))
+
+
+def newest_cuda(instance_type: str) -> int | None:
+    """For a GPU that CUDA has dropped: the K80 of P2, and the V100 of P3."""
+    return {"p2": 11, "p3": 12, "p3dn": 12}.get(family(instance_type))
+
+
+def has_blackwell(instance_type: str) -> bool:
+    return family(instance_type).startswith(("g7", "p6"))
 
 
 def disk_gb(instance_type: str) -> int | None:

@@ -75,15 +75,17 @@ def manifest_uri(spec: TrialSpec, name: str, channel: str) -> str:
     return f"{job_uri(spec, name)}/{channel}.manifest"
 
 
-def build_request(spec: TrialSpec, name: str, data: Data) -> dict[str, Any]:
-    job = spec.config.sagemaker
+def build_request(specs: Sequence[TrialSpec], name: str, data: Data) -> dict[str, Any]:
+    """For a job that runs these trials, which differ in nothing that the request holds."""
+    spec, job = specs[0], specs[0].config.sagemaker
     toolkit = {
         "sagemaker_program": PROGRAM,
         "sagemaker_submit_directory": f"{job_uri(spec, name)}/{ARCHIVE}",
         "sagemaker_region": job.region,
     }
-    own = {"BENCH_CELL": spec.cell[:512], "BENCH_ROUND": spec.round}
-    tags = job.tags | {"bench.sweep": spec.sweep_key, "bench.trial": spec.index}
+    own = {"BENCH_CELL": "; ".join(each.cell for each in specs)[:512], "BENCH_ROUND": spec.round}
+    indices = " ".join(str(each.index) for each in specs)
+    tags = job.tags | {"bench.sweep": spec.sweep_key, "bench.trial": indices[:256]}
     request: dict[str, Any] = {
         "TrainingJobName": name,
         "AlgorithmSpecification": {"TrainingImage": job.image_uri, "TrainingInputMode": "File"},

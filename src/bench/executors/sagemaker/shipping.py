@@ -1,6 +1,7 @@
 """Puts in S3 what a job starts from: the worker, the user's files, the trial and its pipes."""
 
 import ast
+import importlib.util
 import io
 import json
 import os
@@ -17,17 +18,19 @@ from bench.core.files import split_s3
 from bench.core.importer import import_path_of
 from bench.core.job_order import (
     DATASET,
+    NVML_MODULE,
     ORDER,
     PROGRAM,
-    TRIAL,
     USER,
     WORKER_MODULES,
     JobOrder,
+    folder_in_archive,
 )
 from bench.core.script import named_files
 from bench.core.spec import TrialFolder, TrialSpec
 from bench.data.index import DatasetIndex, Split
 from bench.executors.sagemaker.aws import call
+from bench.executors.sagemaker.instances import newest_cuda
 from bench.executors.sagemaker.request import ARCHIVE, Data, job_uri, manifest_uri
 
 # The parts of bench that only the controller imports. A job gets all the rest.
@@ -51,30 +54,36 @@ def s3_address(uri: str) -> dict[str, str]:
     return {"Bucket": bucket, "Key": key}
 
 
-def results_uri(spec: TrialSpec, name: str) -> str:
-    return f"{job_uri(spec, name)}/results"
+def put(spec: TrialSpec, uri: str, content: bytes) -> None:
+    call("s3", str(spec.config.sagemaker.region), "put_object", Body=content, **s3_address(uri))
 
 
 def ship(
-    trial: TrialFolder, name: str, dataset: DatasetIndex, splits: Sequence[Split], data: Data
+    trials: Sequence[TrialFolder],
+    name: str,
+    dataset: DatasetIndex,
+    splits: Sequence[Split],
+    data: Data,
+    poll_sec: float,
 ) -> None:
-    spec = trial.read_spec()
+    specs = [trial.read_spec() for trial in trials]
+    spec, job = specs[0], specs[0].config.sagemaker
     piped = spec.config.data_source.option.channel.kind == "Pipe"
-    code = user_code(spec.config, Path(spec.workdir))
+    codes = [user_code(each.config, Path(each.workdir)) for each in specs]
     order = JobOrder(
-        results=results_uri(spec, name),
+        prefix=job_uri(spec, name),
         folders={} if piped else data.folders,
-        modules=_modules(spec.config, dataset),
-        requirements=spec.config.sagemaker.requirements,
-        import_roots=list(map(str, code.import_roots)),
+        modules={str(each.index): _modules(each.config, dataset) for each in specs},
+        requirements=job.requirements,
+        import_roots=list(dict.fromkeys(str(root) for c in codes for root in c.import_roots)),
+        poll_sec=poll_sec,
+        newest_cuda=newest_cuda(str(job.instance_type)),
     )
-    objects = {f"{job_uri(spec, name)}/{ARCHIVE}": _archive(trial, spec, order, code.files)}
-    if piped:
-        for split in splits:
-            listed = [{"prefix": f"{dataset.root}/"}, *split.files]
-            objects[manifest_uri(spec, name, split.name)] = json.dumps(listed).encode()
-    for uri, content in objects.items():
-        call("s3", str(spec.config.sagemaker.region), "put_object", Body=content, **s3_address(uri))
+    user_files = [file for code in codes for file in code.files]
+    put(spec, f"{order.prefix}/{ARCHIVE}", _archive(trials, spec, order, user_files))
+    for split in splits if piped else ():
+        listed = [{"prefix": f"{dataset.root}/"}, *split.files]
+        put(spec, manifest_uri(spec, name, split.name), json.dumps(listed).encode())
 
 
 def _modules(config: TrialConfig, dataset: DatasetIndex) -> list[str]:
@@ -90,13 +99,19 @@ def _modules(config: TrialConfig, dataset: DatasetIndex) -> list[str]:
     return list(dict.fromkeys(modules))
 
 
-def _archive(trial: TrialFolder, spec: TrialSpec, order: JobOrder, user_files: list[Path]) -> bytes:
+def _archive(
+    trials: Sequence[TrialFolder], spec: TrialSpec, order: JobOrder, user_files: list[Path]
+) -> bytes:
     package = Path(bench.__file__).parent
-    index = trial.path / spec.dataset_index
+    index = trials[0].path / spec.dataset_index
     own = (file.relative_to(package) for file in package.rglob("*.py"))
     files = {f"bench/{name}": package / name for name in own if name.parts[0] not in _NOT_SHIPPED}
     files |= {f"{USER}{file}": file for file in user_files}
-    files |= {f"{TRIAL}/{trial.spec.name}": trial.spec, DATASET: index}
+    for trial in trials:
+        files[f"{folder_in_archive(trial.index, order.indices)}/{trial.spec.name}"] = trial.spec
+    if (nvml := importlib.util.find_spec(NVML_MODULE)) and nvml.origin:
+        files[f"{NVML_MODULE}.py"] = Path(nvml.origin)
+    files[DATASET] = index
     files[str(Path(DATASET).with_suffix(".npz"))] = index.with_suffix(".npz")
     contents = {name: file.read_bytes() for name, file in files.items()}
     contents |= {PROGRAM: _PROGRAM, ORDER: json.dumps(order.as_dict()).encode()}

@@ -75,7 +75,9 @@ def _started(trial: Trial, job: Job) -> Iterator[Command]:
     folder.mkdir()
     programs, of_guard = [], guard_folder(trial.spec)
     if config.script.guard:
-        own = [trial.folder.path.parents[3], cache_root()]
+        # A job has no folder of outputs.
+        outputs = trial.folder.path if config.machine.is_rented else trial.folder.path.parents[3]
+        own = [outputs, cache_root()]
         programs.append(guard.prepare(of_guard, Path.cwd(), words, own))
     orders = {
         "stage": config.stage,

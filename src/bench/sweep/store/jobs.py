@@ -1,7 +1,10 @@
-"""The SageMaker jobs of each trial. A job is recorded before it is requested."""
+"""The SageMaker jobs of each trial. A job is recorded before it is requested.
 
-from dataclasses import asdict, dataclass
-from typing import Literal
+Each trial of a job that runs several has its own record of it.
+"""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal, get_args
 
 from bench.core.files import read_json, write_json
 from bench.sweep.store.sweep_folder import SweepFolder
@@ -16,9 +19,11 @@ class JobRecord:
     name: str
     region: str
     state: State = "submitting"
-    # Once it has ended, and if there is a price.
+    # Of the whole job, once it has ended and if there is a price.
     cost_usd: float | None = None
     keeps_warm: bool = False
+    # When it was seen to begin pulling its image, which a spot job may do several times.
+    image_pulls: list[float] = field(default_factory=list)
 
 
 def name_prefix(sweep_key: str) -> str:
@@ -42,19 +47,39 @@ class JobRecords:
             self.of_trial[int(path.parent.name)] = known
 
     def all(self) -> list[JobRecord]:
-        return [job for jobs in self.of_trial.values() for job in jobs]
+        """Each job once. After a crash its records may differ, and then the latest counts."""
+        records = (job for jobs in self.of_trial.values() for job in jobs)
+        in_order = sorted(records, key=lambda job: get_args(State).index(job.state))
+        return list({job.name: job for job in in_order}.values())
 
     def latest(self, index: int) -> JobRecord:
         return self.of_trial[index][-1]
 
-    def set_state(self, index: int, state: State) -> None:
-        self.latest(index).state = state
-        self.save(index)
+    def trials_of(self, name: str) -> list[int]:
+        """In running order."""
+        return sorted(i for i, jobs in self.of_trial.items() if any(j.name == name for j in jobs))
 
-    def drop_latest(self, index: int) -> None:
+    def add(self, indices: list[int], job: JobRecord) -> None:
+        for index in indices:
+            self.of_trial.setdefault(index, []).append(replace(job))
+            self.save(index)
+
+    def update(self, name: str, **changes: Any) -> None:
+        """All of its records change before any is saved, which may fail."""
+        indices = self.trials_of(name)
+        for index in indices:
+            jobs = self.of_trial[index]
+            jobs[:] = [replace(job, **changes) if job.name == name else job for job in jobs]
+        for index in indices:
+            self.save(index)
+
+    def drop(self, name: str) -> None:
         """For a job that turned out not to exist."""
-        self.of_trial[index].pop()
-        self.save(index)
+        indices = self.trials_of(name)
+        for index in indices:
+            self.of_trial[index] = [job for job in self.of_trial[index] if job.name != name]
+        for index in indices:
+            self.save(index)
 
     def unsettled(self) -> dict[int, JobRecord]:
         """By trial, the job whose end has not been seen."""
