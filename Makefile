@@ -11,7 +11,7 @@ GPU_PYTHON ?= 3.12
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: install tools demo test test-all test-gpu lint docs bench bench-speed bench-gpu gpu-check gpu-wheels constraints
+.PHONY: install tools demo test test-all test-gpu floors lint docs bench bench-speed bench-gpu gpu-check gpu-wheels constraints
 
 install: $(INSTALLED)
 
@@ -53,6 +53,10 @@ test-all: test install tools test-gpu
 
 test-gpu: install tools
 	$(SIMULATED) $(BIN)/python -m pytest -n 2 -m simulated
+
+# Needs a package index, so CI does not run it.
+floors: $(FOR_TESTS)
+	$(BIN)/python tests/floors.py
 
 lint: install
 	$(BIN)/ruff check .
