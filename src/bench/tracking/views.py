@@ -69,6 +69,11 @@ def _view(search: str, order: str, widths: dict[str, int]) -> dict[str, Any]:
         "selectedColumns": list(widths),
         "columnOrder": [*_PINNED, *widths],
         "columnWidths": _PINNED | widths,
+        # MLflow 3.9 fills in no defaults, and its page fails without these.
+        "runsExpanded": {},
+        "runsPinned": [],
+        "runsHidden": [],
+        "datasetsFilter": [],
     }
 
 
