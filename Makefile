@@ -75,6 +75,7 @@ bench: install tools
 	$(BIN)/python benchmarks/time_to_verdict.py
 	$(BIN)/python benchmarks/coverage_of_intervals.py
 	$(BIN)/python benchmarks/gate.py
+	$(BIN)/python benchmarks/commits.py
 	$(BIN)/python benchmarks/runner_cost.py
 	$(BIN)/python benchmarks/checking.py
 	$(BIN)/python benchmarks/diagnosing.py

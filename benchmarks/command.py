@@ -9,7 +9,9 @@ import time
 
 def bench(words, folder, codes=(0,), on_terminal=False):
     """Its JSON, with the `seconds` that it took. On a terminal, it shows its live progress."""
-    command = [sys.executable, "-m", "bench", *map(str, words), "--json"]
+    words = list(map(str, words))
+    own = words.index("--") if "--" in words else len(words)
+    command = [sys.executable, "-m", "bench", *words[:own], "--json", *words[own:]]
     environment = os.environ | {
         "BENCH_OUTPUTS": str(folder),
         "MLFLOW_TRACKING_URI": "",

@@ -10,6 +10,7 @@ from bench.sweep.plan.folders import builtin_options
 from bench.sweep.plan.input.overrides import command_override
 from bench.sweep.plan.schema import GROUPS, SETTINGS
 from manual import PAGES, ROOT, names_under, quoted_in, rows_under, sweeps_in
+from repositories import Repository
 from support import planned
 
 MANUAL = "\n".join(PAGES.values())
@@ -72,6 +73,11 @@ def as_case(words):
 @pytest.mark.parametrize("words", list(map(as_case, sweeps_in(MANUAL))))
 def test_each_sweep_in_the_manual_can_be_planned(words, monkeypatch, tmp_path):
     monkeypatch.chdir(ROOT)
+    if any(word.startswith("code.rev=") for word in words):
+        repository = Repository(tmp_path)
+        for samples in (8, 4):
+            repository.commit_pace(samples)
+        monkeypatch.chdir(tmp_path)
     words = [re.sub(r"=(~/\S+|images$)", f"={tmp_path}", word) for word in words]
     monkeypatch.setenv("BENCH_OUTPUTS", str(tmp_path / "outputs"))
     if "--" in words:

@@ -4,12 +4,13 @@ import json
 from dataclasses import dataclass
 
 from bench.analysis import comparison, provenance
-from bench.analysis.comparison import ALIASES, THROUGHPUT, Gate, Judgement, Question
+from bench.analysis.comparison import Gate, Judgement, Question
 from bench.analysis.environments import Difference, comparable, of_config, of_environment
 from bench.analysis.premises import is_learnt
 from bench.analysis.sweep import CellResult, SweepResult
 from bench.analysis.warnings import trial_warnings
 from bench.core.errors import InputError, choices_hint
+from bench.core.metrics import ALIASES, THROUGHPUT, check_gateable
 
 _DISTURBANCES = (
     "busy_machine",
@@ -111,11 +112,8 @@ def check_metric(name: str, baseline: SweepResult, is_gated: bool) -> str:
         else:
             hint = choices_hint(name, known | {"throughput", "memory", "first-batch"})
         raise InputError(f"The baseline did not measure {metric}. {hint}")
-    if is_gated and comparison.more_is_better(metric) is None:
-        raise InputError(
-            f"It is not known whether more {metric} is better or worse, so it cannot be gated. "
-            "Choose a speed, a time, memory, a cost, a loss or an accuracy."
-        )
+    if is_gated:
+        check_gateable(metric)
     return metric
 
 

@@ -1,7 +1,6 @@
 """Cells against their baselines: the ratio of a metric, its interval, the verdict and the gate."""
 
 import math
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -10,20 +9,8 @@ from bench.analysis import statistics
 from bench.analysis.premises import Doubt, doubts_about, failed_premise, least_reach
 from bench.analysis.statistics import Estimate
 from bench.analysis.trial import Caveat, TrialResult
+from bench.core.metrics import THROUGHPUT, more_is_better, worded
 
-THROUGHPUT = "samples_per_sec"
-ALIASES = {
-    "throughput": THROUGHPUT,
-    "memory": "peak_rss_mb",
-    "gpu-memory": "peak_gpu_mb",
-    "cost": "cost_per_million_samples_usd",
-    "energy": "joules_per_sample",
-    "first-batch": "first_batch_sec",
-}
-_TIME = re.compile(r"_sec$|_ms_p\d+$|^(host_step|launch|launch_cpu|kernel)_ms$")
-_COST = re.compile(
-    r"(_mb|_usd|loss|data_wait_fraction|steps_to_target|energy_joules|joules_per_sample)$"
-)
 # What to advise when a single round has shown no variance to plan with.
 _FIRST_ROUNDS = 3
 
@@ -82,10 +69,14 @@ class Judgement:
         return list(dict.fromkeys([self.withheld, *found] if self.withheld else found))
 
 
-def judge(pairs: Sequence[tuple[Trials, Trials]], question: Question) -> list[Judgement]:
-    """Each pair is a baseline and a cell. The intervals of all pairs hold at once, at 95%."""
+def judge(
+    pairs: Sequence[tuple[Trials, Trials]], question: Question, among: int = 0
+) -> list[Judgement]:
+    """Each pair is a baseline and a cell. The intervals of all pairs hold at once, at 95%, also if
+    they are `among` a larger number."""
     judgements = [_estimated(baseline, cell, question) for baseline, cell in pairs]
     count = sum(1 for each in judgements if each.estimate and each.estimate.error is not None)
+    count = max(count, among)
     for judgement, (baseline, cell) in zip(judgements, pairs, strict=True):
         _add_verdict(judgement, question, count)
         if question.threshold is not None:
@@ -126,15 +117,6 @@ def estimate_ratio(
         [first.metrics[metric] for first, _ in pairs],
         [second.metrics[metric] for _, second in pairs],
     )
-
-
-def more_is_better(metric: str) -> bool | None:
-    """None if the metric's name does not say."""
-    if metric == "accuracy" or metric.endswith(("_per_sec", "_top1", "_top5")):
-        return True
-    if _TIME.search(metric) or _COST.search(metric):
-        return False
-    return None
 
 
 def _estimated(baseline: Trials, cell: Trials, question: Question) -> Judgement:
@@ -179,7 +161,7 @@ def _add_verdict(found: Judgement, question: Question, count: int) -> None:
         return
     below, above = _reach(found.doubts)
     found.low, found.high = bounds[0] / math.exp(below), bounds[1] * math.exp(above)
-    found.verdict = _worded(statistics.verdict(found.low, found.high, margin), question.metric)
+    found.verdict = worded(statistics.verdict(found.low, found.high, margin), question.metric)
     if found.verdict != "inconclusive":
         return
     room = statistics.room_for_verdict(estimate.mean - below, estimate.mean + above, margin)
@@ -200,15 +182,6 @@ def _reach(doubts: list[Doubt]) -> tuple[float, float]:
 
 def _largest(doubts: list[Doubt]) -> Caveat:
     return max(doubts, key=lambda doubt: doubt.below + doubt.above).caveat
-
-
-def _worded(verdict: str, metric: str) -> str:
-    """A ratio above 1 is "faster" only for a throughput."""
-    if metric.endswith("_per_sec"):
-        return verdict
-    if _TIME.search(metric):
-        return {"faster": "slower", "slower": "faster"}.get(verdict, verdict)
-    return {"faster": "higher", "slower": "lower"}.get(verdict, verdict)
 
 
 def _gate_on_interval(found: Judgement, question: Question, threshold: float, count: int) -> None:

@@ -22,12 +22,18 @@ class Difference:
     own: Any
 
 
+def varies_software(cell: CellResult) -> bool:
+    if "code.rev" in cell.spec.axes and cell.spec.config.env.requirements:
+        return True
+    return any(key.startswith("env.") for key in cell.spec.axes)
+
+
 def differences(cell: CellResult) -> list[Difference]:
     """In software, from its baseline: in all that is installed, if the sweep varied that."""
     if not (cell.finished and cell.baseline and cell.baseline.finished):
         return []
     trials = cell.baseline.finished[0], cell.finished[0]
-    if any(key.startswith("env.") for key in cell.spec.axes):
+    if varies_software(cell):
         return _of_software(*trials) + of_unused_packages(*trials)
     return _of_software(*trials)
 

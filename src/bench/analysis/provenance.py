@@ -25,6 +25,17 @@ def module_hashes(trials: Trials) -> Versions:
     return _grouped((_short_path(module), module["hash"]) for module in _listed(trials, "modules"))
 
 
+def changed_files(baseline: Trials, cell: Trials) -> list[str]:
+    """The user's modules, and the files that a script's command names, in which they differ."""
+    first, second = module_hashes(baseline), module_hashes(cell)
+    names = [name for name in first | second if first.get(name) != second.get(name)]
+    if baseline[0].spec.config.runs_script:
+        old, new = (trials[0].environment.get("code", {}) for trials in (baseline, cell))
+        named = (name for name in old | new if old.get(name) != new.get(name))
+        names += [name for name in named if not name.endswith(".py")]
+    return sorted(names)
+
+
 def of_sweep(trials: Trials) -> list[Caveat]:
     """The first finding of each kind."""
     by_cell: dict[int, list[TrialResult]] = {}
@@ -111,6 +122,12 @@ def same_source(baseline: Trials, cell: Trials) -> Caveat | None:
                 f"{_describe_files(trials)}. Check that the folder holds the modules at its top.",
             )
     is_asked = has_other_paths or _has_other_factory_file(baseline, cell)
+    if is_one_sweep and is_alike and first.config.code.rev != second.config.code.rev:
+        return Caveat(
+            "identical_source",
+            f"{both} imported the same source and the same versions. They can differ only in "
+            "files that are not imported, such as a config.",
+        )
     is_asked |= any(first.axes.get(k) != second.axes.get(k) for k in _ENVIRONMENT_KEYS)
     if is_one_sweep and is_asked and is_alike:
         return Caveat(
@@ -126,7 +143,7 @@ def _imports(trial: TrialResult) -> list[object]:
 
 
 def _names_code(key: str) -> bool:
-    return key.startswith("env.") or key.endswith((".factory", ".factories"))
+    return key.startswith(("env.", "code.")) or key.endswith((".factory", ".factories"))
 
 
 def _changed(names: list[str], when: str) -> Caveat:
@@ -184,7 +201,7 @@ def _changed_packages(first: Trials, second: Trials) -> list[str]:
 def _environment(trials: Trials) -> tuple[object, ...]:
     """What decides where the installed packages come from."""
     config = trials[0].spec.config
-    return config.env, config.requirements, config.sagemaker
+    return config.env, config.code, config.requirements, config.sagemaker
 
 
 def _own_paths(trials: Trials, others: Trials) -> list[str]:

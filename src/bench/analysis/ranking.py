@@ -48,6 +48,8 @@ def is_upper_bound(cell: CellResult) -> bool:
 def highest(result: SweepResult) -> CellResult | None:
     """The cell with the highest mean throughput, whether or not it is shown to be faster."""
     cells = [cell for cell in result.cells if cell.points()]
+    if result.design.metric:  # the cells were not compared by their speed
+        return None
     if result.study.measures_stages:
         cells = [cell for cell in cells if cell.spec.config.scenario.is_whole]
     cells = [cell for cell in cells if not (cell.comparison and cell.comparison.withheld)]

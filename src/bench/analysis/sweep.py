@@ -2,15 +2,16 @@
 
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bench.analysis.comparison import THROUGHPUT, Question, judge, points_of, rate_metric
+from bench.analysis.comparison import Gate, Question, judge, overall_gate, points_of, rate_metric
 from bench.analysis.names import CellName, names_of
 from bench.analysis.trial import Caveat, TrialResult
 from bench.analysis.warnings import sweep_warnings
 from bench.core.errors import InputError, choices_hint
 from bench.core.events import UNFINISHED, Status
+from bench.core.metrics import THROUGHPUT
 from bench.core.spec import Design, TrialSpec
 from bench.core.studies import Study
 
@@ -41,10 +42,14 @@ class Comparison:
     step_is_limit: bool = False
     # Like `rounds_if_resumed`, if they are added under sweep.budget.
     rounds_with_budget: int | None = None
+    # Under sweep.fail_if_slower.
+    gate: Gate | None = None
 
     @property
     def is_settled(self) -> bool:
         """Whether further rounds would be wasted on it."""
+        if self.gate:
+            return self.gate != "unsure" or (self.withheld is not None and self.low is None)
         if self.withheld and self.withheld.code in _MAY_BE_CHANCE:
             return self.rounds >= _ROUNDS_TO_RULE_OUT_CHANCE
         return bool(self.withheld) or self.verdict not in (None, "inconclusive")
@@ -58,8 +63,10 @@ class CellResult:
     short_name: CellName
     baseline: "CellResult | None" = None
     comparison: Comparison | None = None
-    # The throughput that its sweep is judged by.
+    # What its sweep is judged by.
     metric: str = THROUGHPUT
+    # A cell that has no comparison, since it failed, may have a gate too.
+    gate: Gate | None = None
 
     @property
     def unit(self) -> str:
@@ -137,6 +144,12 @@ class SweepResult:
         return sweep_status(trial.status for trial in self.trials)
 
     @property
+    def gate(self) -> Gate | None:
+        if self.design.threshold is None or self.compare is None:
+            return None
+        return overall_gate(cell.gate for cell in self.cells)
+
+    @property
     def looks(self) -> int:
         return looks_at(self.trials)
 
@@ -159,7 +172,7 @@ def has_budget(trials: Iterable[TrialResult]) -> bool:
 
 
 def question_of(trials: Sequence[TrialResult]) -> Question:
-    """What a sweep's cells are judged by."""
+    """What the speeds of a sweep's cells are judged by."""
     margin, metric = trials[0].spec.design.margin, rate_metric(trials)
     return Question(margin, metric, looks=looks_at(trials), has_budget=has_budget(trials))
 
@@ -176,7 +189,9 @@ def reduce_sweep(trials: Sequence[TrialResult], compare: str | None = None) -> S
     by_cell: dict[int, list[TrialResult]] = {}
     for trial in sorted(trials, key=lambda trial: (trial.spec.cell_index, trial.spec.round)):
         by_cell.setdefault(trial.spec.cell_index, []).append(trial)
-    metric, names = rate_metric(trials), names_of(members[0].spec for members in by_cell.values())
+    design, question = trials[0].spec.design, question_of(trials)
+    metric = design.metric or question.metric
+    names = names_of(members[0].spec for members in by_cell.values())
     cells = [CellResult(members, names[index], metric=metric) for index, members in by_cell.items()]
     for cell in cells:
         for trial in cell.trials:
@@ -185,13 +200,12 @@ def reduce_sweep(trials: Sequence[TrialResult], compare: str | None = None) -> S
     if compare is not None and compare not in swept:
         hint = choices_hint(compare, swept) if swept else "It has only one cell."
         raise InputError(f"This sweep did not vary {compare}. {hint}")
-    design = trials[0].spec.design
     if compare and not design.kind.is_timed:
         raise InputError("A check times nothing, so there is nothing to compare. Leave that out.")
     compare, caveats = compare or design.compare, []
     if compare:
         _assign_baselines(cells, compare)
-        caveats = _compare(cells, question_of(trials))
+        caveats = _compare(cells, replace(question, metric=metric, threshold=design.threshold))
     has_verdicts = any(cell.comparison and cell.comparison.verdict for cell in cells)
     warnings = dict.fromkeys([*caveats, *sweep_warnings(trials, has_verdicts)])
     return SweepResult(list(trials), cells, compare, list(warnings))
@@ -221,10 +235,11 @@ def _compare(cells: list[CellResult], question: Question) -> list[Caveat]:
     judgements = judge([(baseline.trials, cell.trials) for baseline, cell in pairs], question)
     caveats = []
     for (baseline, cell), found in zip(pairs, judgements, strict=True):
+        cell.gate = found.gate
         if found.estimate is None or found.ratio is None:
             continue
         caveats += found.warnings(question.margin)
-        is_step_bound = step_is_limit(baseline, cell)
+        is_step_bound = not cell.spec.design.metric and step_is_limit(baseline, cell)
         if is_step_bound:  # more rounds would only show that they tie
             found.rounds_needed = found.rounds_if_resumed = found.rounds_with_budget = None
         cell.comparison = Comparison(
@@ -241,6 +256,7 @@ def _compare(cells: list[CellResult], question: Question) -> list[Caveat]:
             [doubt.caveat for doubt in found.doubts],
             is_step_bound,
             found.rounds_with_budget,
+            found.gate,
         )
     return caveats
 

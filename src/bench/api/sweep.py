@@ -65,6 +65,7 @@ class Sweep:
         self.id: str = runs.sweep_id(folder)
         self.command: str = folder.manifest.command
         self.status: Status = result.status
+        self.gate: str | None = result.gate
         self.answer: str = answer(result)
         self.limits: list[str] = limits(result)
         self.trials: list[Trial] = [_trial(trial, runs) for trial in result.trials]

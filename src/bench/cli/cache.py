@@ -91,6 +91,7 @@ def _needed_by_unfinished_sweeps() -> Iterator[Path]:
                     yield Path(json.loads(index.read_bytes())["root"])
             for spec in sweep.cell_specs() if unfinished else ():
                 yield from (Path(n.rpartition(":")[0]) for n in spec.config.factories().values())
+                yield Path(spec.workdir)
 
 
 def _chosen(found: list[Entry], options: argparse.Namespace, age: float | None) -> list[Entry]:

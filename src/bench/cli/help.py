@@ -13,6 +13,8 @@ COMMANDS = {
     "list": "list the sweeps in this folder, each with its answer",
     "report": "write a sweep as one HTML file, or as Markdown, CSV or JSON",
     "compare": "compare two sweeps cell by cell, and gate on a regression",
+    "bisect": "find the first slow commit between two",
+    "history": "show each benchmark across commits, and mark its steps",
     "resume": "run the trials that an interrupted sweep has left, or add rounds",
     "rerun": "run a sweep or trial again from its stored config",
     "export": "write a sweep to a file, for someone with no shared server",
@@ -49,6 +51,7 @@ examples:
   python -m bench -- python train.py --data ~/images
   python -m bench loader.workers=2,8 args.bs=32,64 -- python train.py --batch-size {{bs}}
   python -m bench diagnose -- python train.py
+  python -m bench code.rev=main,HEAD sweep.fail_if_slower=5% -- python train.py
   python -m bench -m loader=pytorch-cpu,dali-gpu model=resnet18,resnet50
   python -m bench -m loader=pytorch-cpu,dali-cpu device=emulated device.step_ms=20
   python -m bench -m loader.workers=2,4,8 task=load dataset=folder dataset.path=~/images
@@ -75,6 +78,7 @@ common keys:
   eval.every_epochs=1  eval.target=X  checkpoint.enabled=true  weights.path=FILE
   forward.factory=FILE.py:FUNC  hooks.factories=[FILE.py:CLASS,...]  device.count=N
   env.python=PATH  env.requirements=[PACKAGE,...]
+  code.rev=COMMIT|worktree  sweep.metric=throughput|memory  sweep.fail_if_slower=5%
   tracking.uri=URI  tracking.experiment=bench  dry_run=true
 
 options:

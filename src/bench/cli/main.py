@@ -114,7 +114,7 @@ def _with_script(words: list[str]) -> list[str]:
     own, script = words[: words.index("--")], words[words.index("--") + 1 :]
     command = next((word for word in own if word not in _BEFORE_COMMAND), "")
     # For the others, and before overrides, it only ends the options.
-    if command in COMMANDS and command not in ("diagnose", "tune", "rerun", "check"):
+    if command in COMMANDS and command not in ("diagnose", "tune", "rerun", "check", "bisect"):
         return words
     if script and all(re.match(r"[+~]*[a-z][\w./@]*=", word) for word in script):
         return words

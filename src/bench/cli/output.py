@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from bench.sweep.plan.planner import DryRun
 
 _EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 130}
+GATE_CODES = {None: 0, "passed": 0, "failed": 1, "unsure": 3}
 
 
 def print_json(content: dict[str, Any]) -> None:
@@ -84,7 +85,9 @@ def print_outcome(
         print_sweep(sweep, result, options.details)
     if halt:
         say(f"bench: {halt}")
-        return _EXIT_CODES["failed"]
+        return GATE_CODES["unsure"] if result.gate else _EXIT_CODES["failed"]
+    if result.gate and result.status != "interrupted":
+        return GATE_CODES[result.gate]
     return _EXIT_CODES[result.status] or int(findings_of(result).has_fault)
 
 

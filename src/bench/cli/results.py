@@ -3,28 +3,35 @@
 import argparse
 import dataclasses
 import math
-import re
 import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from bench.analysis.between import check_metric, contrast
-from bench.analysis.comparison import ALIASES, THROUGHPUT
 from bench.analysis.diagnosis import PUBLISHED, step_of
 from bench.analysis.sweep import SweepResult
-from bench.cli.output import print_fields, print_file, print_json, print_sweep, write_text
+from bench.cli.output import (
+    GATE_CODES,
+    print_fields,
+    print_file,
+    print_json,
+    print_sweep,
+    write_text,
+)
 from bench.cli.parsing import ID_HELP, add_details, add_store, command_parser
 from bench.core.errors import InputError
 from bench.core.files import user_path
+from bench.core.metrics import ALIASES, THROUGHPUT
+from bench.core.settings import share_in
 from bench.report.answer import answer
 from bench.report.console import print_document, print_line
-from bench.report.contrast import contrast_document, contrast_json
+from bench.report.contrast import contrast_comment, contrast_document, contrast_json
 from bench.report.csv_output import as_csv
 from bench.report.html import as_html
 from bench.report.json_output import as_json, sweep_json
 from bench.report.limits import limits
-from bench.report.markdown import as_markdown
+from bench.report.markdown import as_markdown, render
 from bench.report.numbers import labelled
 from bench.report.sweep import trial_document
 from bench.sweep.control.sharing import find_or_fetch
@@ -37,7 +44,6 @@ _WRITERS: dict[str, Callable[[SweepFolder, SweepResult], str]] = {
     "csv": as_csv,
     "json": as_json,
 }
-_EXIT_CODES = {None: 0, "passed": 0, "failed": 1, "unsure": 3}
 
 
 def show(arguments: list[str]) -> int:
@@ -124,7 +130,8 @@ def report(arguments: list[str]) -> int:
 
 def compare(arguments: list[str]) -> int:
     options = _compare_parser().parse_args(arguments)
-    threshold = None if options.fail_if_slower is None else _share(options.fail_if_slower)
+    limit = options.fail_if_slower
+    threshold = None if limit is None else share_in(limit, f"--fail-if-slower {limit}")
     first, second = (find_or_fetch(name, options.tracking_uri) for name in (options.a, options.b))
     overlap = first.trial == second.trial or None in (first.trial, second.trial)
     if first.sweep == second.sweep and overlap:
@@ -142,9 +149,11 @@ def compare(arguments: list[str]) -> int:
         )
     if options.json:
         print_json(contrast_json(first, second, found))
+    elif options.format == "md":
+        print_file(render(contrast_comment(first, second, found)) + "\n")
     else:
         print_document(contrast_document(first, second, found), blank_line_first=True)
-    return _EXIT_CODES[found.gate]
+    return GATE_CODES[found.gate]
 
 
 def _compare_parser() -> argparse.ArgumentParser:
@@ -155,12 +164,7 @@ def _compare_parser() -> argparse.ArgumentParser:
     parser.add_argument("--metric", default=THROUGHPUT, metavar="NAME", help=meaning)
     meaning = "exit 1 if B is worse by more than this, 0 if it is not, and 3 if that is unsure"
     parser.add_argument("--fail-if-slower", "--fail-if-worse", metavar="PERCENT%", help=meaning)
+    meaning = "md is Markdown, for a pull request (default: text)"
+    parser.add_argument("--format", choices=("text", "md"), help=meaning)
     add_store(parser)
     return parser
-
-
-def _share(text: str) -> float:
-    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(%?)", text.strip(), re.ASCII)
-    if found and (share := float(found[1]) / (100 if found[2] else 1)) < 1:
-        return share
-    raise InputError(f"--fail-if-slower {text} is no share below 100%. Write it as in 5%.")

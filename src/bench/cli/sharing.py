@@ -43,7 +43,7 @@ class _Synced:
     sweep_id: str
     uri: str
     error: str | None
-    # The names of the files that the store refused as too large.
+    # The names of the files that the store refused.
     left_out: list[str]
 
 

@@ -1,9 +1,11 @@
 """The typed settings of one trial. The planner composes them and the worker obeys them."""
 
+import contextlib
 import dataclasses
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from bench.core.groups import (
@@ -19,7 +21,7 @@ from bench.core.groups import (
     ScheduleConfig,
 )
 from bench.core.options import FRAMEWORKS, SCENARIOS, Framework, Scenario
-from bench.core.script import command_words
+from bench.core.script import CODE_ENDINGS, command_words
 from bench.core.secrets import Hider, secrets_in
 from bench.core.sections import (
     BUILT_IN_METERS,
@@ -43,6 +45,34 @@ class EnvConfig:
     requirements: list[str] = setting([])
     # Folders that the user's modules are imported from.
     paths: list[str] = setting([])
+
+
+# Within a checkout: the paths that it shares with the working tree, since git does not track them.
+UNTRACKED_LIST = ".git/untracked.json"
+
+
+@dataclass
+class CodeConfig:
+    rev: str | None = None
+    # What `rev` named when the sweep was planned.
+    commit: str | None = None
+    # The user's repository, the cell's own checkout of it, and the folder in that to run in.
+    repository: str | None = setting(None, internal=True)
+    checkout: str | None = setting(None, internal=True)
+    workdir: str | None = setting(None, internal=True)
+
+    def in_checkout(self, word: str) -> str:
+        """A word of a command, which may name code in the repository by its whole path."""
+        flag, equals, path = word.rpartition("=")
+        if not (self.repository and self.checkout and path.startswith("/")):
+            return word
+        if not path.endswith(CODE_ENDINGS):
+            return word
+        with contextlib.suppress(OSError, ValueError):
+            file = Path(path).parent.resolve() / Path(path).name
+            if file.is_file() and self.checkout not in str(file):
+                return f"{flag}{equals}{self.checkout}/{file.relative_to(self.repository)}"
+        return word
 
 
 @dataclass
@@ -77,7 +107,7 @@ class ScriptConfig:
 # The keys that bear on a script.
 _OF_SCRIPT = (
     *("script", "args", "loader", "determinism", "dataset", "data_source", "stage", "measure"),
-    *("timeout", "env", "sagemaker", "cost", "label", "hide"),
+    *("timeout", "env", "code", "sagemaker", "cost", "label", "hide"),
 )
 _OF_MODEL = (
     *("model", "framework", "precision", "channels_last", "compile", "cuda_graphs"),
@@ -130,6 +160,7 @@ class TrialConfig:
     weights: WeightsConfig = field(default_factory=WeightsConfig)
     parallel: ParallelConfig = field(default_factory=ParallelConfig)
     env: EnvConfig = field(default_factory=EnvConfig)
+    code: CodeConfig = field(default_factory=CodeConfig)
     sagemaker: SageMakerConfig = field(default_factory=SageMakerConfig)
     cost: CostConfig = field(default_factory=CostConfig)
     script: ScriptConfig = field(default_factory=ScriptConfig)
@@ -159,7 +190,13 @@ class TrialConfig:
 
     def command(self, data: str = "{data}") -> list[str]:
         """The words of its script's command, with `data` as the dataset's folder."""
-        return command_words(self.script.command or "", self.args, data)
+        words = command_words(self.script.command or "", self.args, data)
+        return list(map(self.code.in_checkout, words))
+
+    @property
+    def workdir(self) -> str:
+        """Where the user's code runs, in a sweep that is started from the current folder."""
+        return self.code.workdir or str(Path.cwd())
 
     @property
     def takes_steps(self) -> bool:
@@ -331,6 +368,7 @@ class TrialConfig:
         """The settings under the keys that users type. What is unset is absent."""
         content = as_dict(self)
         content["loader"] |= content["loader"].pop("own_keys")
+        content["code"] = {"rev": self.code.rev, "commit": self.code.commit}
         if not self.checkpoint.enabled:
             content["checkpoint"] = {"enabled": False}
         in_use = {

@@ -19,7 +19,8 @@ def setting(default: Any, **rules: Any) -> Any:
     `choices`, `at_least`, `above` and `at_most` bound the value. `optional=True` marks a key that
     has an effect only on the options that name it in `reads`, and `needed=True` one that
     those options cannot do without. `path=True` says that it names a file or folder.
-    `needs_gpu=True` marks a loader's own key that puts it on the GPU.
+    `needs_gpu=True` marks a loader's own key that puts it on the GPU. `internal=True` is for a
+    field that the planner fills in, and that is no key.
     """
     if isinstance(default, (dict, list)):
         return field(default_factory=default.copy, metadata=rules)
@@ -67,6 +68,14 @@ def seconds_in(text: str, typed: str) -> float:
     if not found or not float(found[1]):
         raise InputError(f"{typed} is no length of time. Write it as in 90s, 10m or 1h.")
     return float(found[1]) * _SECONDS_IN[found[2]]
+
+
+def share_in(text: str, typed: str) -> float:
+    """Of 5% or 0.05. `typed` is the whole argument, for the message."""
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(%?)", text.strip(), re.ASCII)
+    if found and (share := float(found[1]) / (100 if found[2] else 1)) < 1:
+        return share
+    raise InputError(f"{typed} is no share below 100%. Write it as in 5%.")
 
 
 def as_text(value: Any) -> str:

@@ -54,6 +54,10 @@ class Design:
     turns: bool = True
     # The seconds of sweep.budget. If it is set, the result is looked at after every round.
     budget_sec: float | None = None
+    # What the verdicts are about, if not the throughput.
+    metric: str | None = None
+    # The gate: how much worse than its baseline a cell may be, as a share.
+    threshold: float | None = None
 
     @property
     def kind(self) -> Study:

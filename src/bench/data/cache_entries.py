@@ -33,6 +33,7 @@ _KINDS = {
     "generated dataset": ("", rf"sample-v\d+-\d+-\d+-\d+|synthetic-{_HASH}"),
     "download": ("downloads", "[0-9a-f]{32}"),
     "environment": ("", f"env-{_HASH}"),
+    "checkout": ("", f"checkout-{_HASH}"),
     "stored code": ("", f"code-{_HASH}"),
     "fetched sweep": ("fetched/sweeps", _HASH),
     "index": ("indexes", rf"{_HASH}\.json"),

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from bench.analysis.checks import is_unfair, same_work
 from bench.analysis.ranking import Ranking, highest, is_upper_bound, rankings, ratio_of
 from bench.analysis.sweep import SLIGHT_WAIT, CellResult, SweepResult, step_is_limit
+from bench.report.change import change_sentences, is_about_change
 from bench.report.numbers import (
     counted,
     listed,
@@ -39,6 +40,8 @@ def sentences(result: SweepResult) -> list[str]:
     """Each stands on a line of its own."""
     if own := findings_of(result).sentences:
         return own
+    if result.design.metric or is_about_change(result):
+        return change_sentences(result)
     if not (top := highest(result)):
         why = "gave a throughput" if result.finished else "finished"
         return [f"There is no answer, since no trial {why}."]

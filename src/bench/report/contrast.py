@@ -9,7 +9,9 @@ from bench.analysis.between import Contrast, Match
 from bench.analysis.environments import of_unused_packages
 from bench.analysis.provenance import records_imports
 from bench.analysis.statistics import MOST_ROUNDS
-from bench.report.document import Answer, Block, Heading, Items, Table, Verdict
+from bench.core.metrics import more_is_better
+from bench.report.change import parts_table
+from bench.report.document import Answer, Block, Command, Heading, Items, Table, Text, Verdict
 from bench.report.json_output import JSON_FORMAT
 from bench.report.numbers import bounded_ratio, counted, mean_and_spread, some
 from bench.report.tables import with_names
@@ -59,6 +61,24 @@ def contrast_document(first: Found, second: Found, found: Contrast) -> Iterator[
     yield _results(found)
     yield _differences(found)
     yield Items([*_notes(found), *(f"Warning: {text}" for _, text in _warnings(found))])
+
+
+def contrast_comment(first: Found, second: Found, found: Contrast) -> Iterator[Block]:
+    """For a pull request."""
+    conclusion = _conclusion(found, first.id[:SHORT_ID], second.id[:SHORT_ID])
+    sentence, *commands = conclusion.split("\n")
+    yield Answer([sentence])
+    yield from (Command(line.strip()) for line in commands)
+    yield Text(f"{found.question.metric} of B compared with A:")
+    yield _results(found)
+    if measured := [match for match in found.matches if match.judgement.ratio]:
+        sign = -1 if more_is_better(found.question.metric) else 1
+        worst = max(measured, key=lambda match: sign * (match.judgement.ratio or 1))
+        yield Text(f"In {worst.other.short_name}:" if len(found.matches) > 1 else "")
+        yield parts_table(worst.baseline, worst.other, "A", "B")
+    yield _differences(found)
+    yield Items([*_notes(found), *(f"Warning: {text}" for _, text in _warnings(found))])
+    yield Text(f"A is {first.id}, and B is {second.id}.")
 
 
 def _results(found: Contrast) -> Table:

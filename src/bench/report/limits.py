@@ -17,7 +17,11 @@ from bench.report.studies import findings_of
 
 def limits(result: SweepResult) -> list[str]:
     """All of them, with the first sentence of each warning."""
-    return [*apart_from_warnings(result), *(each.summary() for each in _warnings(result))]
+    return [*apart_from_warnings(result), *warning_summaries(result)]
+
+
+def warning_summaries(result: SweepResult) -> list[str]:
+    return [each.summary() for each in _warnings(result)]
 
 
 def apart_from_warnings(result: SweepResult) -> list[str]:

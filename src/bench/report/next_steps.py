@@ -38,6 +38,8 @@ def next_steps(
         yield f"Upload to MLflow: python -m bench sync {short}"
     if not left and any(map(sweep.can_go_on, sweep.indices)):
         yield f"Go on from the failed trials' checkpoints: python -m bench resume {short}"
+    if sweep.manifest.bisection:
+        yield "It is one comparison of a `bisect`. That command, run again, goes on from here."
     if search := sweep.manifest.search:
         yield f"See all that was tried: python -m bench show {search[:SHORT_ID]}"
     if findings_of(result).has_winner and sweep.winner_file.exists():
@@ -67,8 +69,16 @@ def next_steps(
 
 
 def _to_settle(result: SweepResult, short: str) -> Iterator[str]:
-    if result.rounds == 1 and any(not found.withheld for found in result.comparisons):
+    if (
+        result.rounds == 1
+        and result.gate != "failed"
+        and any(not found.withheld for found in result.comparisons)
+    ):
         yield f"Add rounds for a verdict: python -m bench resume {short} sweep.rounds=3"
+    elif result.gate:
+        is_open = not all(found.is_settled for found in result.comparisons)
+        if result.gate == "unsure" and is_open and can_have_budget(result):
+            yield f"Measure for longer: python -m bench resume {short} sweep.budget=5m"
     elif not can_have_budget(result):
         if rounds := rounds_to_settle(result):
             yield f"Add the rounds: python -m bench resume {short} sweep.rounds={rounds}"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from bench.analysis.cost import Cheapest, Span, project_costs
-from bench.analysis.environments import describe_cores, differences
+from bench.analysis.environments import describe_cores, differences, varies_software
 from bench.analysis.scaling import scalings
 from bench.analysis.sweep import SweepResult
 from bench.analysis.trial import TrialResult
@@ -85,7 +85,7 @@ def software_changes(result: SweepResult) -> Iterator[str]:
     told = set()
     for cell in result.cells:
         # Between frameworks, it is no news that each lacks the other.
-        asked = any(key.startswith("env.") for key in cell.spec.axes)
+        asked = varies_software(cell)
         changes = [
             f"{change.name} {change.baseline or 'absent'} → {change.own or 'absent'}"
             for change in differences(cell)
@@ -123,7 +123,7 @@ def of_scaling(result: SweepResult) -> Iterator[str]:
 
 def determinism_costs(result: SweepResult) -> Iterator[str]:
     """The ratios of throughput again, as the extra time that people ask about."""
-    if result.compare != "determinism":
+    if result.compare != "determinism" or result.design.metric:
         return
     for cell in result.cells:
         if (found := cell.comparison) and found.low and found.high and cell.baseline:

@@ -16,7 +16,7 @@ _SECONDS_BETWEEN_TRIALS = 1.0
 
 def is_open(found: Comparison) -> bool:
     """Whether more rounds are the remedy."""
-    return found.verdict == "inconclusive" and not found.step_is_limit
+    return found.verdict == "inconclusive" and not found.step_is_limit and not found.gate
 
 
 def can_have_budget(result: SweepResult) -> bool:

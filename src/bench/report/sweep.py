@@ -9,8 +9,10 @@ from bench.analysis.names import Described, name_cells
 from bench.analysis.sweep import SweepResult
 from bench.analysis.trial import TrialResult
 from bench.analysis.warnings import trial_warnings
+from bench.host.git import SHORT_COMMIT
 from bench.report import notes, script, tables
 from bench.report.answer import sentences
+from bench.report.change import is_about_change, what_changed
 from bench.report.document import (
     Answer,
     Block,
@@ -24,9 +26,15 @@ from bench.report.document import (
     Table,
     Text,
 )
-from bench.report.limits import apart_from_warnings, blind_spots, limits, warning_lines
+from bench.report.limits import (
+    apart_from_warnings,
+    blind_spots,
+    limits,
+    warning_lines,
+    warning_summaries,
+)
 from bench.report.next_steps import next_steps
-from bench.report.numbers import counted, duration, labelled, significant
+from bench.report.numbers import counted, duration, labelled, listed, significant
 from bench.report.studies import findings_of
 from bench.sweep.plan.hiding import shared_params
 from bench.sweep.store.datasets import as_remark
@@ -55,6 +63,7 @@ class SweepDocument:
         self.settings = self._comparing(lambda _: tables.settings(names))
         others = (tables.gpu, tables.details, tables.training, tables.meters)
         self.measurements = list(map(self._comparing, others))
+        self.changes = list(what_changed(result))
         self.scaling = self._comparing(tables.scaling)
         self.repeats = self._comparing(tables.repeats)
         self.costs = [self._comparing(tables.phases), self._comparing(tables.costs)]
@@ -81,6 +90,7 @@ class SweepDocument:
             else:
                 yield table
         yield from self._comparisons()
+        yield from self.changes
         if with_details and not found.tables:
             yield from (self.rounds, Text(self.reading))
         yield from (Items(self.cost_notes), self.determinism_notes, self.scaling_notes)
@@ -97,6 +107,9 @@ class SweepDocument:
 
     def for_markdown(self) -> Iterator[Block]:
         yield self.answer
+        if is_about_change(self.result):
+            yield from self._for_pull_request()
+            return
         for title, table in self.findings.tables.items():
             if table:
                 yield from (Text(title), table)
@@ -111,6 +124,16 @@ class SweepDocument:
         trials = counted(len(self.result.trials), "trial")
         yield Command(self.sweep.manifest.command, f"{self._identity()}, with {trials}")
 
+    def _for_pull_request(self) -> Iterator[Block]:
+        yield from (self.results, self.settings, *self.changes)
+        yield Items([" ".join(self.software_changes)] if self.software_changes else [])
+        yield Items([*warning_summaries(self.result), *self.notes])
+        yield Group(self.unmeasured)
+        commits = dict.fromkeys(cell.spec.config.code.commit for cell in self.result.cells)
+        shown = [commit[:SHORT_COMMIT] for commit in commits if commit]
+        of_commits = f", of {listed(shown)}" if shown else ""
+        yield Command(self.sweep.manifest.command, f"{self._identity()}{of_commits}")
+
     def for_page(self, figures: list[Block], cost_figures: list[Block]) -> list[Block]:
         manifest, found = self.sweep.manifest, self.findings
         created = datetime.fromtimestamp(manifest.created, timezone.utc)
@@ -121,6 +144,7 @@ class SweepDocument:
             Text(origin, soft=True),
             self.answer,
             Section("", [self.results, self.settings, Text(self.reading, soft=True)], "result"),
+            Section("What changed", self.changes, "changes"),
             *(Section(title, [table]) for title, table in found.tables.items()),
             Items(self._limits_and_warnings(), "What limits this answer", boxed=True),
             *(Text(line, soft=True) for line in self.conditions),

@@ -66,7 +66,7 @@ def _by_cell(figures: Table, cells: Sequence[CellResult], with_settings: bool = 
 
 def results(result: SweepResult) -> Table:
     speeds = (result.unit, "tokens/s", "data wait")
-    headings = (*speeds, "ratio [95% interval]", "verdict", "work")
+    headings = (*speeds, "ratio [95% interval]", "verdict", "gate", "work")
     table = Table(headings, right=speeds, unwrapped=headings)
     baselines = {id(cell.baseline) for cell in result.cells}
     cells = result.beside_baselines
@@ -79,6 +79,7 @@ def results(result: SweepResult) -> Table:
             f"{statistics.fmean(waits):.0%}" if waits else "",
             ratio_and_interval(cell.comparison) if cell.comparison else "",
             Verdict(_verdict(cell, id(cell) in baselines)),
+            Verdict(cell.gate or ""),
             Verdict(work.word) if work else "",
         )
     return _by_cell(table, cells, with_settings=cells[0].short_name.settings_fit)

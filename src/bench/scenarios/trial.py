@@ -29,7 +29,9 @@ from bench.measure.meter import Meter, throughput_metrics
 from bench.measure.reporter import Reporter
 from bench.measure.turn_clock import TurnClock
 from bench.workload.batches import Batches, counted
+from bench.workload.checkout_imports import import_warnings
 from bench.workload.devices import EmulatedStepper, select_gpu
+from bench.workload.import_log import ImportLog
 from bench.workload.job import (
     Device,
     Job,
@@ -173,6 +175,8 @@ class Trial:
         self.reporter.send(user_sources(self.config, Path(self.spec.workdir), imported))
         for message in unused_namesakes(self.config, imported):
             self.reporter.warn("file_not_imported", message)
+        for warning in import_warnings(self.config, ImportLog.of(self.spec).read()):
+            self.reporter.warn(warning.code, warning.message)
 
     def end_setup(self) -> None:
         self.reporter.metrics(setup_sec=perf_counter() - self._began)

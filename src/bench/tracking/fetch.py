@@ -53,6 +53,17 @@ class Store:
                 return runs[0]
         return None
 
+    def latest_sweeps(self, most: int, experiment: str | None) -> list[Any]:
+        """Their own runs, the newest first."""
+        query = "tags.`bench.command` != ''"
+        if experiment is None:
+            runs = self._search(query, most, with_deleted=False)
+        elif named := self._client.get_experiment_by_name(experiment):
+            runs = self._client.search_runs([named.experiment_id], query, max_results=most)
+        else:
+            raise InputError(f"The store has no experiment {experiment!r}. Check the name.")
+        return sorted(runs, key=lambda run: -run.info.start_time)[:most]
+
     def fetch(self, run: Any) -> tuple[SweepFolder, int | None]:
         """The sweep that the run belongs to, and the run's index if it is a trial's."""
         tags = run.data.tags

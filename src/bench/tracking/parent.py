@@ -76,6 +76,8 @@ class Parent:
             "bench.rounds": str(1 + max(trial.spec.round for trial in trials)),
             "mlflow.note.content": summary.markdown,
         }
+        if result.gate:
+            tags["bench.gate"] = result.gate
         if top and top.emulated:
             tags["bench.emulated"] = "true"
         # A sweep that was resumed at another commit has none of its own.

@@ -109,6 +109,10 @@ def sweep_params(trials: Sequence[TrialResult]) -> dict[str, str]:
     of_sweep = {"sweep.order": design.order, "sweep.margin": design.margin}
     if design.compare:
         of_sweep["sweep.compare"] = design.compare
+    if design.metric:
+        of_sweep["sweep.metric"] = design.metric
+    if design.threshold is not None:
+        of_sweep["sweep.fail_if_slower"] = f"{100 * design.threshold:g}%"
     return as_params({key: ",".join(texts) for key, texts in values.items()} | of_sweep)
 
 

@@ -26,6 +26,10 @@ def start(folder: str) -> None:
     stacks = os.open(os.path.join(folder, STACKS), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     faulthandler.register(STACK_SIGNAL, stacks, all_threads=False)
     log = Log(folder)
+    if orders.get("checkout"):
+        from .checkout import CheckoutFinder
+
+        CheckoutFinder(*orders["checkout"]).install()
     if orders["guard"]:
         from . import files, trackers
 

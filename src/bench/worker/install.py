@@ -19,8 +19,8 @@ _OF_WORKER = (*WORKER_MODULES, NVML_MODULE, *RECORD_MODULES)
 _PACKAGES = {
     "PIL": "pillow>=10",
     "cv2": "opencv-python-headless>=4.8",
-    "google.protobuf": "protobuf>=4.22",
-    "google_crc32c": "google-crc32c>=1.5",
+    "google.protobuf": "protobuf>=4.25",
+    "google_crc32c": "google-crc32c>=1.6",
     "pynvml": "nvidia-ml-py>=12",
     "torchvision": "torchvision>=0.20,<0.30",
 }
@@ -52,6 +52,10 @@ def build_environment(
     _pip([*requirements, *own], log, str(python_in(folder)), variables)
 
 
+def is_requirements_file(line: str) -> bool:
+    return line.startswith("/") and line.endswith(".txt")
+
+
 def python_in(environment: Path) -> Path:
     return environment / "bin" / "python"
 
@@ -74,10 +78,16 @@ def _pip(
     python: str = sys.executable,
     variables: dict[str, str] | None = None,
 ) -> None:
-    command = [python, "-m", "pip", "install", "--no-input", "--retries=2", "--", *packages]
     if not packages:
         return
-    if subprocess.run(command, stdout=log, stderr=log, env=variables, check=False).returncode:
+    files = [line for line in packages if is_requirements_file(line)]
+    command = [python, "-m", "pip", "install", "--no-input", "--retries=2"]
+    command += [f"--requirement={file}" for file in files]
+    command += ["--", *(line for line in packages if line not in files)]
+    # A `.` in such a file is meant to be its own folder.
+    folder = Path(files[0]).parent if files and Path(files[0]).exists() else None
+    done = subprocess.run(command, stdout=log, stderr=log, env=variables, cwd=folder, check=False)
+    if done.returncode:
         raise WorkloadError(
             f"pip could not install {' '.join(packages)}. Check the names and versions, and that "
             "there is a route to a package index, which a VPC may lack."

@@ -19,6 +19,7 @@ from bench.core.config import TrialConfig
 from bench.core.events import SourceCode
 from bench.core.importer import UserFinder
 from bench.core.spec import TrialSpec
+from bench.watcher.checkout import CheckoutFinder
 from bench.workload.import_log import SOURCES, ImportLog, hash_of_source
 
 _MOST_BYTES = 2_000_000
@@ -27,11 +28,15 @@ _MOST_BYTES = 2_000_000
 def prepare_process(spec: TrialSpec) -> ImportLog:
     """Call it before any library is imported, since `env.paths` may hold another version."""
     config, log = spec.config, ImportLog.of(spec)
+    in_checkout = None
+    if config.code.repository and config.code.checkout:
+        in_checkout = CheckoutFinder(config.code.repository, config.code.checkout)
+        in_checkout.install()
     finder = UserFinder(config.env.paths)
     finder.install()
     log.start()
     # A spawned process unpickles its parent's config before anything of the user's.
-    vars(multiprocessing.current_process())["_config"]["bench"] = finder, log
+    vars(multiprocessing.current_process())["_config"]["bench"] = in_checkout, finder, log
     # As for a script that was given no arguments.
     sources = [split_reference(reference)[0] for reference in config.factories().values()]
     sys.argv[:] = sources[:1] or sys.argv[:1]

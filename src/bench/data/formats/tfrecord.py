@@ -200,7 +200,9 @@ def _example_type() -> Any:
 
     def add(message: Any, name: str, number: int, kind: int | str, many: bool = False) -> None:
         label = kinds.LABEL_REPEATED if many else kinds.LABEL_OPTIONAL
-        which = {"type_name": kind} if isinstance(kind, str) else {"type": kind}
+        which: dict[str, int | str] = {"type": kind}
+        if isinstance(kind, str):  # protobuf before 4.25 does not work the type out
+            which = {"type": kinds.TYPE_MESSAGE, "type_name": kind}
         message.field.add(name=name, number=number, label=label, **which)
 
     add(file.message_type.add(name="Bytes"), "value", 1, kinds.TYPE_BYTES, many=True)

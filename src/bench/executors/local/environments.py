@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -14,8 +15,11 @@ from bench.core.errors import InputError, WorkloadError
 from bench.data.cache import built_once, hash_of
 from bench.data.work import Say
 from bench.executors.local import builder
-from bench.worker.install import python_in
+from bench.worker.install import is_requirements_file, python_in
 
+_INCLUDED = re.compile(r"^\s*(?:-[rc]|--requirement|--constraint)[\s=]*(\S+)", re.MULTILINE)
+_LOCAL_PACKAGE = re.compile(r"^\W*?(-e|--editable|\.|[\w.-]+/)|file:", re.MULTILINE)
+_DEEPEST_INCLUDE = 5
 _PROBE = """
 import importlib.util, json, sys
 lacks = [name for name in ("numpy", "PIL", "psutil") if not importlib.util.find_spec(name)]
@@ -36,11 +40,12 @@ def python_for(config: TrialConfig, say: Say) -> str:
                 f"{shlex.quote(base)} -m pip install numpy pillow psutil"
             )
         return base
-    # A wheel that is built again keeps its name.
+    # A wheel that is built again keeps its name. A checkout's name says all that it holds.
     times = [
         Path(line).stat().st_mtime_ns
         for line in requirements
-        if line.startswith("/") and Path(line).exists()
+        if line.startswith("/") and Path(line).exists() and not is_requirements_file(line)
+        if not (config.code.checkout and line.startswith(config.code.checkout))
     ]
 
     def build(folder: Path) -> None:
@@ -55,8 +60,18 @@ def python_for(config: TrialConfig, say: Say) -> str:
                     "\n    ".join([str(error), *(line[:240] for line in said)])
                 ) from None
 
-    name = f"env-{hash_of(version, home, sorted(requirements), times)}"
+    name = f"env-{hash_of(version, home, sorted(map(_identity, requirements)), times)}"
     return str(python_in(built_once(name, build)))
+
+
+def _identity(line: str, depth: int = 0) -> str:
+    """Commits whose requirements files say the same share an environment."""
+    if not (is_requirements_file(line) and Path(line).is_file()) or depth > _DEEPEST_INCLUDE:
+        return line
+    text = Path(line).read_bytes().decode(errors="replace")
+    included = (str(Path(line).parent / name) for name in _INCLUDED.findall(text))
+    place = line if _LOCAL_PACKAGE.search(text) else ""
+    return "\n".join([place, text, *(_identity(name, depth + 1) for name in included)])
 
 
 def worker_path() -> str:

@@ -49,7 +49,7 @@ def shown_cells(sweep: SweepFolder, result: SweepResult) -> list[Shown]:
     chosen = {id(by_speed[int(place)]) for place in places}
     shown = []
     for cell in (cell for cell in measured if id(cell) in chosen):
-        trials = sorted(cell.finished, key=lambda trial: trial.metrics[cell.metric])
+        trials = sorted(cell.finished, key=lambda trial: trial.rate)
         spec = trials[(len(trials) - 1) // 2].spec
         events = JournalReader(sweep.trial(spec.index).journal).events()
         shown.append(Shown(cell, spec.round_number, timeline_of(events, _MOST_SAMPLES)))

@@ -61,11 +61,14 @@ def _overview(cells: list[CellResult]) -> Columns:
         "interval, and grey is the margin of equivalence."
     )
     stages = "The mean of the rounds. Only the timed window counts towards the throughput."
-    speed = _in_parts(overview.throughput, cells, _THROUGHPUT)
+    metric = cells[0].spec.design.metric
+    speed = _in_parts(
+        overview.throughput, cells, f"{metric} of each cell" if metric else _THROUGHPUT
+    )
     time = _in_parts(overview.time_spent, cells, "What each cell spent its time on")
     return Columns(
         [
-            Section("Throughput", [Text(marks, soft=True), *speed], "throughput"),
+            Section(metric or "Throughput", [Text(marks, soft=True), *speed], "throughput"),
             Section("Where the time went", [Text(stages, soft=True), *time], "time"),
         ]
     )

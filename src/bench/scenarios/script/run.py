@@ -87,6 +87,7 @@ def _started(trial: Trial, job: Job) -> Iterator[Command]:
         "loader": typed_arguments(job),
         "batch_axis": config.script.batch_axis,
         "determinism": _determinism(job),
+        "checkout": [config.code.repository, config.code.checkout] if config.code.rev else None,
     }
     command = Command(words, config, folder, orders, programs, job.turns)
     try:

@@ -43,6 +43,8 @@ class Budget:
             return []
         if result.rounds > 2 and (line := _intervals(result)):
             say(f"After {result.rounds} rounds and {duration(spent)}: {line}")
+        if result.gate and _gate_is_over(result, self._fewest_rounds):
+            return []
         if result.rounds < self._fewest_rounds:
             cells = list(filter(_can_run, result.cells))
         else:
@@ -55,6 +57,14 @@ class Budget:
             say(f"The budget of {duration(self._seconds)} has no room for another round.")
             return []
         return append_rounds(sweep, specs, range(result.rounds, result.rounds + 1), self._design)
+
+
+def _gate_is_over(result: SweepResult, fewest_rounds: int) -> bool:
+    """One cell that fails is enough. A crash needs no further rounds."""
+    has_crash = any(cell.gate == "failed" and not cell.comparison for cell in result.cells)
+    if has_crash or not result.comparisons:
+        return True
+    return result.gate == "failed" and result.rounds >= fewest_rounds
 
 
 def _can_run(cell: CellResult) -> bool:
@@ -109,6 +119,6 @@ def _intervals(result: SweepResult) -> str:
     for cell in result.cells:
         found = cell.comparison
         if found and found.verdict and cell.trials[-1].spec.round == result.rounds - 1:
-            verdict = found.verdict if found.is_settled else "open"
+            verdict = (found.gate or found.verdict) if found.is_settled else "open"
             parts.append(f"{cell.short_name} {ratio_and_interval(found)}, {verdict}")
     return some(parts)

@@ -19,6 +19,7 @@ from bench.sweep.control.budget import Budget
 from bench.sweep.control.precheck import remember_checks, with_checks
 from bench.sweep.control.uploader import Uploader
 from bench.sweep.plan.planner import DryRun, Plan
+from bench.sweep.store.checkouts import prepare_checkout
 from bench.sweep.store.create import check_outputs, create_sweep
 from bench.sweep.store.datasets import Datasets
 from bench.sweep.store.runs import Runs, chosen_uri
@@ -55,6 +56,7 @@ def run_plan(
         with present("preparing"):  # it takes the cores of other sweeps' trials too
             for cell, skip_reason in zip(plan.cells, skip_reasons, strict=True):
                 if not skip_reason:
+                    prepare_checkout(cell.config.code, say)
                     executor.prepare_environment(cell.config)
             datasets = datasets or Datasets(say)
             plan = with_checks(plan, skip_reasons, datasets, executor.fork_servers)

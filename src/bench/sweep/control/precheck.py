@@ -168,7 +168,7 @@ class Checker:
             trial.path.mkdir(parents=True)
             dataset.write(trial.path / "dataset.json")
             design = Design(None, 0, "random")
-            place = str(Path.cwd()), "dataset.json", config.secrets()
+            place = config.workdir, "dataset.json", config.secrets()
             trial.write_spec(TrialSpec(uuid.uuid4().hex, 0, 0, "", 0, {}, design, config, *place))
             self._fork_servers.expect([trial], more_to_come=True)
             LocalHandle(trial, say, self._fork_servers).wait()

@@ -22,6 +22,7 @@ from bench.core.journal import DamagedJournalError, JournalReader, altered_files
 from bench.core.secrets import HIDDEN, redact
 from bench.core.spec import TrialFolder, TrialSpec
 from bench.data.cache import built_once, hash_of
+from bench.host.git import commit_named, repository_around
 from bench.sweep.control.controller import Ran, run_plan
 from bench.sweep.control.sharing import local_copy
 from bench.sweep.control.start import Setup
@@ -31,6 +32,7 @@ from bench.sweep.plan.input.overrides import key_of
 from bench.sweep.plan.launchers import launcher_name
 from bench.sweep.plan.planner import Cell, DryRun
 from bench.sweep.plan.replay import Replay, StoredCell, own_options
+from bench.sweep.plan.revisions import WORKING_TREE, WorkingTree, move_paths
 from bench.sweep.plan.schema import is_free_key, is_within
 from bench.sweep.store.create import write_trials
 from bench.sweep.store.fingerprints import fingerprints
@@ -231,7 +233,7 @@ def take_over(sweep: SweepFolder, overrides: Sequence[str], consent: Consent) ->
         for index in sweep.indices:
             spec = sweep.trial(index).read_spec()
             config = cells[spec.cell_index].config
-            here = dataclasses.replace(spec, config=config, workdir=str(Path.cwd()))
+            here = dataclasses.replace(spec, config=config, workdir=config.workdir)
             specs.append(dataclasses.replace(here, secrets=config.secrets()))
         write_trials(sweep, specs)
         dataclasses.replace(sweep.manifest, launcher=plan.launcher).write(sweep.path)
@@ -297,10 +299,12 @@ def _replay(found: Found, typed: Sequence[str], risks: Risks) -> Replay:
             spec.config.seed = spec.config.seed_of_round(spec.round)
         if runs.received:
             spec.config.env.paths = []
-        source = stored_source(trials) if spec.config.factories() else {"files": {}}
+        has_commit = _back_to_repository(spec.config, typed, risks)
+        is_stored = spec.config.factories() and not has_commit
+        source = stored_source(trials) if is_stored else {"files": {}}
         restore_code(spec.config, source, typed, risks)
         if spec.config.runs_script and "script.command" not in typed:
-            restore_script(spec, stored_source(trials), risks)
+            restore_script(spec, {"files": {}} if has_commit else stored_source(trials), risks)
         for line in other_risks(spec.config, typed, runs.received):
             risks.add(line)
         cells.append(StoredCell(spec.axes, spec.config))
@@ -309,8 +313,30 @@ def _replay(found: Found, typed: Sequence[str], risks: Risks) -> Replay:
     store = runs.uri, runs.experiment
     design = specs[0].design
     if found.trial is not None:
-        design = dataclasses.replace(design, budget_sec=None)
+        design = dataclasses.replace(design, budget_sec=None, threshold=None)
     return Replay(found.id, cells, design, rounds, at_once, *store, runs.received)
+
+
+def _back_to_repository(config: TrialConfig, typed: Sequence[str], risks: Risks) -> bool:
+    """Return whether a commit gives the code. The planner then finds its checkout anew."""
+    code = config.code
+    if not code.rev and "code.rev" not in typed:
+        return False
+    repository = repository_around(Path.cwd())
+    if code.checkout:
+        move_paths(config, Path(code.checkout), repository)
+    if "code.rev" in typed:
+        code.commit = None
+        return True
+    if code.rev == WORKING_TREE:
+        now = WorkingTree.read(repository).checkout_of(commit_named(repository, "HEAD"), True)
+        if str(now) != code.checkout:
+            raise InputError(
+                "That sweep ran uncommitted code, and the working tree is not as it was. To run "
+                f"today's, add code.rev={WORKING_TREE}."
+            )
+    risks.add(f"the code of commit {code.commit}")
+    return True
 
 
 def _restore_launcher(master: DictConfig, stored: dict[str, Any], typed: Sequence[str]) -> None:

@@ -15,6 +15,7 @@ from bench.sweep.control.controller import Ran, run_sweep
 from bench.sweep.plan.input.explain import explained
 from bench.sweep.plan.planner import check_budget
 from bench.sweep.plan.schema import SweepConfig
+from bench.sweep.store.checkouts import prepare_checkout
 from bench.sweep.store.create import add_rounds, next_design
 from bench.sweep.store.datasets import Datasets
 from bench.sweep.store.sweep_folder import SweepFolder
@@ -61,7 +62,7 @@ def _budget(folder: SweepFolder, seconds: float | None) -> Budget | None:
 
 
 def _check_inputs(folder: SweepFolder, indices: Sequence[int], executor: Executor) -> None:
-    checked = set()
+    checked, checkouts = set(), set()
     datasets = Datasets(say)
     for trial in map(folder.trial, indices):
         spec = trial.read_spec()
@@ -69,6 +70,9 @@ def _check_inputs(folder: SweepFolder, indices: Sequence[int], executor: Executo
             continue  # its data was never put in place
         path = trial.path / spec.dataset_index
         has_lists = path.with_suffix(".npz").exists()  # a bundle has none
+        if spec.config.code.checkout not in checkouts:
+            checkouts.add(spec.config.code.checkout)
+            prepare_checkout(spec.config.code, say)
         executor.prepare_environment(spec.config)
         # A job reads the upload, whatever has become of the files that it was made from.
         uploaded = executor.rents_machines and not str(spec.config.dataset.path).startswith(S3)

@@ -31,6 +31,7 @@ from bench.core.settings import as_dict, from_dict
 from bench.core.upgrade import with_current_names
 from bench.sweep.plan.completing import settle_place, settle_training
 from bench.sweep.plan.input.explain import unknown_key
+from bench.sweep.plan.revisions import settle_revision
 from bench.sweep.plan.schema import SETTINGS, Config, SweepWide, check_rules, reads_key, settings
 from bench.sweep.plan.script import settle_script
 from bench.workload.availability import missing_parts
@@ -93,6 +94,7 @@ def trial_config(
     unread += [*_drop_unread(config), *_settle_dataset(config.dataset)]
     settle_training(config)
     _anchor_paths(config)
+    settle_revision(config)
     for key, part in vars(config).items():
         _check_options(key, getattr(part, "options", {}))
     for option in (*(group.option for group in config.groups_in_use().values()), config.scenario):
@@ -189,6 +191,8 @@ def _anchor_paths(config: TrialConfig) -> None:
     search_last(config.env.paths)
 
     def located(key: str, reference: str) -> str:
+        if config.code.rev:  # a commit that lacks it, or has broken it, fails its own trials
+            return _absolute_reference(key, reference)
         # Another Python may have modules that this one has not.
         if config.has_own_python and ".py:" not in reference:
             return reference
@@ -197,6 +201,8 @@ def _anchor_paths(config: TrialConfig) -> None:
     config.relocate_factories(located)
     if not config.on_sagemaker:
         _anchor_environment(config.env)
+    elif files := [line for line in config.env.requirements if line.endswith(".txt")]:
+        raise InputError(f"A SageMaker job cannot read {files[0]}. List its packages instead.")
 
 
 def _resolved(key: str, text: str) -> str:
@@ -219,7 +225,7 @@ def _anchor_environment(env: EnvConfig) -> None:
         env.python = str(Path(found).absolute())
     for number, line in enumerate(env.requirements):
         if line.startswith((".", "~")) or (
-            line.endswith((".whl", ".tar.gz")) and "://" not in line
+            line.endswith((".whl", ".tar.gz", ".txt")) and "://" not in line
         ):
             env.requirements[number] = str(Path(line).expanduser().resolve())
 
@@ -269,8 +275,7 @@ def _has_type(value: Any, hint: Any) -> bool:
     return isinstance(value, tuple(typing.get_origin(kind) or kind for kind in kinds))
 
 
-def locate_factory(key: str, reference: str, paths: Sequence[str] = ()) -> str:
-    """Return the reference with its file's path made absolute."""
+def _absolute_reference(key: str, reference: str) -> str:
     source, function = split_reference(reference)
     if not source or not function.isidentifier():
         raise InputError(
@@ -279,9 +284,15 @@ def locate_factory(key: str, reference: str, paths: Sequence[str] = ()) -> str:
         )
     if source.endswith(".py"):
         source = str(Path(source).expanduser().resolve())
-    else:
+    return f"{source}:{function}"
+
+
+def locate_factory(key: str, reference: str, paths: Sequence[str] = ()) -> str:
+    """Return the reference with its file's path made absolute."""
+    reference = _absolute_reference(key, reference)
+    source, function = split_reference(reference)
+    if not source.endswith(".py"):
         search_last([str(Path.cwd())])  # as the trial will
-    reference = f"{source}:{function}"
     path = source_file(reference, paths)
     if path is None:
         what = "no file" if source.endswith(".py") else "no importable module"

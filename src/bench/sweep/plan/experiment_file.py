@@ -14,7 +14,7 @@ from bench.sweep.plan.input.spelling import guessed
 from bench.sweep.plan.schema import GROUPS, is_within, settings
 
 # The planner works these out.
-_FILLED_IN = ("sagemaker", "cost.price_date", "cost.price_source")
+_FILLED_IN = ("sagemaker", "code.commit", "cost.price_date", "cost.price_source")
 
 
 def experiment_text(config: TrialConfig, config_dirs: Sequence[str], comment: str) -> str:

@@ -13,7 +13,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError, choices_hint
-from bench.core.settings import as_dict, as_text, seconds_in
+from bench.core.metrics import ALIASES, THROUGHPUT, check_gateable
+from bench.core.settings import as_dict, as_text, seconds_in, share_in
 from bench.core.spec import Design, why_no_budget
 from bench.sweep.plan.cell import SharedParts, sweep_settings, trial_config
 from bench.sweep.plan.folders import shadowed_notes
@@ -28,11 +29,13 @@ from bench.sweep.plan.hiding import (
 from bench.sweep.plan.hydra_app import USER_PROVIDER, Composer, typed_overrides
 from bench.sweep.plan.notes import Composed, idle_keys, repeated_keys, shadowed_plugins, unread_keys
 from bench.sweep.plan.replay import Replay
+from bench.sweep.plan.revisions import revision_notes
 from bench.sweep.plan.schema import SweepConfig, SweepWide, is_free_key, is_within, known_keys
 from bench.sweep.plan.script import script_name, script_notes
 
 # Stands in a launcher's settings for its folder, which does not exist yet and may move later.
 SWEEP_DIR = "<sweep>"
+_BUDGET_OF_GATE = "5m"
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,8 @@ class Plan:
     verb: str = "-m"
     # The ID of the search whose winner it confirms.
     search: str | None = None
+    # What it has in common with the other sweeps of its `bisect`.
+    bisection: str | None = None
 
 
 @dataclass(frozen=True)
@@ -118,6 +123,8 @@ def make_plan(
     notes += shadowed_notes(_config_dirs(master))
     of_loaders = (cell.config.loader.option.note for cell in cells if cell.config.aug_load)
     notes += dict.fromkeys(filter(None, of_loaders))
+    notes += revision_notes([cell.config for cell in cells])
+    wide = _with_budget_for_gate(wide, grid, cells, replay)
     design = _design(wide, grid, cells, replay, _arguments(master))
     master.hydra.sweep.dir = SWEEP_DIR
     launcher: Any = OmegaConf.to_container(master.hydra.launcher, resolve=True)
@@ -160,6 +167,7 @@ def _design(
     sweep = wide.sweep
     design = Design(_compare_key(sweep.compare, grid, cells), sweep.margin, sweep.order)
     design = replace(design, turns=sweep.turns, budget_sec=_budget(sweep, cells))
+    design = _with_question(design, sweep)
     stages = {cell.config.stage for cell in cells}
     if stages == {"check"}:
         return replace(design, compare=None, study="check", budget_sec=None)
@@ -171,6 +179,36 @@ def _design(
             replay.design, order=design.order, look=1, overrides=overrides, turns=sweep.turns
         )
     return design
+
+
+def _with_budget_for_gate(
+    wide: SweepWide, grid: Grid, cells: list[Cell], replay: Replay | None
+) -> SweepWide:
+    """Unless its length was given, a gate measures until it can tell."""
+    sweep = wide.sweep
+    has_length = replay or "sweep.rounds" in grid.typed_keys or sweep.rounds != SweepConfig.rounds
+    if sweep.fail_if_slower is None or sweep.budget or has_length:
+        return wide
+    if why_no_budget([cell.config for cell in cells], sweep.order):
+        return wide
+    return replace(wide, sweep=replace(sweep, budget=_BUDGET_OF_GATE))
+
+
+def _with_question(design: Design, sweep: SweepConfig) -> Design:
+    metric = ALIASES.get(sweep.metric, sweep.metric)
+    if not metric.strip():
+        raise InputError("sweep.metric is empty. Give a metric, as in sweep.metric=memory.")
+    design = replace(design, metric=None if metric == THROUGHPUT else metric)
+    if (text := sweep.fail_if_slower) is None:
+        return design
+    threshold = share_in(text, f"sweep.fail_if_slower={text}")
+    check_gateable(metric)
+    if design.compare is None:
+        raise InputError(
+            "sweep.fail_if_slower needs two cells to compare. Give a key two values, the baseline "
+            "first, as in code.rev=main,HEAD."
+        )
+    return replace(design, threshold=threshold)
 
 
 def _budget(sweep: SweepConfig, cells: list[Cell]) -> float | None:

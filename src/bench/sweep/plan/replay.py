@@ -22,7 +22,7 @@ from bench.sweep.plan.folders import builtin_options
 from bench.sweep.plan.grid import Choice, Grid, Point, check_size
 from bench.sweep.plan.hiding import lacks_number
 from bench.sweep.plan.input.overrides import escaped
-from bench.sweep.plan.schema import SweepWide, is_within, settings
+from bench.sweep.plan.schema import SweepConfig, SweepWide, is_within, settings
 
 Compose = Callable[[list[str]], DictConfig]
 _AWS_IMAGE = re.compile(r"\.dkr\.ecr\..*/(pytorch|tensorflow)-training:")
@@ -50,6 +50,7 @@ class Replay:
 
     def sweep_settings(self, wide: SweepWide, grid: Grid) -> SweepWide:
         """The stored ones, where none was typed."""
+        limit = self.design.threshold
         stored: dict[str, dict[str, Any]] = {
             "sweep": {
                 "rounds": self.rounds,
@@ -57,6 +58,8 @@ class Replay:
                 "margin": self.design.margin,
                 "parallelism": self.parallelism,
                 "turns": self.design.turns,
+                "metric": self.design.metric or SweepConfig.metric,
+                "fail_if_slower": None if limit is None else f"{100 * limit:f}%",
                 "compare": None if grid.swept else self.design.compare,
             },
             "tracking": {"uri": self.tracking_uri, "experiment": self.experiment},

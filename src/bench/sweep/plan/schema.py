@@ -23,6 +23,9 @@ class SweepConfig:
     seed: int | None = setting(None, at_least=0)
     compare: str | None = None
     margin: float = setting(0.03, above=0, at_most=0.5)
+    metric: str = "throughput"
+    # Such as 5%: the sweep's exit code then says whether a cell is so much worse than its baseline.
+    fail_if_slower: str | None = None
     parallelism: int = setting(1, at_least=1, at_most=1000)
     # Such as 90s or 5m: rounds are added until every comparison is settled or the time is spent.
     budget: str | None = None
@@ -104,6 +107,8 @@ def settings(node: Any, prefix: str = "") -> Iterator[Setting]:
     for item in dataclasses.fields(node):
         value = getattr(node, item.name)
         if isinstance(node, Group) and item.name in ("name", "impl", "own_keys"):
+            continue
+        if item.metadata.get("internal"):
             continue
         if dataclasses.is_dataclass(value):
             yield from settings(value, f"{prefix}{item.name}.")

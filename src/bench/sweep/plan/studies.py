@@ -28,6 +28,10 @@ def replanned(plan: Plan, cells: list[Cell], rounds: int, **design: Any) -> Plan
 def refuse_unused(plan: Plan, command: str) -> None:
     if any(not cell.config.scenario.is_whole for cell in plan.cells):
         raise InputError(f"`{command}` chooses its own stages. Leave out stage.")
+    if plan.design.metric or plan.design.threshold is not None:
+        raise InputError(
+            f"sweep.metric and sweep.fail_if_slower are for a plain sweep, not for `{command}`."
+        )
     if "sweep.budget" in plan.typed_keys:
         remedy = "Use --budget." if command == "tune" else "Leave it out, or give sweep.rounds."
         raise InputError(f"sweep.budget is for the comparisons of a plain sweep. {remedy}")

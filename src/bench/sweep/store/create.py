@@ -77,7 +77,9 @@ def create_sweep(
     notes = list(map(hider.text, [*datasets.warnings, *plan.notes, *datasets.notes]))
     origin = plan.settings.sweep.parallelism, plan.rerun_of, plan.verb, plan.search
     name = hider.text(plan.settings.sweep.name or "") or None
-    manifest = Manifest(key, created, arguments, len(specs), plan.launcher, notes, *origin, name)
+    manifest = Manifest(
+        key, created, arguments, len(specs), plan.launcher, notes, *origin, name, plan.bisection
+    )
     # It is renamed into place once it is complete.
     with writing_in(final.parent), held_folder(final.parent) as scratch:
         sweep = SweepFolder(scratch / "sweep")
@@ -93,7 +95,7 @@ def create_sweep(
 
 def specs_of(plan: Plan, key: str, dataset_of_cell: Sequence[int]) -> Iterator[TrialSpec]:
     cells = [_cell_fields(*pair) for pair in zip(plan.cells, dataset_of_cell, strict=True)]
-    shared: dict[str, Any] = {"sweep_key": key, "design": plan.design, "workdir": str(Path.cwd())}
+    shared: dict[str, Any] = {"sweep_key": key, "design": plan.design}
     for index, (cell, round_) in enumerate(plan.order):
         yield TrialSpec(index=index, round=round_, cell_index=cell, **shared | cells[cell])
 
@@ -104,6 +106,7 @@ def _cell_fields(cell: Cell, dataset: int) -> dict[str, Any]:
         "cell": cell.label,
         "axes": cell.axes,
         "config": cell.config,
+        "workdir": cell.config.workdir,
         "dataset_index": f"../../datasets/{dataset}.json",
         "secrets": cell.config.secrets(),
         "check": cell.check,

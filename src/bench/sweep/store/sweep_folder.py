@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -29,6 +30,12 @@ def folder_name(key: str, created: float) -> str:
     return f"{datetime.fromtimestamp(created, timezone.utc):%Y%m%d-%H%M%S-%f}-{key[:6]}"
 
 
+def _as_typed(word: str) -> str:
+    """Only Hydra needs quotes around HEAD~1, and bench adds them."""
+    is_plain = re.fullmatch(r"code\.rev=(('[\w/.~^-]+'|[\w/.-]+)(,|$))+", word)
+    return word.replace("'", "") if is_plain else word
+
+
 @dataclass(frozen=True)
 class Manifest:
     # The sweep's own ID. It exists before MLflow has given it one, and whether or not it does.
@@ -47,6 +54,8 @@ class Manifest:
     search: str | None = None
     # What sweep.name was set to.
     name: str | None = None
+    # What the sweeps of one `bisect` have in common.
+    bisection: str | None = None
 
     @property
     def folder_name(self) -> str:
@@ -55,7 +64,7 @@ class Manifest:
     @property
     def command(self) -> str:
         start = ["rerun", self.rerun_of] if self.rerun_of else [self.verb]
-        words = [*start, *self.arguments]
+        words = [*start, *map(_as_typed, self.arguments)]
         if not any(word.startswith("script.command=") for word in words):
             return shlex.join(["python", "-m", "bench", *words])
         from bench.sweep.plan.input.overrides import command_line  # Hydra is slow to import

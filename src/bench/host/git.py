@@ -1,0 +1,86 @@
+"""Runs git, without writing to the repository that it reads."""
+
+import os
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from bench.core.errors import InputError
+
+# git sets these for a hook, and they would point every command at the user's own index.
+_OF_HOOK = (
+    *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_PREFIX"),
+)
+_SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "log.showSignature=false")
+SHORT_COMMIT = 8
+
+
+class GitError(InputError):
+    pass
+
+
+def git(folder: Path, *words: str) -> str:
+    variables = {name: value for name, value in os.environ.items() if name not in _OF_HOOK}
+    settings = [word for setting in _SETTINGS for word in ("-c", setting)]
+    command = ["git", "-C", str(folder), "--no-optional-locks", *settings, *words]
+    try:
+        done = subprocess.run(
+            command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, check=False
+        )
+    except FileNotFoundError:
+        raise GitError("git is not installed. Install it, and put it on the PATH.") from None
+    if done.returncode:
+        raise GitError(" ".join(done.stderr.decode(errors="replace").split()))
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def entries(folder: Path, command: str, *words: str) -> list[str]:
+    """The output of a command that lists files."""
+    return list(filter(None, git(folder, command, "-z", *words).split("\0")))
+
+
+def repository_around(folder: Path) -> Path:
+    try:
+        return Path(git(folder, "rev-parse", "--show-toplevel")).resolve()
+    except GitError as error:
+        raise GitError(
+            f"Commits are taken from the git repository around {folder}, and that cannot be read. "
+            f"Run bench in your repository. ({error})"
+        ) from None
+
+
+def is_shallow(repository: Path) -> bool:
+    return git(repository, "rev-parse", "--is-shallow-repository") == "true"
+
+
+def how_to_fetch(repository: Path) -> str:
+    if is_shallow(repository):
+        return (
+            "This is a shallow clone: run `git fetch --unshallow`, and fetch any other branch by "
+            "name. In GitHub Actions, give actions/checkout `fetch-depth: 0`."
+        )
+    return "Check the name, or run `git fetch`."
+
+
+def commit_named(repository: Path, revision: str) -> str:
+    try:
+        # In two steps, since `:/TEXT` would take a suffix for part of the text.
+        named = git(repository, "rev-parse", "--verify", "--end-of-options", revision)
+        commit = git(repository, "rev-parse", "--verify", f"{named}^{{commit}}")
+    except GitError:
+        commit = ""
+    if not commit.isalnum():
+        raise GitError(f"{repository} has no commit {revision!r}. {how_to_fetch(repository)}")
+    return commit
+
+
+def subjects(repository: Path, commits: Sequence[str]) -> dict[str, str]:
+    """The first line of each one's message, if the repository has it. Parents come first."""
+    wanted = [commit for commit in commits if commit.isalnum()]
+    if not wanted:
+        return {}
+    options = ("--ignore-missing", "--date-order", "--reverse", "--format=%H %s")
+    lines = git(repository, "rev-list", *options, *wanted, "--").split("\n")
+    found = dict(line.partition(" ")[::2] for line in lines)
+    return {commit: subject for commit, subject in found.items() if commit in wanted}
