@@ -62,12 +62,14 @@ def test_bisect(speeds, outcome, candidates):
     assert found.first_slow == (candidates[0] if outcome == "found" else None)
 
 
-def steps_in(speeds, rng, noise):
+def steps_in(speeds, rng, noise, side=None):
     """Each commit has a sweep of its own, and the machine differs by `noise` between those."""
     results = (sweep_of({f"c{n}": s * rng.gauss(1, noise)}, rng, rounds=3) for n, s in speeds)
     sweeps = [Measured(str(n), n, result) for n, result in enumerate(results)]
     (series,) = gather(sweeps, "samples_per_sec", with_host=True)
-    mark_steps(series, [f"c{number}" for number in range(len(speeds))], 0.03)
+    line = [f"c{number}" for number in range(len(speeds))]
+    ancestors = {commit: set(line[:place]) - {side} for place, commit in enumerate(line)}
+    mark_steps(series, ancestors, 0.03)
     return [point.commit for point in series.points if point.change and point.change.is_step]
 
 
@@ -77,6 +79,11 @@ def test_history_marks_a_step_in_the_order_of_commits_and_not_the_noise_between_
     assert steps_in(rng.sample(speeds, 12), rng, 0.01) == ["c7"]
     steady = [(number, 100) for number in range(12)]
     assert sum(bool(steps_in(steady, rng, 0.05)) for _ in range(40)) <= 2
+
+
+def test_a_commit_is_not_compared_with_a_branch_that_was_never_merged():
+    speeds = [(number, 25 if number == 3 else 100) for number in range(6)]
+    assert steps_in(speeds, random.Random(1), 0.002, side="c3") == ["c3"]
 
 
 def test_history_keeps_machines_and_configs_apart():

@@ -6,6 +6,7 @@ import pytest
 
 from bench.core.errors import InputError
 from bench.executors.local.environments import _identity
+from bench.host.git import describe_commits
 from bench.sweep.store.checkouts import prepare_checkout
 from repositories import OWN_LOADER, Repository
 from support import planned
@@ -79,6 +80,38 @@ def test_the_working_tree_is_copied_with_its_removals_and_from_a_subfolder(repos
     assert (folder / "config.yaml").read_text() == "new" and (folder / "helper.py").exists()
     assert (checkouts("worktree")[0] / "config.yaml").read_text() == "newer"
     assert "lacks your uncommitted changes" in planned("code.rev=HEAD", *OWN_LOADER).notes[-1]
+
+
+def test_whole_paths_and_links_into_the_repository_lead_to_the_checkout(repository):
+    tracked = repository.path / "conf/pace.txt"
+    (repository.path / "tracked link").symlink_to(tracked)
+    repository.git("add", "tracked link")
+    repository.commit({"conf/pace.txt": "old"})
+    repository.commit({"conf/pace.txt": "new"})
+    (repository.path / "untracked link").symlink_to("conf/pace.txt")
+    repository.write({"data/1.jpg": ""})
+    (old,) = checkouts("HEAD^")
+    assert [(old / f"{kind} link").read_text() for kind in ("tracked", "untracked")] == ["old"] * 2
+    code = planned("code.rev=HEAD^", *OWN_LOADER).cells[0].config.code
+    assert code.in_checkout(f"--config={tracked}") == f"--config={old}/conf/pace.txt"
+    assert code.in_checkout(data := f"{repository.path}/data") == data
+
+
+def test_commits_are_compared_wherever_they_are_typed(repository):
+    repository.commit_pace(4)
+    plan = planned("batch_size=8,16", "code.rev=HEAD^,HEAD", "sweep.fail_if_slower=5%", *OWN_LOADER)
+    assert (plan.design.compare, plan.design.budget_sec) == ("code.rev", 300)
+
+
+def test_ancestors_leave_out_other_branches(repository):
+    first = repository.git("rev-parse", "HEAD")
+    side = repository.commit_pace(4, message="On a branch: slow")
+    repository.git("checkout", "--quiet", first)
+    repository.commit_pace(5)
+    last = repository.commit_pace(6)
+    found = describe_commits(repository.path, [last, side, first, "0" * 39 + "1"])
+    assert found[side] == ("On a branch: slow", {first}) and found[last].ancestors == {first}
+    assert len(found) == 3 and next(iter(found)) == first
 
 
 def test_commits_share_an_environment_unless_their_requirements_differ(repository):

@@ -1,10 +1,9 @@
 """One benchmark on one machine across commits, and the steps that stand out from its noise."""
 
-import itertools
 import json
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -29,8 +28,9 @@ class Measured(NamedTuple):
 
 @dataclass(frozen=True)
 class Change:
-    """From the point before."""
+    """From the latest commit that it descends from."""
 
+    baseline: str
     ratio: float
     low: float | None = None
     high: float | None = None
@@ -100,7 +100,9 @@ def gather(sweeps: Iterable[Measured], metric: str, with_host: bool) -> list[Ser
     found: dict[str, Series] = {}
     for sweep_id, created, result in sorted(sweeps, key=lambda each: each.created):
         # A study's trials are short, and their settings its own.
-        for cell in result.cells if result.design.study is None else ():
+        if result.design.study or any(c.code == "wrong_checkout" for c in result.warnings):
+            continue
+        for cell in result.cells:
             for own in _split(cell, with_host):
                 trial = own.finished[0]
                 name = rate_metric(own.trials) if metric == THROUGHPUT else metric
@@ -136,16 +138,25 @@ def _point_for(series: Series, state: dict[str, Any]) -> Point:
     return series.points[-1]
 
 
-def mark_steps(series: Series, order: Sequence[str], margin: float) -> None:
-    """`order` has the commits that git knows, parents first. The others come after them."""
-    places = {commit: place for place, commit in enumerate(order)}
+def mark_steps(series: Series, ancestors: Mapping[str, Collection[str]], margin: float) -> None:
+    """`ancestors` has the commits that git knows, parents first. The others come after them."""
+    places = {commit: place for place, commit in enumerate(ancestors)}
     series.points.sort(key=lambda point: (places.get(point.commit, len(places)), point.dirty))
-    pairs = list(itertools.pairwise(series.points))
-    logs = [math.log(after.mean / before.mean) for before, after in pairs]
-    for place, (before, after) in enumerate(pairs):
-        others = [abs(log) for log in (*logs[:place], *logs[place + 1 :])]
+    pairs = []
+    for place, point in enumerate(series.points):
+        earlier = [each for each in series.points[:place] if not each.dirty]
+        if point.commit in ancestors:
+            line = {point.commit, *ancestors[point.commit]}
+            earlier = [each for each in earlier if each.commit in line]
+        if earlier:
+            pairs.append((earlier[-1], point))
+    for before, after in pairs:
+        # Uncommitted changes are often experiments, which say nothing of the noise.
+        others = [
+            abs(math.log(b.mean / a.mean)) for a, b in pairs if b is not after and not b.dirty
+        ]
         change = _paired(before, after, series.metric, len(pairs))
-        change = change or _between_sweeps(before, after, others)
+        change = change or _between_sweeps(before, after, others, len(pairs))
         is_clear = bool(change.low and change.high and not change.low <= 1 <= change.high)
         after.change = replace(change, is_step=is_clear and abs(change.ratio - 1) > margin)
 
@@ -158,18 +169,18 @@ def _paired(before: Point, after: Point, metric: str, comparisons: int) -> Chang
             # As one of so many, for all of a series' intervals to hold at once.
             found = judge([(baseline.trials, cell.trials)], question, among=comparisons)[0]
             if found.ratio and found.low:
-                return Change(found.ratio, found.low, found.high, "paired")
+                return Change(before.commit, found.ratio, found.low, found.high, "paired")
     return None
 
 
-def _between_sweeps(before: Point, after: Point, others: list[float]) -> Change:
+def _between_sweeps(before: Point, after: Point, others: list[float], comparisons: int) -> Change:
     """A machine varies more between sweeps than within one. The other changes show how much."""
     ratio = after.mean / before.mean
     if not others:
-        return Change(ratio)
+        return Change(before.commit, ratio)
     within = intervals.welch(before.values, after.values)
     error = max(within.error or 0.0, _MEDIAN_TO_DEVIATION * statistics.median(others))
-    # A median says about as much as a mean of half as many.
-    freedom = max(1.0, len(others) / 2)
+    # A median of many says about as much as a mean of half as many.
+    freedom = min(len(others), 1 + len(others) / 2)
     estimate = intervals.Estimate("welch", math.log(ratio), within.rounds, error, freedom)
-    return Change(ratio, *intervals.interval(estimate, len(others) + 1) or ())
+    return Change(before.commit, ratio, *intervals.interval(estimate, comparisons) or ())

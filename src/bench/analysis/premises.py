@@ -77,6 +77,8 @@ def least_reach(baseline: Trials, cell: Trials, metric: str) -> float:
 
 def _other_code(baseline: Trials, cell: Trials) -> Iterator[Caveat]:
     yield from filter(None, (_warning(trials, "wrong_checkout") for trials in (baseline, cell)))
+    if shadowed := provenance.shadowed_code(baseline, cell):
+        yield shadowed
     yield from filter(None, map(provenance.changed_between_rounds, (baseline, cell)))
     if changed := provenance.changed_between_cells(baseline, cell):
         yield changed

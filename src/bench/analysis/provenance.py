@@ -1,6 +1,7 @@
 """Whether trials ran the code that they were meant to, judged from what they imported."""
 
 import itertools
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
@@ -135,6 +136,22 @@ def same_source(baseline: Trials, cell: Trials) -> Caveat | None:
             f"{both} loaded the same source and the same versions, so no change of code was "
             "measured. Check that the trial imports the module or package that differs.",
         )
+    return None
+
+
+def shadowed_code(baseline: Trials, cell: Trials) -> Caveat | None:
+    """Their commits differ in a package, and they imported that from somewhere else."""
+    first, second = (trials[0].environment.get("shadowed", {}) for trials in (baseline, cell))
+    for name in first.keys() & second.keys():
+        own = second[name]
+        if first[name]["hash"] != own["hash"] and first[name]["file"] == own["file"]:
+            code = cell[0].spec.config.code
+            folder = os.path.relpath(f"{code.checkout}/{own['folder']}", code.workdir)
+            return Caveat(
+                "wrong_checkout",
+                f"The commits differ in {name}, but both imported it from {own['file']}. Install "
+                f"it from this repository with `pip install -e`, or add env.paths=[{folder}].",
+            )
     return None
 
 

@@ -9,10 +9,11 @@ from typing import Any
 from bench.cli.output import print_fields
 from bench.cli.parsing import add_overrides, parser_with_examples
 from bench.core.errors import HaltedError
-from bench.host.git import SHORT_COMMIT, git, subjects
+from bench.host.git import SHORT_COMMIT, git, subject_of
 from bench.report.change import change_sentences, percent, what_changed
 from bench.report.console import print_document, say
-from bench.report.document import Answer, Block, Table, Text
+from bench.report.document import Answer, Block, Items, Table, Text
+from bench.report.limits import warning_summaries
 from bench.report.numbers import listed, qualified, ratio_and_interval
 from bench.sweep.control.bisect import Bisection, Step, bisect
 from bench.sweep.store.runs import SHORT_ID, id_of
@@ -50,6 +51,7 @@ def main(arguments: list[str]) -> int:
             first_slow=found.first_slow,
             outcome=found.outcome,
             answer=" ".join(_sentences(found)),
+            limits=_warnings(found),
             candidates=found.candidates,
             good=found.commits[0],
             bad=found.commits[-1],
@@ -80,7 +82,14 @@ def _document(found: Bisection) -> Iterator[Block]:
     yield table
     if found.outcome in ("found", "among_skipped") and (last := found.steps[-1].sweep):
         yield from what_changed(last.read())
-    yield Text("See a comparison with its warnings: python -m bench show SWEEP")
+    yield Items(_warnings(found))
+    yield Text("See a comparison: python -m bench show SWEEP")
+
+
+def _warnings(found: Bisection) -> list[str]:
+    """Of the comparison that the answer rests on."""
+    sweep = found.steps[-1].sweep
+    return [*warning_summaries(sweep.read()), *sweep.manifest.notes] if sweep else []
 
 
 def _sentences(found: Bisection) -> list[str]:
@@ -94,9 +103,11 @@ def _of_ends(found: Bisection) -> Iterator[str]:
     ends = found.steps[0]
     assert ends.sweep
     result = ends.sweep.read()
-    if found.outcome == "no_difference":
-        limit = percent(result.design.threshold or 0)
-        yield f"The ends do not differ by a loss of more than {limit}, so there is none to find."
+    limit = result.design.threshold or 0
+    if found.outcome == "no_difference" and ends.loss() < -limit and ends.loss_bounds()[1] < 0:
+        yield "The later end is the better one, so there is no loss to find."
+    elif found.outcome == "no_difference":
+        yield f"The ends do not differ: a loss of more than {percent(limit)} is ruled out."
     elif ends.comparison:
         yield "Cannot tell whether the ends differ. Raise sweep.budget, or use a quieter machine."
     else:
@@ -108,7 +119,7 @@ def _of_search(found: Bisection) -> Iterator[str]:
     ends, last = found.steps[0], found.steps[-1]
     assert ends.comparison and ends.cell
     commit, parent = _short(last.commit), _short(last.baseline)
-    subject = subjects(found.repository, [last.commit])[last.commit]
+    subject = subject_of(found.repository, last.commit)
     if found.outcome == "found":
         yield f"The first slow commit is {commit}: {subject}"
     elif found.outcome == "among_skipped":

@@ -12,7 +12,7 @@ from bench.core.errors import InputError, choices_hint
 from bench.core.files import user_path
 from bench.core.metrics import ALIASES, THROUGHPUT
 from bench.core.secrets import redact
-from bench.host.git import GitError, subjects
+from bench.host.git import Commit, GitError, describe_commits
 from bench.report.console import print_document, print_line, say
 from bench.report.history import history_document, series_json
 from bench.report.html import render
@@ -35,13 +35,15 @@ def main(arguments: list[str]) -> int:
         raise InputError(f"-o writes a page. Name it {options.output.stem}.html, or use --json.")
     found = _chosen(options)
     commits = {point.commit for series in found for point in series.points}
-    known: dict[str, str] = {}
+    described: dict[str, Commit] = {}
     with contextlib.suppress(GitError):
-        known = subjects(Path.cwd(), sorted(commits))
+        described = describe_commits(Path.cwd(), commits)
+    known = {commit: each.subject for commit, each in described.items()}
+    ancestors = {commit: each.ancestors for commit, each in described.items()}
     if unknown := len(commits - known.keys()):
         say(f"Note: git does not know {unknown} of the commits here, so they go by when they ran.")
     for series in found:
-        mark_steps(series, list(known), SweepConfig.margin)
+        mark_steps(series, ancestors, SweepConfig.margin)
     if options.output:
         from bench.report.charts.style import styled
 

@@ -21,7 +21,7 @@ from bench.core.groups import (
     ScheduleConfig,
 )
 from bench.core.options import FRAMEWORKS, SCENARIOS, Framework, Scenario
-from bench.core.script import CODE_ENDINGS, command_words
+from bench.core.script import command_words
 from bench.core.secrets import Hider, secrets_in
 from bench.core.sections import (
     BUILT_IN_METERS,
@@ -49,6 +49,8 @@ class EnvConfig:
 
 # Within a checkout: the paths that it shares with the working tree, since git does not track them.
 UNTRACKED_LIST = ".git/untracked.json"
+# Likewise, the commit's own Python files.
+MODULE_LIST = ".git/modules.json"
 
 
 @dataclass
@@ -62,16 +64,17 @@ class CodeConfig:
     workdir: str | None = setting(None, internal=True)
 
     def in_checkout(self, word: str) -> str:
-        """A word of a command, which may name code in the repository by its whole path."""
+        """A word of a command, which may name something in the repository by its whole path."""
         flag, equals, path = word.rpartition("=")
         if not (self.repository and self.checkout and path.startswith("/")):
             return word
-        if not path.endswith(CODE_ENDINGS):
-            return word
         with contextlib.suppress(OSError, ValueError):
-            file = Path(path).parent.resolve() / Path(path).name
-            if file.is_file() and self.checkout not in str(file):
-                return f"{flag}{equals}{self.checkout}/{file.relative_to(self.repository)}"
+            given, checkout = Path(path), Path(self.checkout)
+            given = given.resolve() if given.is_dir() else given.parent.resolve() / given.name
+            own = checkout / given.relative_to(self.repository)
+            is_shared = own.resolve() == given.resolve() or given.is_relative_to(checkout)
+            if checkout.is_dir() and (given.exists() or own.exists()) and not is_shared:
+                return f"{flag}{equals}{own}{'/' * path.endswith('/')}"
         return word
 
 
@@ -191,7 +194,7 @@ class TrialConfig:
     def command(self, data: str = "{data}") -> list[str]:
         """The words of its script's command, with `data` as the dataset's folder."""
         words = command_words(self.script.command or "", self.args, data)
-        return list(map(self.code.in_checkout, words))
+        return [word if data and data in word else self.code.in_checkout(word) for word in words]
 
     @property
     def workdir(self) -> str:

@@ -21,7 +21,7 @@ LOADER_ARGUMENTS = {
 # {{NAME}} stands for the text {NAME}, and ${NAME} is the shell's.
 _PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_][\w-]*\})\}|(?<!\$)\{([A-Za-z_][\w-]*)\}")
 _VARIABLE = re.compile(r"[A-Za-z_]\w*=")
-CODE_ENDINGS = (".py", ".sh", ".bash", ".yaml", ".yml", ".toml", ".gin")
+_OF_CODE = (".py", ".sh", ".bash", ".yaml", ".yml", ".toml", ".gin")
 _MOST_SCRIPT_BYTES = 1_000_000
 
 
@@ -66,7 +66,7 @@ def named_files(command: list[str], workdir: Path) -> list[Path]:
                 continue
             content = path.read_bytes()
             is_shell = path.suffix in (".sh", ".bash") or re.match(rb"#!.*sh\b", content)
-            if (is_shell and workdir in path.parents) or path.suffix in CODE_ENDINGS:
+            if (is_shell and workdir in path.parents) or path.suffix in _OF_CODE:
                 found[path] = None
             if is_shell and path in found:
                 words += re.findall(r"[\w./-]+", content.decode(errors="replace"))

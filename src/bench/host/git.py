@@ -2,8 +2,9 @@
 
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 from bench.core.errors import InputError
 
@@ -13,6 +14,7 @@ _OF_HOOK = (
     *("GIT_OBJECT_DIRECTORY", "GIT_PREFIX"),
 )
 _SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "log.showSignature=false")
+_SUBMODULE_MODE = "160000"
 SHORT_COMMIT = 8
 
 
@@ -38,6 +40,12 @@ def git(folder: Path, *words: str) -> str:
 def entries(folder: Path, command: str, *words: str) -> list[str]:
     """The output of a command that lists files."""
     return list(filter(None, git(folder, command, "-z", *words).split("\0")))
+
+
+def submodules(repository: Path) -> dict[str, str]:
+    """The commit of each, by its path."""
+    rows = (entry.partition("\t") for entry in entries(repository, "ls-files", "--stage"))
+    return {path: facts.split()[1] for facts, _, path in rows if facts.startswith(_SUBMODULE_MODE)}
 
 
 def repository_around(folder: Path) -> Path:
@@ -75,12 +83,30 @@ def commit_named(repository: Path, revision: str) -> str:
     return commit
 
 
-def subjects(repository: Path, commits: Sequence[str]) -> dict[str, str]:
-    """The first line of each one's message, if the repository has it. Parents come first."""
-    wanted = [commit for commit in commits if commit.isalnum()]
+def subject_of(repository: Path, commit: str) -> str:
+    return git(repository, "log", "--max-count=1", "--format=%s", commit, "--")
+
+
+class Commit(NamedTuple):
+    subject: str
+    # Those among the commits that were asked about.
+    ancestors: frozenset[str]
+
+
+def describe_commits(repository: Path, commits: Collection[str]) -> dict[str, Commit]:
+    """Those that the repository has. Parents come first."""
+    wanted = {commit for commit in commits if commit.isalnum()}
     if not wanted:
         return {}
-    options = ("--ignore-missing", "--date-order", "--reverse", "--format=%H %s")
-    lines = git(repository, "rev-list", *options, *wanted, "--").split("\n")
-    found = dict(line.partition(" ")[::2] for line in lines)
-    return {commit: subject for commit, subject in found.items() if commit in wanted}
+    options = ("--ignore-missing", "--date-order", "--reverse", "--format=%H %P:%s")
+    found: dict[str, Commit] = {}
+    reached: dict[str, frozenset[str]] = {}
+    for line in git(repository, "rev-list", *options, *wanted, "--").split("\n")[1::2]:
+        hashes, _, subject = line.partition(":")
+        commit, *parents = hashes.split()
+        above = [reached.get(parent, frozenset()) for parent in parents]
+        reached[commit] = above[0] if len(above) == 1 else frozenset().union(*above)
+        if commit in wanted:
+            found[commit] = Commit(subject, reached[commit])
+            reached[commit] |= {commit}
+    return found

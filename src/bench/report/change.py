@@ -34,6 +34,8 @@ def change_sentences(result: SweepResult) -> list[str]:
         lines = [_value_of(cell) for cell in result.cells[:_MOST_SPELT_OUT]]
     if result.gate:
         lines.insert(0, _gate_sentence(result))
+    if result.gate == "passed" and any(c.code == "identical_source" for c in result.warnings):
+        lines.append("Both imported the same code.")
     if result.gate is None or result.gate == "unsure":
         lines += _what_would_settle(result)
     lines[-1] = qualified(lines[-1], any(cell.emulated for cell in result.cells if cell.finished))
@@ -48,7 +50,8 @@ def _worst_first(result: SweepResult) -> list[CellResult]:
 def _gate_sentence(result: SweepResult) -> str:
     limit = percent(result.design.threshold or 0)
     worse = f"worse in {result.design.metric}" if result.design.metric else "slower"
-    names = listed([str(cell.short_name) for cell in result.cells if cell.gate == result.gate])
+    meant = [str(cell.short_name) for cell in result.cells if cell.gate == result.gate]
+    names = listed(meant) if len(meant) < 2 else f"each of {listed(meant)}"
     if result.gate == "failed":
         failed = [cell for cell in result.cells if cell.gate == "failed"]
         if all(map(_failure, failed)):

@@ -18,8 +18,8 @@ from bench.sweep.store.runs import SHORT_ID
 _MOST_ROWS = 30
 _NAMING_KEYS = ("task", "model", "loader", "batch_size")
 _READING = (
-    "A step is marked if it is larger than the margin of 3%, and than the noise. That is the "
-    "noise within a sweep that had both commits, or else that of the other changes."
+    "Each change is from the commit's latest measured ancestor. It is a step if it is larger than "
+    "3% and than the noise."
 )
 
 
@@ -54,7 +54,7 @@ def _summary(series: Series) -> str:
         for point in series.points
         if point.change and (word := _step_of(point, series.metric))
     ]
-    commits = counted(len(series.points), "commit")
+    commits = counted(len({point.commit for point in series.points}), "commit")
     if steps:
         return f"{counted(len(steps), 'step')} in {commits}: {some(steps[::-1])}."
     if not any(point.change and point.change.low for point in series.points):

@@ -29,7 +29,7 @@ from bench.measure.meter import Meter, throughput_metrics
 from bench.measure.reporter import Reporter
 from bench.measure.turn_clock import TurnClock
 from bench.workload.batches import Batches, counted
-from bench.workload.checkout_imports import import_warnings
+from bench.workload.checkout_imports import check_imports
 from bench.workload.devices import EmulatedStepper, select_gpu
 from bench.workload.import_log import ImportLog
 from bench.workload.job import (
@@ -169,14 +169,14 @@ class Trial:
         """Again only if more has been imported."""
         if not self.config.factories():
             return
+        if self.config.code.rev:
+            check_imports(self.config, ImportLog.of(self.spec).read(), self.reporter)
         if (imported := imported_files(self.spec)) == self._reported_files:
             return
         self._reported_files = imported
         self.reporter.send(user_sources(self.config, Path(self.spec.workdir), imported))
         for message in unused_namesakes(self.config, imported):
             self.reporter.warn("file_not_imported", message)
-        for warning in import_warnings(self.config, ImportLog.of(self.spec).read()):
-            self.reporter.warn(warning.code, warning.message)
 
     def end_setup(self) -> None:
         self.reporter.metrics(setup_sec=perf_counter() - self._began)

@@ -51,7 +51,7 @@ class CheckoutFinder:
 
     def _moved(self, path: str) -> str:
         """An environment or bench's cache may lie within the repository too."""
-        if "-packages" in path or f"{path}/".startswith(f"{self._checkout}/"):
+        if "-packages" in path:
             return path
         real = os.path.realpath(path)
         is_python = f"{real}/".startswith(f"{os.path.realpath(sys.base_prefix)}/lib/")

@@ -13,7 +13,7 @@ def across_commits(series: Series, names: Sequence[str]) -> Chart:
     chart = Chart(figsize=(9, 3), layout="constrained")
     axes = chart.add_subplot()
     means = [point.mean for point in series.points]
-    axes.plot(means, color=GREY, linewidth=0.8)
+    place_of = {point.commit: n for n, point in enumerate(series.points) if not point.dirty}
     for place, point in enumerate(series.points):
         if point.interval:
             axes.plot((place, place), point.interval, color=SKY, linewidth=2.5)
@@ -21,7 +21,6 @@ def across_commits(series: Series, names: Sequence[str]) -> Chart:
         if point.change and point.change.is_step:
             is_better = (point.change.ratio > 1) == more_is_better(series.metric)
             colour = GREEN if is_better else RED
-            axes.plot((place - 1, place), means[place - 1 : place + 1], color=colour, linewidth=2)
             axes.annotate(
                 f"{point.change.ratio - 1:+.0%}",
                 (place, point.mean),
@@ -29,7 +28,11 @@ def across_commits(series: Series, names: Sequence[str]) -> Chart:
                 textcoords="offset points",
                 color=colour,
             )
-        axes.plot(place, point.mean, "o", color=colour, markersize=4)
+        if point.change:
+            before = place_of[point.change.baseline]
+            line, width = (colour, 2.0) if point.change.is_step else (GREY, 0.8)
+            axes.plot((before, place), (means[before], point.mean), color=line, linewidth=width)
+        axes.plot(place, point.mean, "o", color=colour, markersize=4, zorder=3)
     places = range(0, len(names), 1 + (len(names) - 1) // _MOST_NAMES)
     axes.set_xticks(places, [names[place] for place in places], rotation=45, ha="right")
     axes.set_xlim(-0.5, len(names) - 0.5)

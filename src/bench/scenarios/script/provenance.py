@@ -12,7 +12,7 @@ from bench.host.environment import library_versions
 from bench.host.packages import HASH_DIGITS, Packages
 from bench.scenarios.trial import Trial
 from bench.watcher.patching import is_users_file
-from bench.workload.checkout_imports import import_warnings
+from bench.workload.checkout_imports import check_imports
 from bench.workload.import_log import ImportLog, hash_of_source
 from bench.workload.user_code import source_texts
 
@@ -28,8 +28,7 @@ def report_code(trial: Trial, first_step: dict[str, Any] | None) -> None:
         lines = _import_lines(first_step["modules"], first_step["python"]["path"])
         own |= dict.fromkeys(Path(line["file"]) for line in lines if "hash" in line)
         trial.reporter.send(Environment(_facts(trial, first_step["python"], lines)))
-        for warning in import_warnings(config, lines):
-            trial.reporter.warn(warning.code, warning.message)
+        check_imports(config, lines, trial.reporter)
     root = Path(os.path.commonpath([workdir, *(path.parent for path in own)]))
     names = {path: str(path.relative_to(root)) for path in own}
     trial.reporter.send(SourceCode(source_texts(names), str(root), []))

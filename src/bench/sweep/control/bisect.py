@@ -23,6 +23,7 @@ from bench.host.git import (
     commit_named,
     git,
     how_to_fetch,
+    is_shallow,
     repository_around,
 )
 from bench.report.change import change_sentences
@@ -32,6 +33,7 @@ from bench.sweep.control.start import Setup, start
 from bench.sweep.plan.input.explain import explained
 from bench.sweep.plan.input.overrides import key_of, literal
 from bench.sweep.plan.planner import DryRun, without_credentials
+from bench.sweep.plan.revisions import WORKING_TREE
 from bench.sweep.store.lookup import all_sweeps
 from bench.sweep.store.sweep_folder import SweepFolder
 
@@ -97,21 +99,25 @@ def bisect(good: str, bad: str, overrides: Sequence[str], config_dirs: Sequence[
     found = _search(Bisection(repository, commits), sweeps)
     if sweeps.has_measured:
         return found
-    sweeps.start_afresh()  # that was a bisection which had come to its end
+    say("That was an earlier bisection, which had come to its end. Starting a new one.")
+    sweeps.start_afresh()
     return _search(Bisection(repository, commits), sweeps)
 
 
 def _commits_between(repository: Path, good: str, bad: str) -> list[str]:
     """A merged branch counts as one step."""
+    if bad == WORKING_TREE:
+        raise InputError(f"`bisect` takes commits. Use HEAD, or sweep code.rev=HEAD,{bad}.")
     first, last = commit_named(repository, good), commit_named(repository, bad)
     if first == last:
         raise InputError(f"{good} and {bad} are one commit. Give a fast one and a later, slow one.")
     try:
         git(repository, "merge-base", "--is-ancestor", first, last)
     except GitError:
+        remedy = f" {how_to_fetch(repository)}" if is_shallow(repository) else ""
         raise InputError(
             f"{good} is not an ancestor of {bad}. Give the older commit first, or start from "
-            f"their `git merge-base`. {how_to_fetch(repository)}"
+            f"their `git merge-base`.{remedy}"
         ) from None
     span = f"{first}..{last}"
     after_good = set(git(repository, "rev-list", "--ancestry-path", span).split())
@@ -211,8 +217,10 @@ class _Sweeps:
             if [spec.config.code.commit for spec in sweep.cell_specs()] == [baseline, commit]:
                 is_last = sweep == self._stored[0]
                 self._stored.remove(sweep)
-                if is_last and (sweep.unfinished() or sweep.read().gate == "unsure"):
-                    before = sweep.manifest.trials - len(sweep.unfinished())
+                was_cut_short = sweep.unfinished() or sweep.stop_file.exists()
+                if is_last and (was_cut_short or sweep.read().gate == "unsure"):
+                    self.has_measured |= bool(was_cut_short)
+                    before = sweep.manifest.trials
                     sweep = _unless_halted(*resume(sweep))
                     self.has_measured |= sweep.manifest.trials > before
                 return sweep

@@ -127,7 +127,7 @@ def _run_trials(sweep: SweepFolder, executor: Executor, next_trials: NextTrials 
             progress.say("Stopping. What has finished is kept.")
         finally:
             # Also for jobs that wait in a cluster's queue.
-            if sweep.unfinished():
+            if was_stopped or sweep.unfinished():
                 with contextlib.suppress(OSError):
                     sweep.stop_file.touch()
             for index in sorted(observer.running):

@@ -123,7 +123,7 @@ def make_plan(
     notes += shadowed_notes(_config_dirs(master))
     of_loaders = (cell.config.loader.option.note for cell in cells if cell.config.aug_load)
     notes += dict.fromkeys(filter(None, of_loaders))
-    notes += revision_notes([cell.config for cell in cells])
+    notes += revision_notes([cell.config for cell in cells], _config_dirs(master))
     wide = _with_budget_for_gate(wide, grid, cells, replay)
     design = _design(wide, grid, cells, replay, _arguments(master))
     master.hydra.sweep.dir = SWEEP_DIR
@@ -258,7 +258,7 @@ def _compare_key(wanted: str | None, grid: Grid, cells: list[Cell]) -> str | Non
     if wanted is not None and not pinned:
         hint = choices_hint(wanted, swept) if swept else "Give it several values."
         raise InputError(f"sweep.compare={wanted} is not a swept key. {hint}")
-    return swept[0] if swept else None
+    return "code.rev" if "code.rev" in swept else next(iter(swept), None)
 
 
 def _config_dirs(master: DictConfig) -> list[str]:

@@ -11,7 +11,7 @@ from bench.core.config import CodeConfig, TrialConfig
 from bench.core.errors import InputError
 from bench.data.cache import hash_of
 from bench.host.folders import cache_root
-from bench.host.git import SHORT_COMMIT, commit_named, entries, repository_around
+from bench.host.git import SHORT_COMMIT, commit_named, entries, repository_around, submodules
 
 WORKING_TREE = "worktree"
 _OF_CODE = (".py", ".sh")
@@ -48,10 +48,9 @@ class WorkingTree:
             self.changed += map(self._name, files)
         for name in entries(folder, "ls-files", "--others", "--directory"):
             self._add_untracked(folder / name)
-        for entry in entries(folder, "ls-files", "--stage"):
-            inner = folder / entry.partition("\t")[2]
-            if entry.startswith("160000") and (inner / ".git").exists():
-                self._add_repository(inner)
+        for name in submodules(folder):
+            if (folder / name / ".git").exists():
+                self._add_repository(folder / name)
 
     def _add_untracked(self, path: Path) -> None:
         # pip would take today's files from setuptools' own folder, and write to it.
@@ -129,13 +128,26 @@ def move_paths(config: TrialConfig, old: Path, new: Path) -> None:
     config.env.requirements = list(map(moved, config.env.requirements))
 
 
-def revision_notes(configs: Sequence[TrialConfig]) -> Iterator[str]:
+def revision_notes(configs: Sequence[TrialConfig], config_dirs: Sequence[str]) -> Iterator[str]:
     by_rev = {config.code.rev: config.code for config in configs if config.code.rev}
-    if not by_rev or WORKING_TREE in by_rev:
+    if not by_rev:
         return
-    first = next(iter(by_rev.values()))
+    repository = Path(str(next(iter(by_rev.values())).repository))
     commits = {str(code.commit) for code in by_rev.values()}
-    if len(by_rev) > 1 and len(commits) == 1:
+    for folder in (Path(name).resolve() for name in config_dirs):
+        if folder.is_relative_to(repository) and any(
+            entries(repository, "diff-index", "--name-only", commit, "--", str(folder))
+            for commit in commits
+        ):
+            yield f"Every cell has today's config from {folder}, though a commit has another."
+    if WORKING_TREE in by_rev:
+        new = entries(repository, "ls-files", "--others", "--exclude-standard", "--directory")
+        if len(by_rev) > 1 and (files := [name for name in new if not name.endswith("/")]):
+            yield (
+                f"Untracked files, such as {files[0]}, are in every cell. If one is part of your "
+                "change, `git add` it."
+            )
+    elif len(by_rev) > 1 and len(commits) == 1:
         yield f"Every value of code.rev names one commit, {commits.pop()[:SHORT_COMMIT]}."
-    if "HEAD" in by_rev and WorkingTree.read(Path(str(first.repository))).changed:
+    elif "HEAD" in by_rev and WorkingTree.read(repository).changed:
         yield f"HEAD lacks your uncommitted changes. To run those, use code.rev={WORKING_TREE}."

@@ -3,12 +3,11 @@
 import itertools
 import shutil
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 
 from omegaconf import DictConfig
 
-from bench.core.config import CodeConfig, TrialConfig
+from bench.core.config import TrialConfig
 from bench.core.errors import InputError, nearest_hint
 from bench.core.groups import DatasetConfig, DeterminismConfig, LoaderConfig
 from bench.core.script import DATA, placeholders, split_variables
@@ -73,8 +72,7 @@ def script_notes(config: TrialConfig, wide: SweepWide, master: DictConfig) -> li
 
 
 def _check_program(config: TrialConfig) -> None:
-    # As it was typed, since no checkout has been made yet.
-    variables, words = split_variables(replace(config, code=CodeConfig()).command())
+    variables, words = split_variables(config.command())
     program = words[0]
     if config.has_own_python or shutil.which(program, path=variables.get("PATH")):
         return

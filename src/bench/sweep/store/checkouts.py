@@ -6,17 +6,17 @@ there, and a kill leaves nothing behind.
 
 import contextlib
 import json
+import os
 import shutil
 from pathlib import Path
 
-from bench.core.config import UNTRACKED_LIST, CodeConfig
+from bench.core.config import MODULE_LIST, UNTRACKED_LIST, CodeConfig
 from bench.core.errors import InputError
 from bench.data.cache import built_once, locked
 from bench.data.work import Say
-from bench.host.git import SHORT_COMMIT, GitError, entries, git
+from bench.host.folders import cache_root
+from bench.host.git import SHORT_COMMIT, GitError, entries, git, submodules
 from bench.sweep.plan.revisions import WORKING_TREE, WorkingTree
-
-_SUBMODULE = "160000"
 
 
 def prepare_checkout(code: CodeConfig, say: Say) -> None:
@@ -37,11 +37,14 @@ def prepare_checkout(code: CodeConfig, say: Say) -> None:
         copied = [name for name in tree.untracked_code if not (folder / name).exists()]
         for name in tree.changed if with_changes else ():
             _copy(repository / name, folder / name)
+        _look_through(folder, repository, final)
         for name in copied:
             _copy(repository / name, folder / name)
         _list_untracked(folder, [] if with_changes else copied)
 
-    built_once(final.name, build)
+    # A sweep may be resumed with another BENCH_CACHE.
+    if final.parent == cache_root().resolve() or not final.is_dir():
+        built_once(final.name, build)
     with locked(final):
         _link_untracked(tree, final)
     Path(str(code.workdir)).mkdir(parents=True, exist_ok=True)
@@ -65,17 +68,28 @@ def _check_out(source: Path, commit: str, folder: Path, say: Say) -> None:
             "with all of its files: in a partial clone with `git fetch --refetch --no-filter`, and "
             "for Git LFS with `git lfs fetch --all`."
         ) from None
-    for entry in entries(folder, "ls-files", "--stage"):
-        facts, _, name = entry.partition("\t")
-        mode, wanted, _ = facts.split()
-        if mode != _SUBMODULE:
-            continue
+    for name, wanted in submodules(folder).items():
         places = [source / name, common / "modules" / name]
         found = [p for p in places if (p / ".git").exists() or (p / "objects/info").is_dir()]
         if found:
             _check_out(found[0], wanted, folder / name, say)
         else:
             say(f"Note: The submodule {name} is empty. To fill it: git submodule update --init")
+
+
+def _look_through(folder: Path, repository: Path, final: Path) -> None:
+    """List its modules, and turn the links that lead back into the working tree."""
+    modules = []
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name != ".git"]
+        for path in (Path(parent, name) for name in (*folders, *files)):
+            if path.is_symlink() and path.readlink().is_relative_to(repository):
+                target = final / path.readlink().relative_to(repository)
+                path.unlink()
+                path.symlink_to(target)
+            elif path.suffix == ".py" and path.is_file():
+                modules.append(str(path.relative_to(folder)))
+    (folder / MODULE_LIST).write_text(json.dumps(sorted(modules)), encoding="utf-8")
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -104,8 +118,11 @@ def _link(tree: WorkingTree, folder: Path, name: str) -> list[str]:
     if link.is_symlink() or not link.parent.resolve().is_relative_to(folder):
         return []
     if link.is_dir() and source.is_dir():  # the commit has files in it
-        inner = (f"{name}/{path.name}" for path in source.iterdir())
+        inner = (f"{name}/{path.name}" for path in source.iterdir() if path.name != "__pycache__")
         return [made for each in inner for made in _link(tree, folder, each)]
+    real = Path(os.path.realpath(source))
+    if source.is_symlink() and real.is_relative_to(tree.repository):
+        source = folder / real.relative_to(tree.repository)  # it may lead to a tracked file
     with contextlib.suppress(FileExistsError, NotADirectoryError):
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(source)
