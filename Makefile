@@ -18,7 +18,7 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --constraint constraints.txt \
-		--editable ".[dali,fast,tensorflow,sagemaker,slurm,ray,test,dev]"
+		--editable ".[dali,fast,libraries,text,tensorflow,sagemaker,slurm,ray,test,dev]"
 	touch $@ $(FOR_DEMO)
 
 $(FOR_DEMO): pyproject.toml constraints.txt
@@ -90,6 +90,7 @@ bench: install tools
 bench-speed: install
 	-$(BIN)/python benchmarks/harness.py
 	$(BIN)/python benchmarks/loaders.py "$(PHOTOS)"
+	$(BIN)/python benchmarks/libraries.py "$(PHOTOS)"
 
 bench-gpu: install
 	-$(BIN)/python benchmarks/gpu_accuracy.py

@@ -83,7 +83,7 @@ def test_shards_of_an_unknown_split_are_not_trained_on(tmp_path):
     (tmp_path / "eval.tfrecords").rename(tmp_path / "extra.tfrecords")
     index = prepared(*folder(tmp_path))
     assert (list(index.splits), len(index.splits["train"])) == (["train"], COUNT // 2)
-    assert "belong to no split and are not read, such as extra" in index.remarks.warnings[0]
+    assert "belong to no split and are not read, such as extra" in index.remarks.warnings[-1]
 
 
 def test_unknown_keys_are_listed(tmp_path):

@@ -94,6 +94,8 @@ def overall_gate(gates: Iterable[Gate | None]) -> Gate:
 
 def rate_metric(trials: Trials) -> str:
     """Trials are compared in steps if the samples of any could not be counted."""
+    if trials and all(trial.spec.config.is_text for trial in trials):
+        return "tokens_per_sec"
     in_steps = any(trial.finished and trial.counts_only_steps for trial in trials)
     return "steps_per_sec" if in_steps else THROUGHPUT
 

@@ -115,6 +115,12 @@ def _other_unit(baseline: Trials, cell: Trials, metric: str) -> Iterator[Caveat]
     asked = math.log(second.batch_size / first.batch_size)
     counted = f"{sizes[0]:.4g} and {sizes[1]:.4g} samples a step"
     of_samples = not metric.startswith("tokens")
+    if first.is_text and not of_samples and first.text.tokenizer != second.text.tokenizer:
+        yield Caveat(
+            "other_unit",
+            "The cells have different tokenizers, so their tokens hold different amounts of text. "
+            "Compare whole epochs, with measure.epochs=1 sweep.metric=epoch_sec.",
+        )
     on_other_axis = any(_warning(trials, "batch_axis") for trials in (baseline, cell))
     is_ignored = abs(math.log(sizes[1] / sizes[0])) < abs(asked) / 4
     if of_samples and on_other_axis and (asked or sizes[0] != sizes[1]):
@@ -132,7 +138,14 @@ def _other_unit(baseline: Trials, cell: Trials, metric: str) -> Iterator[Caveat]
         )
     step_ms = first.device.step_ms
     is_one_sleep = first.emulates_device and second.emulates_device
-    if is_one_sleep and step_ms and step_ms == second.device.step_ms and (asked or not are_alike):
+    is_one_sleep &= bool(step_ms) and step_ms == second.device.step_ms
+    if is_one_sleep and first.is_text and first.text != second.text:
+        yield Caveat(
+            "emulated_batch",
+            f"The emulated step takes {step_ms:g} ms however many tokens and how much padding its "
+            "batch has, so text.* cannot be compared on it. Use a real device.",
+        )
+    elif is_one_sleep and (asked or not are_alike):
         yield Caveat(
             "emulated_batch",
             f"The emulated step takes {step_ms:g} ms whatever its batch, so {counted} cannot be "

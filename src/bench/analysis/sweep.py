@@ -1,7 +1,7 @@
 """Trials gathered into cells, and each cell compared with its baseline."""
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from bench.core.studies import Study
 SLIGHT_WAIT = 0.03
 # These doubts rest on what all rounds have in common, which a few rounds may have by chance.
 _MAY_BE_CHANCE, _ROUNDS_TO_RULE_OUT_CHANCE = ("drift", "same_order"), 6
+_OF_WORK = ("loader", "loader.factory", "label")
 _OF_INPUT = ("loader", "data_source", "dataset.format", "aug_load")
 
 
@@ -67,6 +68,10 @@ class CellResult:
     metric: str = THROUGHPUT
     # A cell that has no comparison, since it failed, may have a gate too.
     gate: Gate | None = None
+    # Whose work it is compared with, and those that are compared with its own. A check has no
+    # other baselines.
+    work_baseline: "CellResult | None" = field(default=None, repr=False, compare=False)
+    work_followers: list["CellResult"] = field(default_factory=list, repr=False, compare=False)
 
     @property
     def unit(self) -> str:
@@ -203,15 +208,20 @@ def reduce_sweep(trials: Sequence[TrialResult], compare: str | None = None) -> S
     if compare and not design.kind.is_timed:
         raise InputError("A check times nothing, so there is nothing to compare. Leave that out.")
     compare, caveats = compare or design.compare, []
+    of_loader = sorted(key for key in swept if key.startswith("loader."))
+    along = compare or next((key for key in (*_OF_WORK, *of_loader) if key in swept), None)
+    for baseline, cell in _with_baselines(cells, along) if along else ():
+        cell.baseline = baseline if compare else None
+        cell.work_baseline = baseline
+        baseline.work_followers.append(cell)
     if compare:
-        _assign_baselines(cells, compare)
         caveats = _compare(cells, replace(question, metric=metric, threshold=design.threshold))
     has_verdicts = any(cell.comparison and cell.comparison.verdict for cell in cells)
     warnings = dict.fromkeys([*caveats, *sweep_warnings(trials, has_verdicts)])
     return SweepResult(list(trials), cells, compare, list(warnings))
 
 
-def _assign_baselines(cells: list[CellResult], key: str) -> None:
+def _with_baselines(cells: list[CellResult], key: str) -> Iterator[tuple[CellResult, CellResult]]:
     """A cell's baseline has the key's first value, and is otherwise the most like it."""
     having = [cell for cell in cells if key in cell.spec.axes]
     first = having[0].spec.axes[key]
@@ -226,7 +236,7 @@ def _assign_baselines(cells: list[CellResult], key: str) -> None:
 
     for cell in having:
         if cell.spec.axes[key] != first:
-            cell.baseline = nearest(cell.spec.axes | {key: first})
+            yield nearest(cell.spec.axes | {key: first}), cell
 
 
 def _compare(cells: list[CellResult], question: Question) -> list[Caveat]:

@@ -83,13 +83,19 @@ class TrialResult:
         return "steps_per_sec" in self.metrics and "samples_per_sec" not in self.metrics
 
     @property
+    def rate_metric(self) -> str:
+        """Text is counted in tokens, and all else in samples, or failing that in steps."""
+        if self.spec.config.is_text:
+            return "tokens_per_sec"
+        return "steps_per_sec" if self.counts_only_steps else "samples_per_sec"
+
+    @property
     def rate(self) -> float:
-        """Samples a second, or failing that steps."""
-        return self.metrics["steps_per_sec" if self.counts_only_steps else "samples_per_sec"]
+        return self.metrics[self.rate_metric]
 
     @property
     def unit(self) -> str:
-        return "steps/s" if self.counts_only_steps else "samples/s"
+        return self.rate_metric.replace("_per_sec", "/s")
 
     @property
     def repeated_fraction(self) -> float | None:

@@ -23,7 +23,7 @@ examples:
   bench bisect v1.2 HEAD -- python train.py
   bench bisect v1.2 HEAD sweep.metric=memory loader=custom loader.factory=data.py:build
 
-Each comparison takes up to sweep.budget (3m). If it is stopped, the same command goes on.
+Each comparison takes up to sweep.budget (5m). If it is stopped, the same command goes on.
 """
 _GO_ON = "Run the same command again to go on."
 

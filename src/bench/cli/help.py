@@ -70,8 +70,10 @@ common keys:
   task=train|infer|load  batch_size=32  image_size=224  aug_load=0  seed=1
   precision=fp32|bf16|fp16  channels_last=true  compile=false  cuda_graphs=false
   loader.workers=N  loader.prefetch=2  model.factory=FILE.py:FUNC  loader.factory=FILE.py:FUNC
-  dataset.format={formats}  dataset.copies=1
-  data_source.uri=s3://BUCKET/PREFIX  data_source.cache=cold|warm
+  dataset.format={formats}
+  transform.factory=FILE.py:FUNC  step.factory=FILE.py:FUNC  accumulate=1  optimizer.clip_norm=X
+  text.batching=pad|pad-max|bucket|pack  text.tokenizer=NAME  text.max_length=512
+  data_source.uri=s3://BUCKET/PREFIX  data_source.cache=cold|warm  dataset.copies=1
   measure.seconds=5  measure.steps=N  measure.epochs=N  timeout=300  profile=true
   sweep.rounds=3  sweep.budget=5m  sweep.compare=KEY  sweep.name=TEXT  label=TEXT
   sweep.parallelism=1  cost.usd_per_hour=X  sagemaker.instance_type=T  sagemaker.max_cost_usd=X
@@ -98,9 +100,12 @@ def help_text() -> str:
     }
     groups["experiment"] = f"none; add one with +experiment=NAME: {groups['experiment']}"
     groups["hydra/launcher"] += "; with their plugins, Hydra's submitit_slurm and ray"
-    return _HELP.format(
-        commands=_columns(COMMANDS), groups=_columns(groups), formats="|".join(FORMATS)
-    )
+    return _HELP.format(commands=_columns(COMMANDS), groups=_columns(groups), formats=_formats())
+
+
+def _formats() -> str:
+    """Text is not converted, so its formats are not chosen."""
+    return "|".join(name for name in FORMATS if not FORMATS[name].is_text)
 
 
 def _columns(rows: dict[str, str]) -> str:

@@ -34,6 +34,7 @@ from bench.core.sections import (
     ParallelConfig,
     Part,
     SageMakerConfig,
+    TextConfig,
     WeightsConfig,
 )
 from bench.core.settings import as_dict, setting
@@ -117,8 +118,12 @@ _OF_MODEL = (
     *("forward", "loss", "weights", "eval.final", "meters.eval"),
 )
 _OF_TRAINING = (
-    *("optimizer", "schedule", "checkpoint", "meters.train"),
+    *("optimizer", "schedule", "checkpoint", "meters.train", "accumulate", "step"),
     *("eval.every_steps", "eval.every_epochs", "eval.target"),
+)
+_OF_IMAGES = (
+    *("image_size", "aug_load", "channels_last", "transform", "model.num_classes"),
+    *("dataset.recipe", "dataset.copies", "dataset.val_fraction"),
 )
 _OF_RANKS = ("parallel.sync_batch_norm", "parallel.find_unused")
 _OF_CHECKPOINTS = ("checkpoint.every_epochs", "checkpoint.keep")
@@ -138,6 +143,8 @@ class TrialConfig:
     task: str = setting("train", choices=("train", "infer", "load"))
     stage: str = setting("all", choices=SCENARIOS)
     batch_size: int = setting(32, at_least=1, at_most=10_000_000)
+    # Batches for each step of the optimiser.
+    accumulate: int = setting(1, at_least=1, at_most=100_000)
     image_size: int = setting(224, at_least=1, at_most=16_384)
     seed: int = setting(1, at_least=0, at_most=2**32 - 1)
     # None varies it in a window of seconds, whose rounds cannot repeat bit for bit anyway.
@@ -151,6 +158,9 @@ class TrialConfig:
     timeout: float = setting(300.0, above=0)
     process: str = setting("auto", choices=("auto", "fresh"))
     profile: bool = False
+    text: TextConfig = field(default_factory=TextConfig)
+    transform: Part = field(default_factory=Part)
+    step: Part = field(default_factory=Part)
     forward: Part = field(default_factory=Part)
     loss: Part = field(default_factory=Part)
     hooks: HooksConfig = field(default_factory=HooksConfig)
@@ -191,10 +201,15 @@ class TrialConfig:
     def runs_script(self) -> bool:
         return self.script.command is not None
 
+    @property
+    def is_text(self) -> bool:
+        return self.loader.option.is_text
+
     def command(self, data: str = "{data}") -> list[str]:
         """The words of its script's command, with `data` as the dataset's folder."""
         words = command_words(self.script.command or "", self.args, data)
-        return [word if data and data in word else self.code.in_checkout(word) for word in words]
+        has_data = not self.dataset.is_absent
+        return [w if has_data and data in w else self.code.in_checkout(w) for w in words]
 
     @property
     def workdir(self) -> str:
@@ -252,6 +267,16 @@ class TrialConfig:
     @property
     def trains(self) -> bool:
         return self.builds_model and self.task == "train" and self.scenario.runs_model
+
+    @property
+    def steps_together(self) -> int:
+        """A window holds a multiple of so many steps, of which only one runs the optimiser."""
+        return self.accumulate if self.trains else 1
+
+    @property
+    def takes_any_batch(self) -> bool:
+        """Whether the user's own code is given the batches, which then need not be pairs."""
+        return bool(self.forward.factory or self.step.factory)
 
     @property
     def must_evaluate(self) -> bool:
@@ -323,6 +348,8 @@ class TrialConfig:
             ("checkpoints are off", _OF_CHECKPOINTS, not self.checkpoint.enabled),
             ("no weights are loaded", ("weights.strict",), not self.weights.source),
             ("inference does not augment", ("aug_load",), self.task == "infer"),
+            ("the data is text", _OF_IMAGES, self.is_text),
+            ("loader=text is not used", ("text",), not self.is_text),
             ("nothing is seeded", ("seed",), not self.determinism.seeded),
         ]
         return {reason: keys for reason, keys, holds in reasons if holds}
@@ -348,6 +375,10 @@ class TrialConfig:
     def relocate_factories(self, move: Callable[[str, str], str]) -> None:
         """Replace each by what `move` makes of its key and itself."""
         parts: dict[str, Any] = {**self.groups_in_use(), "output": self.output}
+        if not self.is_text:
+            parts["transform"] = self.transform
+        if self.trains:
+            parts["step"] = self.step
         lists: dict[str, list[str] | None] = {"hooks.factories": self.hooks.factories}
         if self.builds_model:
             parts |= {"forward": self.forward, "loss": self.loss}
@@ -382,7 +413,12 @@ class TrialConfig:
             "stage": not self.scenario.is_whole,
             "profile": self.profile,
             "script": self.runs_script,
+            "text": self.is_text,
+            "accumulate": self.accumulate > 1,
         }
+        for key in _OF_IMAGES if self.is_text else ():
+            section, _, name = key.rpartition(".")
+            del (content[section] if section else content)[name]
         if self.runs_script:
             in_use = {key: key in _OF_SCRIPT and in_use.get(key, True) for key in content}
             in_use |= dict.fromkeys(("seed", "vary_seed"), self.determinism.seeded)

@@ -204,6 +204,9 @@ class CheckResult(Event):
     left_out: list[str]
     samples: int
     pixel_error: float | None
+    # What it made of the probes, for comparing it with another loader: see `analysis.checks`.
+    profile: dict[str, Any] | None = None
+    shuffle: dict[str, Any] | None = None
 
 
 @dataclass

@@ -58,6 +58,8 @@ class Format(Option):
     may_be_metadata: bool = False
     # A regular expression for the paths of files with its ending that are no part of a dataset.
     not_pattern: str | None = None
+    # The name of a file in each split's folder, without which its library cannot read the shards.
+    index_file: str | None = None
 
     def matches(self, path: str) -> bool:
         if self.not_pattern and re.search(self.not_pattern, path):
@@ -67,7 +69,9 @@ class Format(Option):
         return bool(self.pattern and re.search(self.pattern, path))
 
 
-FORMATS = Registry(Format, "formats", "bench.data.options", "bench.vision.options")
+FORMATS = Registry(
+    Format, "formats", "bench.data.options", "bench.vision.options", "bench.text.options"
+)
 
 
 def format_named(name: str | None) -> Format:
@@ -105,6 +109,7 @@ class Content(Protocol):
 
     # In the plural, for messages.
     name: str
+    is_text: bool
 
     @property
     def suffixes(self) -> tuple[str, ...]:
@@ -119,7 +124,7 @@ class Content(Protocol):
     def describe_ranges(self, ranges: Ranges) -> str | None:
         """How a dataset with such values is scaled, if it has any."""
 
-    def kind_of_array(self, array: Any) -> str: ...
+    def kind_of_array(self, array: Any, ranges: Ranges) -> str: ...
 
     def decode(self, stored: Any, channels: int, ranges: Ranges | None = None) -> Any:
         """An array. Raises UnreadableError."""
@@ -131,10 +136,8 @@ class Content(Protocol):
         """For a decoded copy of a dataset that has samples of these kinds."""
 
 
-_CONTENTS = {"images": "bench.vision.images:ImageContent"}
-
-
 @cache
-def content_named(name: str) -> Content:
-    content: Content = load_function(_CONTENTS[name])()
+def content_of(is_text: bool) -> Content:
+    entry = "bench.text.formats:TextContent" if is_text else "bench.vision.images:ImageContent"
+    content: Content = load_function(entry)()
     return content

@@ -72,7 +72,7 @@ class ModelConfig(Group):
 
     num_classes: int | None = setting(None, at_least=1)
     init: str | None = setting(None, optional=True, choices=("xavier",))
-    arch: str | None = setting(None, optional=True, needed=True)
+    arch: str | None = setting(None, optional=True)
     factory: str | None = setting(None, optional=True, needed=True, path=True)
     options: dict[str, Any] = setting({}, optional=True)
 
@@ -83,6 +83,8 @@ class OptimizerConfig(Group):
 
     lr: float = setting(0.01, at_least=0)
     weight_decay: float = setting(0.0, at_least=0)
+    # The most that the norm of all gradients may be.
+    clip_norm: float | None = setting(None, above=0)
     momentum: float | None = setting(None, optional=True, at_least=0, at_most=1)
     factory: str | None = setting(None, optional=True, needed=True, path=True)
     options: dict[str, Any] = setting({}, optional=True)
@@ -145,6 +147,12 @@ class LoaderConfig(Group):
         return self.is_opaque or self.option.entry not in built_in
 
     @property
+    def formats(self) -> list[str]:
+        """The only ones that it reads, if any. Its own keys may narrow them."""
+        keys = self.keys_as(self.option.keys) if self.option.keys else None
+        return getattr(keys, "formats", self.option.formats)
+
+    @property
     def gpu_keys(self) -> list[str]:
         """Those of its own keys that are on, and put it on the GPU."""
         declared = fields(self.option.keys) if self.option.keys else ()
@@ -179,6 +187,7 @@ class DatasetConfig(Group):
     path: str | None = setting(None, optional=True, needed=True, path=True)
     image_key: str | None = setting(None, optional=True)
     label_key: str | None = setting(None, optional=True)
+    text_key: str | None = setting(None, optional=True)
     # By split: the folders, files or patterns that hold it. Empty leaves them to be found.
     splits: dict[str, Any] = setting({}, optional=True)
     labels: bool | None = setting(None, optional=True)

@@ -15,7 +15,7 @@ ALIASES = {
 }
 _TIME = re.compile(r"_sec$|_ms_p\d+$|^(host_step|launch|launch_cpu|kernel)_ms$")
 _COST = re.compile(
-    r"(_mb|_usd|loss|data_wait_fraction|steps_to_target|energy_joules|joules_per_sample)$"
+    r"(_mb|_usd|loss|data_wait_fraction|padding_fraction|steps_to_target|energy_joules|joules_per_sample)$"
 )
 
 

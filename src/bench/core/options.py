@@ -41,6 +41,8 @@ class Option:
     check_gpu: str | None = None
     # Whether its library is shown only the chosen GPU, and so calls it 0.
     sees_one_gpu: bool = False
+    # Whether this dataset, format, loader or model is for text.
+    is_text: bool = False
     # Set on the placeholder for a plugin that is missing or does not load.
     unavailable: str | None = None
 
@@ -61,6 +63,12 @@ class Loader(Option):
     readers: int | None = None
     # Whether its library opens the files itself, so that emulated storage must be a mount.
     opens_files: bool = False
+    # The only formats that it reads. The dataset is converted to the first, unless one is given.
+    formats: list[str] = field(default_factory=list)
+    # For those conversions, in place of the format's own. It takes a path, records and classes.
+    writer: str | None = None
+    # Whether it calls `job.transform` in place of the recipe, if transform.factory is given.
+    calls_transform: bool = False
     # Whether `tune` may choose it.
     tunable: bool = False
     # Whether it only shows the most that any loader could give, and so is never recommended.
@@ -94,6 +102,8 @@ class DataSource(Option):
     stage: str | None = None
     # Is given its config and the dataset's format. Raises CannotRunError if it cannot serve that.
     check_format: str | None = None
+    # Whether it has a folder, in which other code than bench's can open the files.
+    has_folder: bool = True
     channel: Channel = Channel()
 
     def in_job(self) -> "DataSource":
@@ -104,6 +114,7 @@ class DataSource(Option):
             reads=[*reads, "uri"],
             check="bench.data.staging:check_upload",
             stage="bench.data.staging:in_s3",
+            has_folder=self.has_folder,
             channel=self.channel,
         )
 
@@ -125,6 +136,8 @@ class Framework(Option):
     pins_batches: bool = False
     has_cuda_graphs: bool = False
     has_mixed_precision: bool = False
+    # Whether it obeys accumulate, optimizer.clip_norm and step.factory.
+    has_step_options: bool = False
     # Whether the copy to the GPU and the kernel launches can be timed apart from the step.
     times_copy_and_launch: bool = False
     # Whether `schedule.factory` may return one of its schedulers.
@@ -274,14 +287,15 @@ class Registry(Generic[T]):
 
 
 _WORKLOAD, _VISION, _DATA = "bench.workload.options", "bench.vision.options", "bench.data.options"
+_TEXT = "bench.text.options"
 
 SCENARIOS = Registry(Scenario, "scenarios", "bench.scenarios")
 FRAMEWORKS = Registry(Framework, "frameworks", "bench.frameworks")
-LOADERS = Registry(Loader, "loaders", _VISION, _WORKLOAD, default="custom")
-MODELS = Registry(Option, "models", _VISION, _WORKLOAD, default="custom")
+LOADERS = Registry(Loader, "loaders", _VISION, _TEXT, _WORKLOAD, default="custom")
+MODELS = Registry(Option, "models", _VISION, _TEXT, _WORKLOAD, default="custom")
 OPTIMIZERS = Registry(Option, "optimizers", "bench.frameworks", _WORKLOAD, default="custom")
 SCHEDULES = Registry(Option, "schedules", _WORKLOAD, default="custom")
 DEVICES = Registry(Option, "devices", _WORKLOAD)
 DETERMINISM = Registry(Option, "determinism", _WORKLOAD)
-DATASETS = Registry(Dataset, "datasets", _VISION, _DATA, default="folder")
+DATASETS = Registry(Dataset, "datasets", _VISION, _DATA, _TEXT, default="folder")
 DATA_SOURCES = Registry(DataSource, "data_sources", _DATA, default="local")

@@ -18,6 +18,17 @@ class Part:
 
 
 @dataclass
+class TextConfig:
+    # A name on the Hugging Face Hub, or a folder. None makes a token of each byte.
+    tokenizer: str | None = None
+    # A longer document is cut into sequences of this many tokens.
+    max_length: int = setting(512, at_least=2, at_most=10_000_000)
+    batching: str = setting("pad", choices=("pad", "pad-max", "bucket", "pack"))
+    # How many batches are sorted or packed together.
+    pool: int = setting(50, at_least=1, at_most=100_000)
+
+
+@dataclass
 class HooksConfig:
     factories: list[str] = setting([])
     options: dict[str, Any] = setting({})

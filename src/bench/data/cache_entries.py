@@ -30,7 +30,10 @@ _HASH = "[0-9a-f]{16}"
 _KINDS = {
     "converted dataset": ("converted", rf".+-{_HASH}"),
     "public dataset": ("datasets", rf".+-{_HASH}"),
-    "generated dataset": ("", rf"sample-v\d+-\d+-\d+-\d+|synthetic-{_HASH}"),
+    "generated dataset": (
+        "",
+        rf"sample-v\d+-\d+-\d+-\d+|sample-text-v\d+-\d+-\d+|synthetic-{_HASH}",
+    ),
     "download": ("downloads", "[0-9a-f]{32}"),
     "environment": ("", f"env-{_HASH}"),
     "checkout": ("", f"checkout-{_HASH}"),

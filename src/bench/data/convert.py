@@ -1,6 +1,7 @@
 """Writes a dataset again in another format, or several times over."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 
 from bench.core.errors import InputError, WorkloadError
 from bench.core.groups import DatasetConfig
+from bench.core.options import Loader
 from bench.data.cache import need_room
 from bench.data.formats.codec import DEFAULT_SHARD_SIZE, Sample, Samples, Target, write_dataset
 from bench.data.formats.files import write_file
@@ -20,6 +22,7 @@ from bench.host.cores import whole_cores
 
 # Part of the cache's names: raise it whenever what is written changes.
 _VERSION = 1
+_SHARDS_TOGETHER = 16
 
 
 class Conversion(NamedTuple):
@@ -36,11 +39,17 @@ def to_format(
     layout: Layout,
     config: DatasetConfig,
     say: Say,
+    loader: Loader | None = None,
 ) -> Conversion:
-    """From files or arrays. Only the training split is copied."""
+    """From files or arrays. Only the training split is copied.
+
+    `loader` is the one that it is for, if that reads only some formats.
+    """
     channels = layout.content.channels_to_store(set(index.kinds or ()), config.channels)
-    shard_size = (config.shard_size or DEFAULT_SHARD_SIZE) if layout.sharded else 0
-    target = Target(layout, index.classes or [], channels, shard_size)
+    count = len(index.splits["train"]) * config.copies
+    size = shard_size(config, count, loader) if layout.sharded else 0
+    writer = loader.writer if loader and not layout.gzip else None
+    target = Target(layout, index.classes or [], channels, size, writer)
 
     def build(root: Path) -> None:
         copies = f", {config.copies} times over" if config.copies > 1 else ""
@@ -58,7 +67,17 @@ def to_format(
     key = [_VERSION, index.stamp, target, config.copies, config.seed]
     if layout.option.decoded and index.ranges:
         key.append(index.ranges)
+    if writer:
+        key.append(writer)
     return Conversion(layout.format, key, build)
+
+
+def shard_size(config: DatasetConfig, count: int, loader: Loader | None) -> int:
+    if config.shard_size or not loader:
+        return config.shard_size or DEFAULT_SHARD_SIZE
+    # A library gives each worker whole shards, so their number should divide evenly.
+    shards = _SHARDS_TOGETHER * math.ceil(count / DEFAULT_SHARD_SIZE / _SHARDS_TOGETHER)
+    return math.ceil(count / shards)
 
 
 def to_files(index: DatasetIndex, storage: Storage, say: Say) -> Conversion:

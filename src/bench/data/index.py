@@ -22,7 +22,7 @@ from bench.core.formats import (
     Content,
     Format,
     Ranges,
-    content_named,
+    content_of,
     format_named,
     usable_format,
 )
@@ -96,6 +96,7 @@ class Layout:
     gzip: bool = False
     # A TFRecord's features, a table's columns, or the endings of a tar's members. The label's key
     # is None if none was found, and empty if labels are turned off. `json:KEY` is in a member.
+    # In a format for text, `image_key` is that of the text.
     image_key: str | None = None
     label_key: str | None = None
     # Arrays have features for their height, width and depth, or else all have one shape (C, H, W).
@@ -113,7 +114,7 @@ class Layout:
 
     @property
     def content(self) -> Content:
-        return content_named("images")
+        return content_of(self.option.is_text)
 
     @property
     def sharded(self) -> bool:

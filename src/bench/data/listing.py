@@ -139,4 +139,7 @@ def _format_by_name(name: str, content: Content | None) -> str:
         return ANY_FORMAT
     if name.endswith(content.suffixes):
         return DEFAULT_FORMAT
-    return next((format for format in FORMATS if FORMATS[format].matches(name)), ANY_FORMAT)
+    for format in FORMATS:
+        if FORMATS[format].is_text == content.is_text and FORMATS[format].matches(name):
+            return format
+    return ANY_FORMAT

@@ -17,10 +17,12 @@ DATASETS = {
     "none": Dataset(),
 }
 
+_ARRAY_RECORD = r"\.array_?record(-\d+-of-\d+)?$"
 _TFRECORD = Format(
     entry="bench.data.formats.tfrecord:TFRecord",
     suffix=".tfrecord",
     pattern=r"(\.(tfrecords?|tfrec|tfr|records?)([-_]\d+)?|-\d+-of-\d+)(\.gz(ip)?)?$",
+    not_pattern=_ARRAY_RECORD,
     packages=["google.protobuf", "google_crc32c"],
     install="pip install protobuf google-crc32c",
 )
@@ -48,6 +50,23 @@ FORMATS = {
     ),
     # Hugging Face's library leaves the results of `map` beside the data.
     "arrow": replace(_ARROW, not_pattern=r"(^|/)cache-[0-9a-f]{16}[^/]*$"),
+    "array-record": Format(
+        entry="bench.data.formats.array_record:ArrayRecord",
+        suffix=".array_record",
+        pattern=_ARRAY_RECORD,
+        can_gzip=False,
+        packages=["array_record", *_TFRECORD.packages],
+        install="pip install grain (bench's extra `grain`)",
+    ),
+    # LitData's own names are left to ANY_FORMAT, since its chunks may hold anything.
+    "litdata": Format(
+        entry="bench.data.formats.litdata:LitData",
+        suffix=".litdata.bin",
+        index_file="index.json",
+        can_gzip=False,
+        packages=["litdata"],
+        install="pip install litdata (bench's extra `litdata`)",
+    ),
     ANY_FORMAT: Format(entry="bench.data.formats.codec:Codec", sharded=False),
 }
 
@@ -95,7 +114,15 @@ DATA_SOURCES = {
         _FROM_S3,
         entry="bench.data.sources.pipe:piped",
         check_format="bench.data.sources.pipe:check_streamable",
+        has_folder=False,
         channel=Channel("Pipe", "bench.data.sources.pipe:pipe_channel", []),
+    ),
+    "stream": replace(
+        _FROM_S3,
+        entry="bench.data.sources.s3:streamed",
+        check_format="bench.data.sources.source:needs_storage_reads",
+        has_folder=False,
+        channel=Channel("None"),
     ),
     "fsx": _SHARED,
     "efs": replace(_SHARED, channel=replace(_SHARED.channel, kind="EFS")),

@@ -14,11 +14,11 @@ from bench.core.code import load_function
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError
 from bench.core.files import S3
-from bench.core.formats import ANY_FORMAT, usable_format
+from bench.core.formats import ANY_FORMAT, Content, content_of, usable_format
 from bench.core.groups import DatasetConfig
+from bench.core.options import Loader
 from bench.data import convert
 from bench.data.cache import Origin, built_once, hash_of, locked, use, use_if_cached
-from bench.data.formats.codec import DEFAULT_SHARD_SIZE
 from bench.data.index import INDEX_FORMAT, DatasetIndex, Layout, Names
 from bench.data.listing import Listing, list_files
 from bench.data.patterns import Pattern, split_pattern
@@ -53,13 +53,20 @@ class Preparer:
     ) -> DatasetIndex:
         """Whatever the files are. Unless it `divides` them, they are one split."""
         path = str(load_function(config.option.entry)(config, self._say))
-        _, listing = self._list(path, endpoint, with_formats=False)
+        _, listing = self._list(path, endpoint, None)
         return _as_selected(as_they_are(listing, config, divides), config)
 
     def prepare(
-        self, config: DatasetConfig, endpoint: str | None = None, for_copy: bool = False
+        self,
+        config: DatasetConfig,
+        endpoint: str | None = None,
+        for_copy: bool = False,
+        loader: Loader | None = None,
     ) -> DatasetIndex:
-        """`for_copy` lays it out so that a copy of its files needs no settings to be read alike."""
+        """`for_copy` lays it out so that a copy of its files needs no settings to be read alike.
+
+        `loader` is the one that it is for, if that reads only some formats.
+        """
         if config.is_absent:
             return DatasetIndex.of_nothing()
         if config.format == ANY_FORMAT:
@@ -82,14 +89,14 @@ class Preparer:
         original, origin = index, Origin(index.root, index.stamp)
         index = _as_selected(index, config)
         if self._is_dry_run:
-            return _previewed(index, layout, config) if rewrite else _cut(index, config)
+            return _previewed(index, layout, config, loader) if rewrite else _cut(index, config)
         if rewrite and (found.sharded or (config.val_fraction and found.option.in_memory)):
             unpacking = convert.to_files(index, storage, self._say)
             index, storage = self._converted(unpacking, origin, list(index.splits))
             rewrite = not layout.has_a_file_per_sample or config.copies > 1
         index = _cut(index, config)
         if rewrite:
-            conversion = convert.to_format(index, storage, layout, config, self._say)
+            conversion = convert.to_format(index, storage, layout, config, self._say, loader)
             index, _ = self._converted(conversion, origin, list(index.splits))
         return dataclasses.replace(
             index,
@@ -115,12 +122,11 @@ class Preparer:
         return built(*conversion.key, splits)
 
     def _list(
-        self, path: str, endpoint: str | None, with_formats: bool = True
+        self, path: str, endpoint: str | None, content: Content | None
     ) -> tuple[Storage, Listing]:
         root, selection = split_pattern(path)
         storage = open_storage(root, endpoint)
         pattern = Pattern("dataset.path", [selection]) if selection else None
-        content = Layout().content if with_formats else None
         return storage, list_files(storage, content, self._say, pattern)
 
     def _index(
@@ -128,6 +134,8 @@ class Preparer:
     ) -> tuple[DatasetIndex, Storage]:
         settings = path, config.image_key, config.label_key, config.shape, _given(config)
         key = hash_of(INDEX_FORMAT, settings, config.damaged, thorough)
+        if config.option.is_text:
+            key = hash_of(key, "text", config.text_key)
         if (seen := hash_of(key, endpoint, config.survey)) not in self._seen:
             self._seen[seen] = self._listed_and_scanned(path, config, endpoint, thorough, key)
         return self._seen[seen]
@@ -136,7 +144,7 @@ class Preparer:
         self, path: str, config: DatasetConfig, endpoint: str | None, thorough: bool, key: str
     ) -> tuple[DatasetIndex, Storage]:
         """The tree is listed every time, to notice a change. Files are opened only after one."""
-        storage, listing = self._list(path, endpoint)
+        storage, listing = self._list(path, endpoint, content_of(config.option.is_text))
         # A format that was installed since may claim more files.
         stored = cache_root() / "indexes" / f"{hash_of(key, sorted(listing.kind_names))}.json"
         if not self._is_dry_run:
@@ -196,7 +204,9 @@ def _as_selected(index: DatasetIndex, config: DatasetConfig) -> DatasetIndex:
 
 def _has_own_labels(index: DatasetIndex) -> bool:
     """Whether other files give its labels or its splits."""
-    return index.label_source is not None or index.companions is not None
+    return index.label_source is not None or (
+        index.companions is not None and not index.layout.sharded
+    )
 
 
 def _cut(index: DatasetIndex, config: DatasetConfig) -> DatasetIndex:
@@ -206,7 +216,9 @@ def _cut(index: DatasetIndex, config: DatasetConfig) -> DatasetIndex:
     return _with_validation(index, config) if config.val_fraction else index
 
 
-def _previewed(index: DatasetIndex, layout: Layout, config: DatasetConfig) -> DatasetIndex:
+def _previewed(
+    index: DatasetIndex, layout: Layout, config: DatasetConfig, loader: Loader | None
+) -> DatasetIndex:
     """For a dry run: the format and the splits that a conversion would give."""
     splits = dict(index.splits)
     train = splits["train"]
@@ -218,7 +230,7 @@ def _previewed(index: DatasetIndex, layout: Layout, config: DatasetConfig) -> Da
         train = dataclasses.replace(train, count=train.count and train.count - (held or 0))
     train = dataclasses.replace(train, count=train.count and train.count * config.copies)
     if layout.sharded and train.count:
-        shards = math.ceil(train.count / (config.shard_size or DEFAULT_SHARD_SIZE))
+        shards = math.ceil(train.count / convert.shard_size(config, train.count, loader))
         train = dataclasses.replace(train, files=Names.of(map(str, range(shards))))
     splits = {name: splits[name] for name in SPLITS if name in splits} | {"train": train}
     return dataclasses.replace(index, layout=layout, splits=splits, damaged=[])

@@ -53,7 +53,7 @@ def recognise(storage: Storage, listing: Listing, config: DatasetConfig) -> Data
             refusal = refusal or error
             if not FORMATS[format].may_be_metadata:
                 break
-    raise refusal or _no_samples(listing)
+    raise refusal or (_no_text if config.option.is_text else _no_samples)(listing)
 
 
 def as_they_are(listing: Listing, config: DatasetConfig, divides: bool) -> DatasetIndex:
@@ -151,11 +151,23 @@ def _no_samples(listing: Listing) -> NoSamplesError:
     for name in FORMATS.plugins:
         if FORMATS[name].unavailable:
             broken += f" The format {name} {FORMATS[name].unavailable}"
-    endings = dict.fromkeys(filter(None, (FORMATS[name].suffix for name in FORMATS)))
+    of_images = (FORMATS[name] for name in FORMATS if not FORMATS[name].is_text)
+    endings = dict.fromkeys(filter(None, (format.suffix for format in of_images)))
+    if any(FORMATS["jsonl"].matches(name.lower()) for name in listing.files.keeping(others)):
+        broken += " For text, write dataset=text."
     return NoSamplesError(
         f"dataset.path: {listing.root} has no {content.name} or shards: it holds {holds}. The "
         f"built-in loaders read {content.name}, and shards that end in {' '.join(endings)} or "
         f"-N-of-M. Unpack any archive. {_AS_THEY_ARE}{broken}"
+    )
+
+
+def _no_text(listing: Listing) -> NoSamplesError:
+    files = listing.data_files()
+    holds = f"only other files, such as {listing.first(files)}" if files.any() else "nothing"
+    return NoSamplesError(
+        f"dataset.path: {listing.root} has no JSONL, Parquet or Arrow file: it holds {holds}. "
+        f'Write each document as a line {{"text": "..."}} of a .jsonl file. {_AS_THEY_ARE}'
     )
 
 
@@ -241,7 +253,8 @@ def _of_shards(
     found = {name: listing.split(name, _only(part), part.mask) for name, part in parts.items()}
     # An empty key turns the labels off.
     label_key = "" if config.labels is False else config.label_key
-    codec = Layout(format, False, config.image_key, label_key, shape=config.shape).codec
+    content_key = config.text_key or config.image_key
+    codec = Layout(format, False, content_key, label_key, shape=config.shape).codec
     seen = codec.examine_splits(storage, found)
     remarks.notes += seen.notes
     classes = _described_classes(storage, listing) or seen.classes
@@ -254,7 +267,13 @@ def _of_shards(
     used = splits.joined(parts)
     if not config.splits:
         used |= _warn_of_lost(listing, shards, used, f"{format} files", remarks, least=1)
-    index = _index(listing, seen.layout, found, classes, used | shards, remarks)
+    wanted = {f"{split.folder}/{FORMATS[format].index_file}" for split in found.values()}
+    indexes = listing.nothing()
+    if FORMATS[format].index_file:
+        indexes = np.fromiter((name in wanted for name in listing.files), bool)
+    index = _index(listing, seen.layout, found, classes, used | shards | indexes, remarks)
+    if indexes.any():
+        index = dataclasses.replace(index, companions=listing.split(COMPANIONS, (), indexes))
     if FORMATS[format].may_be_metadata:
         index = dataclasses.replace(index, fingerprint=listing.fingerprint_of(shards))
     return dataclasses.replace(index, text_labels=seen.has_text_labels)

@@ -84,6 +84,7 @@ class Totals:
     steps: int = 0
     samples: int = 0
     tokens: int = 0
+    padding: int = 0
     longest_wait: float = 0.0
     # The wait at the end that matches the stall with which the window began.
     closing_wait: float = 0.0
@@ -178,8 +179,13 @@ class Meter:
         stall: float = 0.0,
         workers: int = 1,
         stalls: Stalls | None = None,
+        together: int = 1,
     ) -> None:
-        """`stall` is how long the batch in hand was waited for, if the loop has one."""
+        """`stall` is how long the batch in hand was waited for, if the loop has one.
+
+        A window of seconds holds a multiple of `together` steps.
+        """
+        self._together = together
         self.stalls, self._most_seconds = stalls or Stalls(workers), length.most_seconds
         self._continued = self._reporter.times_continued
         self._steps, self._last_step = 0, None if length.epochs else length.steps
@@ -224,16 +230,20 @@ class Meter:
             self.stalls.note(steps, turn, now - self._opened)
         if self._edge and (waited > self._negligible or now >= self._deadline):
             at_edge = self._edge.reached(now, waited, steps)
-            return now >= self._deadline and self.stalls.is_complete(
+            may_end = now >= self._deadline and not steps % self._together
+            return may_end and self.stalls.is_complete(
                 steps, now - self._opened, at_edge, self._most_seconds
             )
         return steps == self._last_step
 
-    def step_done(self, samples: int, tokens: int = 0, loss: SupportsFloat | None = None) -> None:
+    def step_done(
+        self, samples: int, tokens: int = 0, loss: SupportsFloat | None = None, padding: int = 0
+    ) -> None:
         """The step has been started. Its loss is read only once the device has finished it."""
         totals = self.totals
         totals.samples += samples
         totals.tokens += tokens
+        totals.padding += padding
         self._asked: float = self._now()
         self._step = (self._asked if self._on_host else self._mark(), loss)
 

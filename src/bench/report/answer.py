@@ -4,7 +4,7 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator
 
-from bench.analysis.checks import is_unfair, same_work
+from bench.analysis.checks import is_unfair, same_work, shuffles_less
 from bench.analysis.ranking import Ranking, highest, is_upper_bound, rankings, ratio_of
 from bench.analysis.sweep import SLIGHT_WAIT, CellResult, SweepResult, step_is_limit
 from bench.report.change import change_sentences, is_about_change
@@ -60,7 +60,7 @@ def sentences(result: SweepResult) -> list[str]:
 
 def _throughput(cell: CellResult) -> str:
     text = f"{cell.short_name} ran at {mean_and_spread(cell.points())} {cell.unit}"
-    if tokens := cell.points("tokens_per_sec"):
+    if cell.metric != "tokens_per_sec" and (tokens := cell.points("tokens_per_sec")):
         text += f" ({mean_and_spread(tokens)} tokens/s)"
     return text
 
@@ -238,7 +238,9 @@ def _recommendation(ranked: list[Ranking], winner: str) -> Iterator[str]:
     verb = "Keep" if ranked[0].fastest is ranked[0].baseline else "Use"
     download = max(cell.metrics.get("download_sec", 0) for cell in fastest)
     is_unchecked = "loader" in keys and not all(map(same_work, fastest))
-    if not keys <= set(_ONLY_SPEED):
+    if any(map(shuffles_less, fastest)):
+        yield f"{verb} {winner} if it trains as well, since it shuffles much less."
+    elif not keys <= set(_ONLY_SPEED):
         yield f"{verb} {winner} if it trains as well; bench measured only its speed."
     elif is_unchecked:
         yield f"{verb} {winner} if it does the same work, which was not checked."

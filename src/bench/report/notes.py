@@ -36,7 +36,9 @@ def conditions(result: SweepResult) -> Iterator[str]:
         keys += ["dataset.format", "data_source"]
     if all(trial.spec.config.dataset.is_absent for trial in finished):
         keys.remove("image_size")
-    shared = [key for key in keys if len({trial.params[key] for trial in finished}) == 1]
+    keys += ["text.batching", "text.max_length", "text.tokenizer", "accumulate"]
+    values = {key: {trial.params.get(key) for trial in finished} for key in keys}
+    shared = [key for key in values if len(values[key]) == 1 and None not in values[key]]
     yield " ".join(f"{key}={finished[0].params[key]}" for key in shared)
     yield from _places(finished)
     yield from _counted_in_own_batches(finished)

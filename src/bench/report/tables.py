@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from bench.analysis.checks import Repeat, repeatability, work_of
+from bench.analysis.checks import Repeat, Work, repeatability, work_of
 from bench.analysis.cost import Cheapest, project_costs
 from bench.analysis.environments import describe_cores, describe_gpus, of_environment
 from bench.analysis.names import CellName
@@ -65,24 +65,36 @@ def _by_cell(figures: Table, cells: Sequence[CellResult], with_settings: bool = 
 
 
 def results(result: SweepResult) -> Table:
-    speeds = (result.unit, "tokens/s", "data wait")
-    headings = (*speeds, "ratio [95% interval]", "verdict", "gate", "work")
+    in_tokens = result.cells[0].metric == "tokens_per_sec"
+    speeds = (result.unit, "" if in_tokens else "tokens/s", "padding", "data wait")
+    headings = (*speeds, "ratio [95% interval]", "verdict", "gate", "work", "shuffle")
     table = Table(headings, right=speeds, unwrapped=headings)
     baselines = {id(cell.baseline) for cell in result.cells}
     cells = result.beside_baselines
+    shows_shuffle = any(work.shuffles_in_part for work in filter(None, map(work_of, cells)))
     for cell in cells:
         points, tokens = cell.points(), cell.points("tokens_per_sec")
         waits, work = cell.points("data_wait_fraction"), work_of(cell)
         table.add(
             mean_and_spread(points) if points else "",
-            mean_and_spread(tokens) if tokens else "",
+            mean_and_spread(tokens) if tokens and not in_tokens else "",
+            _mean(cell, "padding_fraction", "{:.0%}".format),
             f"{statistics.fmean(waits):.0%}" if waits else "",
             ratio_and_interval(cell.comparison) if cell.comparison else "",
             Verdict(_verdict(cell, id(cell) in baselines)),
             Verdict(cell.gate or ""),
             Verdict(work.word) if work else "",
+            describe_shuffle(work) if work and shows_shuffle else "",
         )
     return _by_cell(table, cells, with_settings=cells[0].short_name.settings_fit)
+
+
+def describe_shuffle(work: Work) -> str:
+    if not work.shuffle:
+        return ""
+    if work.shuffles_in_part:
+        return f"within {rough(work.shuffle['distance'])}"
+    return "full" if work.shuffle["is_whole"] else f"over {rough(work.shuffle['distance'])}"
 
 
 def settings(names: Sequence[CellName]) -> Table:

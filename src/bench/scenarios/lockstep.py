@@ -33,7 +33,7 @@ class Lockstep:
         A rank that has run out repeats its last batch at no weight, since each step needs them all.
         """
         peers, length = self._job.peers, self._job.config.measure
-        edge, is_over = None, False
+        edge, is_due, is_over = None, False, False
         if not length.fixed_work and not peers.rank:
             edge = Edge(perf_counter(), length.seconds, NEGLIGIBLE_SHARE * length.seconds)
         for count in itertools.count(1):
@@ -47,11 +47,13 @@ class Lockstep:
                     return
                 peers.weight = own * peers.size / total
                 # The window opened one step after a stall, so it closes one step after one.
-                is_over = bool(edge and edge.reached(now := perf_counter(), now - asked, count))
+                is_due |= bool(edge and edge.reached(now := perf_counter(), now - asked, count))
+                # The batch in hand took the first step.
+                is_over = is_due and not (count + 1) % self._job.config.steps_together
             if batch is not None:
                 held = batch
             elif held is not None:
-                held = replace(held, samples=0, tokens=0)
+                held = replace(held, samples=0, tokens=0, padding=0)
             else:
                 return
             yield held

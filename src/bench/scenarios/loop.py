@@ -28,7 +28,7 @@ def take_steps(start: Start, stepper: Stepper, meter: Meter) -> Batch | None:
     batch_ready, step_done = meter.batch_ready, meter.step_done
     batch: Batch | None = start.batch or next_batch(batches)
     while batch is not None and not batch_ready():
-        step_done(batch.samples, batch.tokens, step(batch))
+        step_done(batch.samples, batch.tokens, step(batch), batch.padding)
         batch = next(batches, None)
     return batch
 

@@ -27,7 +27,7 @@ def tunes_for_each_shape(job: Job) -> bool:
 
 def warm_up_short_batches(job: Job, stepper: Stepper, full: Batch, times: int) -> None:
     """Rehearse the last batch of an epoch, which is cut from a full one."""
-    if not tunes_for_each_shape(job):
+    if not tunes_for_each_shape(job) or job.config.is_text or job.config.step.factory:
         return
     # Ranks rehearse together, as they step.
     own = _last_batch_sizes(job, full.samples)

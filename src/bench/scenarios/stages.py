@@ -41,7 +41,7 @@ def preprocess(trial: Trial) -> str | None:
 
     def in_memory(request: Request) -> AbstractContextManager[tuple[DatasetIndex, Source]]:
         is_mount = bool(request.config.impl.get("in_job"))
-        may_cut = not trial.config.loader.is_users
+        may_cut = not (trial.config.loader.is_users or request.dataset.layout.option.index_file)
         return nullcontext(in_ram(request, max(1, trial.workers), is_mount, may_cut))
 
     with trial.open_job(in_memory) as job:

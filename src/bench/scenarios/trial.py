@@ -112,10 +112,12 @@ class Trial:
     def open_job(self, open_data: OpenData = _through_data_source) -> Iterator[Job]:
         """The time that the data source takes to open is its own, and no part of the set-up."""
         config, peers, dataset, splits = self.config, self._peers, self._dataset, self._splits
-        if peers.size > 1 and not config.loader.is_opaque:
+        if peers.size > 1 and not config.loader.is_opaque and config.scenario.is_timed:
             splits = [share_for_rank(s, dataset.layout, peers.rank, peers.size) for s in splits]
             shares = {split.name: split for split in splits}
             dataset = dataclasses.replace(dataset, splits=dataset.splits | shares)
+        if dataset.layout.option.index_file and dataset.companions is not None:
+            splits = list(dict.fromkeys([*splits, dataset.companions]))
         self.reporter.phase("source")
         opening = perf_counter()
         scratch = _new_scratch(scratch_folder(self.spec) / str(self._local_rank))

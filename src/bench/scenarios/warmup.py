@@ -136,6 +136,7 @@ def _warm_up(job: Job, stepper: Stepper, batch: Batch, reporter: Reporter) -> fl
     length = job.config.measure
     began = until = perf_counter()
     steps, wanted = 0, length.warmup_steps or _WARMUP_STEPS
+    wanted = max(wanted, job.config.steps_together)  # the optimiser's first step makes its state
     rehearsals = 1
     if job.config.cuda_graphs:
         wanted, rehearsals = max(wanted, _CUDA_GRAPH_STEPS), _CUDA_GRAPH_STEPS
@@ -158,6 +159,8 @@ def _warm_up(job: Job, stepper: Stepper, batch: Batch, reporter: Reporter) -> fl
 def _one_step_is_enough(job: Job, seconds: float) -> bool:
     """Only compilers and GPUs have more to learn at the second step, and this one was costly."""
     config = job.config
+    if config.steps_together > 1:
+        return False
     eager_on_cpu = job.device.kind == "cpu" and not config.compile
     return eager_on_cpu and not config.measure.warmup_steps and seconds > _COSTLY_STEP_SECONDS
 

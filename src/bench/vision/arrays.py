@@ -52,7 +52,7 @@ class Arrays(Codec):
     def scan_split(self, storage: Storage, split: Split, thorough: bool) -> Iterator[Findings]:
         images, labels = self._arrays(storage, split, mapped=True)
         found = Findings(size=split.bytes)
-        found.kinds[self.layout.content.kind_of_array(images[0])] = len(images)
+        found.kinds[self.layout.content.kind_of_array(images[0], {})] = len(images)
         if split.labelled and (labels != -1).any():
             if labels.min() < 0 or labels.max() >= MOST_CLASSES:
                 raise InputError(

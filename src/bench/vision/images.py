@@ -140,7 +140,7 @@ def uses_16_bits(ranges: Ranges) -> bool:
 class ImageContent:
     """Images as a `bench.core.formats.Content`."""
 
-    name = "images"
+    name, is_text = "images", False
     examine = staticmethod(examine)
     decode = staticmethod(pixels_of)
     as_file = staticmethod(as_file)
@@ -160,7 +160,7 @@ class ImageContent:
             )
         return " ".join(parts) or None
 
-    def kind_of_array(self, array: Pixels) -> str:
+    def kind_of_array(self, array: Pixels, ranges: Ranges) -> str:
         return {1: "raw+grey", 3: "raw"}.get(array.shape[2], "raw+alpha")
 
     def channels_to_store(self, kinds: set[str], wanted: int) -> int:

@@ -1,6 +1,7 @@
 """The built-in loaders, models, datasets and formats for images."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from bench.core.formats import DEFAULT_FORMAT, Format
 from bench.core.options import Dataset, Loader, Option
@@ -22,7 +23,63 @@ class TfDataKeys:
     cache: str | None = setting(None, choices=("none", "memory", "disk"))
 
 
+@dataclass(frozen=True)
+class WebDatasetKeys:
+    shard_shuffle: bool = True
+
+
+@dataclass(frozen=True)
+class LitDataKeys:
+    max_pre_download: int = setting(2, at_least=1, at_most=1024)
+    # Such as 50GB.
+    max_cache_size: str | None = None
+
+
+@dataclass(frozen=True)
+class HfDatasetsKeys:
+    streaming: bool = False
+
+    @property
+    def formats(self) -> list[str]:
+        return ["parquet" if self.streaming else "arrow"]
+
+
+@dataclass(frozen=True)
+class GrainKeys:
+    processes: bool = True
+    read_threads: int = setting(16, at_least=1, at_most=1024)
+
+
+@dataclass(frozen=True)
+class TorchDataKeys:
+    method: str = setting("thread", choices=("thread", "process"))
+    in_order: bool = True
+
+
+@dataclass(frozen=True)
+class SpdlKeys:
+    read_threads: int = setting(16, at_least=1, at_most=1024)
+    in_order: bool = False
+
+
+def _library(name: str, package: str, keys: type, format: str, **fields: Any) -> Loader:
+    module = f"bench.vision.loaders.libraries.{name.replace('-', '_')}"
+    return Loader(
+        entry=f"{module}:batches",
+        keys=keys,
+        formats=[format],
+        writer=f"{module}:write" if fields.pop("has_writer", False) else None,
+        calls_transform=True,
+        evaluates=True,
+        tunable=True,
+        packages=[package],
+        install=f"pip install {package.partition('.')[0]} (bench's extra `{name}`)",
+        **fields,
+    )
+
+
 _PYTORCH_CPU = Loader(
+    calls_transform=True,
     entry="bench.vision.loaders.pytorch_cpu:batches",
     evaluates=True,
     tunable=True,
@@ -45,6 +102,7 @@ LOADERS = {
     "pytorch-gpu": replace(
         _PYTORCH_CPU,
         entry="bench.vision.loaders.pytorch_gpu:batches",
+        calls_transform=False,
         needs_gpu=True,
         check_gpu="bench.vision.loaders.pytorch_gpu:check_gpu",
         without_gpu="loader=pytorch-cpu",
@@ -82,7 +140,18 @@ LOADERS = {
         packages=MXNET.packages,
         requirements=MXNET.requirements,
     ),
+    "webdataset": _library(
+        "webdataset", "webdataset", WebDatasetKeys, "webdataset", has_writer=True
+    ),
+    "litdata": _library("litdata", "litdata", LitDataKeys, "litdata", opens_files=True),
+    "hf-datasets": _library(
+        "hf-datasets", "datasets", HfDatasetsKeys, "arrow", has_writer=True, opens_files=True
+    ),
+    "grain": _library("grain", "grain", GrainKeys, "array-record", opens_files=True),
+    "torchdata": _library("torchdata", "torchdata", TorchDataKeys, DEFAULT_FORMAT),
+    "spdl": _library("spdl", "spdl.pipeline", SpdlKeys, DEFAULT_FORMAT),
     "cached": Loader(
+        calls_transform=True,
         entry="bench.vision.loaders.pytorch_cpu:cached",
         unchecked="it reuses one batch by design, to show what a free loader would give",
         is_upper_bound=True,

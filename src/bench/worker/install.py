@@ -21,6 +21,8 @@ _PACKAGES = {
     "cv2": "opencv-python-headless>=4.8",
     "google.protobuf": "protobuf>=4.25",
     "google_crc32c": "google-crc32c>=1.6",
+    "spdl.pipeline": "spdl",
+    "litdata": "litdata<0.3",
     "pynvml": "nvidia-ml-py>=12",
     "torchvision": "torchvision>=0.20,<0.30",
 }

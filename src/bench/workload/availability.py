@@ -28,7 +28,33 @@ def skip_reason(config: TrialConfig, in_its_python: bool = True) -> str | None:
         found.append(f"{needs_linux('A cold page cache')} Leave out data_source.cache.")
     if config.data_source.option.channel.kind == "Pipe" and config.loader.is_opaque:
         found.append(NO_FILES)
-    return " ".join(filter(None, [*found, *not_in_framework(config)])) or None
+    found += [*_not_in_loader(config), *not_in_framework(config)]
+    return " ".join(filter(None, found)) or None
+
+
+def _not_in_loader(config: TrialConfig) -> Iterator[str]:
+    loader, source = config.loader, config.data_source
+    if config.transform.factory and not (loader.option.calls_transform or config.is_text):
+        yield (
+            f"loader={loader.name} cannot call transform.factory, since it augments with "
+            "operations of its own. Use another loader, such as pytorch-cpu."
+        )
+    if loader.formats and config.dataset.format not in loader.formats:
+        yield (
+            f"loader={loader.name} reads {' or '.join(loader.formats)}, and not "
+            f"{config.dataset.format}. Leave out dataset.format."
+        )
+    is_pipe = source.option.channel.kind == "Pipe"
+    if is_pipe and loader.formats:
+        yield (
+            f"loader={loader.name} chooses which shard to read, and data_source={source.name} "
+            "gives them in one order. Use data_source=fastfile."
+        )
+    elif loader.is_opaque and not source.option.has_folder and not is_pipe:
+        yield (
+            f"loader={loader.name} needs a folder, and data_source={source.name} has none. "
+            "Use data_source=fastfile."
+        )
 
 
 def _missing_in_own_python(key: str, name: str, option: Option) -> Iterator[str]:
@@ -51,6 +77,15 @@ def not_in_framework(config: TrialConfig) -> Iterator[str]:
     if config.builds_model and config.cuda_graphs and not framework.has_cuda_graphs:
         able = _frameworks_that(lambda other: other.has_cuda_graphs)
         yield f"cuda_graphs=true needs framework={able}. Use that, or compile=true."
+    of_step = {
+        "accumulate": config.accumulate > 1,
+        "optimizer.clip_norm": config.optimizer.clip_norm,
+        "step.factory": config.step.factory,
+    }
+    for key in filter(of_step.get, of_step):
+        if config.trains and not framework.has_step_options:
+            able = _frameworks_that(lambda other: other.has_step_options)
+            yield f"{key} needs framework={able}. Use that, or leave it out."
     for key, group in config.groups_in_use().items():
         if group.option.entries and config.entry(group) is None:
             yield (

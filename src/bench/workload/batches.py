@@ -19,6 +19,8 @@ class Batch:
     tokens: int = 0
     # Whether `data` is (inputs, labels). Any other form needs the user's forward pass.
     is_pair: bool = False
+    # The places in it that hold no token.
+    padding: int = 0
 
     @property
     def is_unfinished(self) -> bool:

@@ -19,7 +19,7 @@ class SampleCounter:
         self._own_count = getattr(loader, "samples_in", None)
         self._count = self._own_count or _by_list(first, config.batch_size) or _by_first_axis
         needs_pairs = config.has_model or job.probing or _looks_like_pair(first)
-        self._needs_pairs = needs_pairs and not config.forward.factory
+        self._needs_pairs = needs_pairs and not config.takes_any_batch
         if self._count is _by_first_axis:
             _check_axis(job, first)
 

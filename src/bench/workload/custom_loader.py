@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Sized
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from bench.core.code import load_function
@@ -48,7 +49,8 @@ def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Iterator[Bat
 
 def build(job: Job, split: Split) -> Any:
     settings = job.config.loader
-    loader = load_function(settings.factory)(job.context(split, settings.options))
+    context = replace(job.context(split, settings.options), transform=job.transform(split))
+    loader = load_function(settings.factory)(context)
     if loader is None and split is not job.timed_split:
         raise NoSuchSplitError(split.name)
     if not hasattr(loader, "__iter__") and not hasattr(loader, "__getitem__"):

@@ -1,4 +1,4 @@
-"""The user's own model, optimiser, forward pass, loss and output."""
+"""The user's own model, optimiser, step, forward pass, loss and output."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +14,8 @@ Loss = Callable[[Any, Any], Any]
 
 
 def forward_of(job: Job, model: Any) -> Forward:
+    if not job.config.forward.factory and job.config.is_text:
+        return _predict_next_tokens
     if not job.config.forward.factory:
         return lambda model, batch: (model(batch[0]), batch[1])
     own = _function("forward", job.config.forward, job, model)
@@ -26,6 +28,30 @@ def forward_of(job: Job, model: Any) -> Forward:
                 "(outputs, targets), which the loss and the meters are given."
             )
         return result
+
+    return checked
+
+
+def _predict_next_tokens(model: Any, batch: dict[str, Any]) -> tuple[Any, Any]:
+    """The first label of each row is ignored, and so can stand in for that after its end."""
+    outputs = model(**{name: values for name, values in batch.items() if name != "labels"})
+    return getattr(outputs, "logits", outputs), batch["labels"].roll(-1, 1)
+
+
+def step_of(job: Job, model: Any, optimizer: Any) -> Callable[[Any], Any] | None:
+    """From a batch to its loss, with all that is learnt from it."""
+    if not job.config.step.factory:
+        return None
+    own = _function("step", job.config.step, job, model, optimizer)
+
+    def checked(batch: Any) -> Any:
+        loss = own(batch)
+        if tuple(getattr(loss, "shape", (0,))) not in ((), (1,)):
+            raise WorkloadError(
+                f"The step returned a {type(loss).__name__}. It must return the loss, as a tensor "
+                "of one number."
+            )
+        return loss
 
     return checked
 
@@ -44,8 +70,10 @@ def loss_of(job: Job, model: Any, default: Loss) -> Loss:
     return checked
 
 
-def _function(key: str, part: Part, job: Job, model: Any) -> Callable[[Any, Any], Any]:
-    made: Callable[[Any, Any], Any] = job.make(part.factory, part.options, model)
+def _function(
+    key: str, part: Part, job: Job, model: Any, optimizer: Any = None
+) -> Callable[..., Any]:
+    made: Callable[..., Any] = job.make(part.factory, part.options, model, optimizer)
     if not callable(made):
         raise WorkloadError(
             f"{key}.factory returned {type(made).__name__}. It takes the context, and must return "

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 from bench.core.code import load_function
 from bench.core.config import TrialConfig
-from bench.core.errors import CannotRunError
+from bench.core.errors import CannotRunError, WorkloadError
 from bench.core.events import Reporting
 from bench.data.index import DatasetIndex, Split
 from bench.data.reading import Reader
@@ -81,6 +81,8 @@ class Context:
     optimizer: Any = None
     # Whether `root` holds the probe images of a check.
     probing: bool = False
+    # For a loader's factory: what transform.factory returned, if that is given.
+    transform: Callable[[Any], Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -190,11 +192,28 @@ class Job:
             probing=self.probing,
         )
 
+    def transform(self, split: Split) -> Callable[[Any], Any] | None:
+        """The user's function from a PIL image to an array, if it replaces the recipe."""
+        part = self.config.transform
+        if not part.factory:
+            return None
+        return make_transform(part.factory, self.context(split, part.options))
+
     def make(
         self, factory: str | None, options: dict[str, Any], model: Any = None, optimizer: Any = None
     ) -> Any:
         """One of the user's parts."""
         return load_function(factory)(self.context(self.timed_split, options, model, optimizer))
+
+
+def make_transform(factory: str, context: Context) -> Callable[[Any], Any]:
+    made: Callable[[Any], Any] = load_function(factory)(context)
+    if not callable(made):
+        raise WorkloadError(
+            f"transform.factory returned {type(made).__name__}. It takes the context, and must "
+            "return a function from a PIL image to an array or tensor."
+        )
+    return made
 
 
 class LoaderEntry(Protocol):
@@ -227,7 +246,7 @@ def timed_split(config: TrialConfig, dataset: DatasetIndex) -> Split:
 
 def makes_labels_up(config: TrialConfig, dataset: DatasetIndex) -> bool:
     has_labels = dataset.has_labels(timed_split(config, dataset))
-    return not (has_labels or config.loader.is_opaque or config.forward.factory)
+    return not (has_labels or config.loader.is_opaque or config.takes_any_batch or config.is_text)
 
 
 def evaluates_at_end(config: TrialConfig, dataset: DatasetIndex) -> bool:

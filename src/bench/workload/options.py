@@ -16,7 +16,9 @@ class ScriptLoaderKeys:
 
 
 LOADERS = {
-    "custom": Loader(entry="bench.workload.custom_loader:batches", reads=_OF_USER),
+    "custom": Loader(
+        entry="bench.workload.custom_loader:batches", reads=_OF_USER, calls_transform=True
+    ),
     "script": Loader(keys=ScriptLoaderKeys, opaque=True, unchecked="it is a script's own"),
 }
 MODELS = {"custom": Option(entry="bench.workload.custom_parts:custom_model", reads=_OF_USER)}

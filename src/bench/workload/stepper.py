@@ -32,6 +32,8 @@ class Stepper:
     last: Result | None = None
     # Whether `placed` really does what a step would do to its batch.
     copies_apart = False
+    # Counted only if there need not be one in each step.
+    optimizer_steps = 0
 
     def __init__(self) -> None:
         self.clock = Clock()
@@ -42,6 +44,9 @@ class Stepper:
 
     def rehearse(self, batch: Batch) -> None:
         """Let the framework tune and compile for the batch's shape, without learning from it."""
+
+    def drop_gradients(self) -> None:
+        """Forget those that have been accumulated for the optimiser's next step."""
 
     def placed(self, batch: Batch) -> Batch:
         """The batch as a step would have it on the device."""

@@ -42,7 +42,7 @@ class _Table(ShardCodec):
         raise NotImplementedError
 
     def detect(self, stream: BinaryIO) -> Examined | None:
-        with _naming_damage():
+        with naming_damage():
             return self._detect(stream)
 
     def _detect(self, stream: BinaryIO) -> Examined | None:
@@ -106,7 +106,7 @@ class _Table(ShardCodec):
         return usual_label_key(declared) or next(iter(declared), None) or usual_label_key(usable)
 
     def read(self, stream: BinaryIO) -> Iterator[Record | UnreadableError]:
-        with _naming_damage():
+        with naming_damage():
             yield from self._read(stream)
 
     def _read(self, stream: BinaryIO) -> Iterator[Record | UnreadableError]:
@@ -180,7 +180,7 @@ class Arrow(_Table):
 
 
 @contextlib.contextmanager
-def _naming_damage() -> Iterator[None]:
+def naming_damage() -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeError, MemoryError) as error:

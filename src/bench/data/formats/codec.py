@@ -53,6 +53,8 @@ class Target:
     # For decoded formats.
     channels: int = 3
     shard_size: int = DEFAULT_SHARD_SIZE
+    # See `Loader.writer`.
+    writer: str | None = field(default=None, repr=False)
 
 
 @dataclass

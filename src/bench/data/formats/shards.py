@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar, cast
 
+from bench.core.code import load_function
 from bench.core.errors import InputError
 from bench.core.formats import Record, UnreadableError, UnusableError
 from bench.data.formats.codec import Codec, Examined, Findings, Samples, Target, describe_problem
@@ -120,7 +121,7 @@ class ShardCodec(Codec):
             if isinstance(record.content, bytes):
                 kind = content.examine(io.BytesIO(record.content), thorough, found.ranges)
             else:
-                kind = content.kind_of_array(record.content)
+                kind = content.kind_of_array(record.content, found.ranges)
             found.kinds[kind] += 1
             found.records.extend((shard, *record.place))
             if reads_labels and (label := label_from(record.label)) is not None:
@@ -157,7 +158,12 @@ class ShardCodec(Codec):
 
         return ahead(scan, range(len(split.files)), whole_cores())
 
+    def write_file(self, path: Path, records: Iterable[Record], classes: list[str]) -> None:
+        """For a format whose library writes only to a path."""
+        write(path, records, self.layout, classes)
+
     def write_split(self, folder: Path, samples: Samples, target: Target) -> Iterator[int]:
+        write_file = load_function(target.writer) if target.writer else self.write_file
         content, option = self.layout.content, self.layout.option
         suffix = f"{option.suffix}.gz" if self.layout.gzip else option.suffix
 
@@ -172,7 +178,7 @@ class ShardCodec(Codec):
 
         def write_shard(span: range) -> int:
             name = f"{folder.name}-{span.start // target.shard_size:06d}{suffix}"
-            write(folder / name, map(record, span), self.layout, target.classes)
+            write_file(folder / name, map(record, span), target.classes)
             return len(span)
 
         return ahead(write_shard, spans(samples.count, target.shard_size), whole_cores())

@@ -37,9 +37,13 @@ _NO_LABEL = re.compile(
 class TFRecord(ShardCodec):
     written_keys = (_IMAGE_KEYS[0], _LABEL_KEYS[0])
 
+    def frames(self, stream: BinaryIO) -> Iterator[tuple[int, bytes, bool]]:
+        """Each record's offset and bytes, and whether its checksum is right."""
+        return _frames(stream)
+
     def detect(self, stream: BinaryIO) -> Examined | None:
         wanted = self.layout
-        payloads = (payload for _, payload, sound in _frames(stream) if sound)
+        payloads = (payload for _, payload, sound in self.frames(stream) if sound)
         examples = list(until_damage(map(_features, itertools.islice(payloads, SAMPLES_TRIED))))
         if not examples:
             return None
@@ -70,37 +74,45 @@ class TFRecord(ShardCodec):
         return seen
 
     def read(self, stream: BinaryIO) -> Iterator[Record | UnreadableError]:
-        layout = self.layout
-        decoded = layout.option.decoded
-        for offset, payload, sound in _frames(stream):
+        for offset, payload, sound in self.frames(stream):
             try:
                 if not sound:
                     raise UnreadableError("its checksum is wrong")
-                features = _features(payload)
-                content = _first(features, layout.image_key, "bytes_list")
-                label = _label(features, layout.label_key)
-                if decoded:
-                    content = _as_array(content, features, layout)
+                content, label = parse_example(payload, self.layout)
                 yield Record(content, label, "", (offset, len(payload) + 16, 0, 0))
             except UnreadableError as error:
                 yield error
 
     def write(self, file: BinaryIO, records: Iterable[Record]) -> None:
         for record in records:
-            example = _example_type()()
-            features = example.features.feature
-            features["image"].bytes_list.value.append(bytes(record.content))
-            if self.layout.option.decoded:
-                for key, length in zip(_SHAPE_KEYS[0], record.content.shape, strict=True):
-                    features[key].int64_list.value.append(length)
-            if record.label is not None:
-                features["label"].int64_list.value.append(record.label)
-            payload = example.SerializeToString(deterministic=True)
+            payload = as_example(record)
             length = struct.pack("<Q", len(payload))
             file.write(b"".join((length, _checksum(length), payload, _checksum(payload))))
 
     def starts_soundly(self, head: bytes) -> bool:
         return head[8:12] == _checksum(head[:8])
+
+
+def parse_example(payload: bytes, layout: Layout) -> tuple[Any, Any]:
+    """Its content, and its label as it is stored."""
+    features = _features(payload)
+    content = _first(features, layout.image_key, "bytes_list")
+    if layout.shape or layout.shape_keys:
+        content = _as_array(content, features, layout)
+    return content, _label(features, layout.label_key)
+
+
+def as_example(record: Record) -> bytes:
+    example = _example_type()()
+    features = example.features.feature
+    features["image"].bytes_list.value.append(bytes(record.content))
+    if isinstance(record.content, np.ndarray):
+        for key, length in zip(_SHAPE_KEYS[0], record.content.shape, strict=True):
+            features[key].int64_list.value.append(length)
+    if record.label is not None:
+        features["label"].int64_list.value.append(record.label)
+    payload: bytes = example.SerializeToString(deterministic=True)
+    return payload
 
 
 def _frames(stream: BinaryIO) -> Iterator[tuple[int, bytes, bool]]:

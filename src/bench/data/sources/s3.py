@@ -1,4 +1,4 @@
-"""A dataset in S3 as local files: downloaded first, or streamed through a read-only mount."""
+"""A dataset in S3: downloaded first, streamed through a read-only mount, or read by request."""
 
 import contextlib
 import os
@@ -7,6 +7,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from bench.core.errors import CannotRunError, WorkloadError
 from bench.core.groups import DataSourceConfig
@@ -64,6 +65,36 @@ def downloaded(request: Request) -> Iterator[Source]:
             "machine's disk. Name a folder on that disk with data_source.scratch.",
         )
     yield Source(str(folder))
+
+
+class Streamed(Source):
+    """Each file is a request, made by the process that wants it."""
+
+    is_folder = cached = False
+
+    def __init__(self, root: str, endpoint: str | None) -> None:
+        super().__init__(root)
+        self._endpoint = endpoint
+        self._stores: dict[int, S3Storage] = {}
+        self._store()
+
+    def _store(self) -> S3Storage:
+        """A forked worker must not share its parent's connections."""
+        if os.getpid() not in self._stores:
+            self._stores[os.getpid()] = S3Storage(self.root, self._endpoint)
+        return self._stores[os.getpid()]
+
+    def open(self, name: str, buffer: int = 1 << 20) -> BinaryIO:
+        return self._store().open(name, buffer)
+
+    def read(self, name: str, start: int = 0, end: int | None = None) -> bytes:
+        return self._store().read(name, start, end)
+
+
+@contextlib.contextmanager
+def streamed(request: Request) -> Iterator[Source]:
+    needs_storage_reads(request.config, request.dataset.layout.format)
+    yield Streamed(request.dataset.root, request.config.endpoint)
 
 
 def check_mountable(config: DataSourceConfig, format: str) -> None:

@@ -53,6 +53,7 @@ PYTORCH = _PyTorch(
     pins_batches=True,
     has_cuda_graphs=True,
     has_mixed_precision=True,
+    has_step_options=True,
     times_copy_and_launch=True,
     has_schedulers=True,
     launcher_modules=["bench.frameworks.pytorch.ranks", "torch.distributed.run"],

@@ -22,7 +22,7 @@ from bench.frameworks.pytorch.ranks import Replica
 from bench.host.cores import whole_cores
 from bench.workload.batches import Batch, map_arrays
 from bench.workload.checkpoint_io import CheckpointIO
-from bench.workload.custom_parts import forward_of, loss_of
+from bench.workload.custom_parts import forward_of, loss_of, step_of
 from bench.workload.job import Job
 from bench.workload.stepper import ModelStepper, Result, Span, expect
 
@@ -45,7 +45,7 @@ class TorchStepper(ModelStepper):
         if config.cuda_graphs and not on_gpu:
             raise CannotRunError("cuda_graphs=true needs a GPU. Use device=cuda, or compile=true.")
         self._job, self._training = job, config.task == "train"
-        self._channels_last = config.channels_last
+        self._channels_last = config.channels_last and not config.is_text
         self._dtype = _AUTOCAST.get(config.precision)
         self._loss_slots = None
         if on_gpu:
@@ -68,6 +68,14 @@ class TorchStepper(ModelStepper):
             self.optimizer = load_function(config.entry(config.optimizer))(job, self.model)
             expect("optimizer", self.optimizer, torch.optim.Optimizer, "a torch.optim.Optimizer")
             self._rates = [float(group["lr"]) for group in self.optimizer.param_groups]
+        self._accumulate, self._accumulated = config.accumulate, 0
+        self._clip_norm = config.optimizer.clip_norm
+        self._own_step = step_of(job, self._stepped, self.optimizer) if self._training else None
+        if self._own_step or (self._training and self._accumulate > 1):
+            self.optimizer.register_step_post_hook(self._count_optimizer_step)
+
+    def _count_optimizer_step(self, *_: Any) -> None:
+        self.optimizer_steps += 1
 
     def _build_model(self, job: Job) -> nn.Module:
         model: nn.Module = load_function(job.config.entry(job.config.model))(job)
@@ -84,10 +92,10 @@ class TorchStepper(ModelStepper):
         if not self._training:
             self._infer(batch)
             return None
-        outputs, targets, loss = self._find_gradients(batch)
-        self._scaler.step(self.optimizer)
-        self._scaler.update()
-        self.optimizer.zero_grad()
+        if self._own_step:
+            outputs, targets, loss = None, None, self._own_step(self._to_device(batch))
+        else:
+            outputs, targets, loss = self._train(batch)
         plain: Tensor = loss.detach() if not loss.dim() else loss.detach()[0]
         if self.keeps_results:
             self.last = map_arrays(_detached, Result(outputs, targets, plain.float()))
@@ -95,6 +103,26 @@ class TorchStepper(ModelStepper):
             return plain
         # Copied in the stream's own time, so that reading it later never stalls the GPU.
         return next(self._loss_slots).copy_(plain, non_blocking=True)
+
+    def _train(self, batch: Batch) -> Result:
+        self._accumulated = (self._accumulated + 1) % self._accumulate
+        if self._accumulated:
+            # Ranks exchange their gradients only before the optimiser's step.
+            with self._replica.wrapped.no_sync() if self._replica else contextlib.nullcontext():
+                return self._find_gradients(batch)
+        result = self._find_gradients(batch)
+        if self._clip_norm:
+            self._scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.model.parameters(), self._clip_norm)
+        self._scaler.step(self.optimizer)
+        self._scaler.update()
+        self.optimizer.zero_grad()
+        return result
+
+    def drop_gradients(self) -> None:
+        if self._accumulated:
+            self._accumulated = 0
+            self.optimizer.zero_grad()
 
     def rehearse(self, batch: Batch) -> None:
         with _restoring(self.model), contextlib.ExitStack() as stack:
@@ -118,7 +146,7 @@ class TorchStepper(ModelStepper):
             outputs, targets = self._stepped_forward(content)
             loss = self._loss(outputs, targets)
         # DDP takes the mean over ranks, which is that over samples only if they have as many.
-        weight = self._job.peers.weight
+        weight = self._job.peers.weight / self._accumulate
         self._scaler.scale(loss if weight == 1 else loss * weight).backward()
         return Result(outputs, targets, loss)
 

@@ -96,12 +96,15 @@ def _window_metrics(job: Job, totals: Totals) -> dict[str, float]:
     names = {name for rank in ranks for name in rank.sums}
     values = {name: max(rank.sums.get(name, 0) for rank in ranks) for name in sorted(names)}
     values |= throughput_metrics(ranks)
+    if config.is_text:
+        padding = sum(rank.padding for rank in ranks)
+        values["padding_fraction"] = padding / (padding + values["tokens"])
     if config.takes_steps and config.scenario.runs_model:
         values[f"{config.task}_sec"] = values["window_sec"]
     if totals.epochs:
         values["epoch_sec"] = max(t.epoch_seconds for t in ranks) / totals.epochs
         values["epoch_samples"] = sum(t.epoch_samples for t in ranks) // totals.epochs
-    elif job.timed_split.count and not config.loader.is_opaque:
+    elif job.timed_split.count and not (config.loader.is_opaque or config.is_text):
         values["epoch_samples"] = sum(job.peers.gather(job.timed_split.count))
     # The kernel's counts cannot be told from what ranks send each other.
     if totals.bytes_read is not None and job.dataset.layout.is_read_as_it_goes and len(ranks) == 1:
@@ -144,7 +147,7 @@ def _report_evidence(job: Job, progress: Progress, reporter: Reporter) -> None:
         evidence.repeated_fraction = max(0.0, 1 - _unread(job, totals) / totals.samples)
     if progress.loader_logs:
         _report_setup(job, progress, evidence)
-    elif job.timed_split.count and not job.config.loader.is_opaque:
+    elif job.timed_split.count and not (job.config.loader.is_opaque or job.config.is_text):
         evidence.epoch_batches = math.ceil(job.timed_split.count / job.config.batch_size)
     reporter.send(evidence)
     if (share := totals.sums.get("step_hook_sec", 0) / totals.seconds) > _NOTABLE_SHARE:

@@ -142,6 +142,7 @@ class TrainingRun:
                 return
             of_epoch = dataclasses.replace(job, epoch=run.epoch)
             seed_unsaved_generators(of_epoch.data_seed)
+            self._stepper.drop_gradients()  # which a checkpoint does not hold
             is_first = not progress.totals.steps
             with ExitStack() as loader:
                 with self._paused():
@@ -169,6 +170,7 @@ class TrainingRun:
 
     def _begin(self) -> None:
         self._storage.begin()
+        self._stepper.drop_gradients()
         self._given_checkpoint = None
         self._alone_before = self._stepper.seconds_alone() or 0.0
         self._progress.hooks.fire("before_run")
@@ -178,6 +180,7 @@ class TrainingRun:
         job, run, progress = self._job, self._run, self._progress
         every = job.config.eval.every_steps if job.config.trains else None
         remaining = None if length.epochs else length.steps
+        together = job.config.steps_together
         ended: list[bool] = []
         start = dataclasses.replace(start, batches=self._until_stopped(start, ended))
         if job.peers.size > 1 and not length.fixed_work:
@@ -188,9 +191,12 @@ class TrainingRun:
             self._storage.window_opens()
             log = job.loader_logs[-1] if job.loader_logs else None
             stalls = Stalls(job.workers, log, start.spent, job.turns)
-            progress.meter.open(length, start.stall, start.workers, stalls)
+            updates = self._stepper.optimizer_steps
+            progress.meter.open(length, start.stall, start.workers, stalls, together)
             in_hand = take_steps(start, self._timed, progress.meter)
             steps, seconds = progress.meter.close()
+            if together > 1 or job.config.step.factory:
+                progress.totals.count(optimizer_steps=self._stepper.optimizer_steps - updates)
             self._storage.window_closed()
             if in_hand and turn_check.is_wanted(job.turns):
                 self._check_turns(dataclasses.replace(start, batch=in_hand))
@@ -215,7 +221,8 @@ class TrainingRun:
         def stretch(seconds: float) -> Meter:
             nonlocal start
             meter = Meter(self._stepper.clock, Unreported())
-            meter.open(MeasureConfig(seconds, 2 * seconds), start.stall, start.workers)
+            length, together = MeasureConfig(seconds, 2 * seconds), self._job.config.steps_together
+            meter.open(length, start.stall, start.workers, together=together)
             start = dataclasses.replace(start, batch=take_steps(start, self._stepper, meter))
             meter.close()
             self._reporter.tick()

@@ -38,7 +38,7 @@ from bench.sweep.store.lookup import all_sweeps
 from bench.sweep.store.sweep_folder import SweepFolder
 
 Outcome = Literal["found", "among_skipped", "gradual", "no_difference", "unsure"]
-_DEFAULT_BUDGET = "3m"
+_DEFAULT_BUDGET = "5m"
 # Of the whole loss: how much one commit must cost to be named.
 _LEAST_SHARE = 1 / 3
 

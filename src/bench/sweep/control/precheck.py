@@ -44,7 +44,7 @@ from bench.workload.availability import skip_reason
 from bench.workload.user_code import code_hashes
 
 # Part of the cache's names: raise it whenever a check could come out otherwise.
-_VERSION = 1
+_VERSION = 2
 _CACHE_FORMAT = 1
 _NOT_CHECKED = Work(reason="sweep.check=false")
 NOT_ASKED = Work(reason="your own loader is given probe images only when you ask")
@@ -65,7 +65,7 @@ def with_checks(
         if any(c.loader.is_users and not why_unchecked(c) for c in configs):
             say(_WHAT_HAPPENS)
         return plan
-    loaders = {(config.loader.name, config.factories().get("loader.factory")) for config in configs}
+    loaders = {_identity(config) for config in configs}
     if len(loaders) < 2 or plan.design.compare is None:
         return plan
     checker = Checker(datasets, fork_servers, was_asked(plan))
@@ -78,6 +78,13 @@ def with_checks(
         cells[number] = dataclasses.replace(cells[number], check=check)
     notes = list(dict.fromkeys([*plan.notes, *checker.notes]))
     return dataclasses.replace(plan, cells=cells, notes=notes)
+
+
+def _identity(config: TrialConfig) -> tuple[object, ...]:
+    """Cells that differ in this may differ in their work without being meant to."""
+    loader = config.loader
+    of_order = None if loader.is_users else loader.shuffle_buffer
+    return loader.name, config.factories().get("loader.factory"), of_order, *loader.formats
 
 
 def was_asked(plan: Plan) -> bool:
@@ -209,15 +216,20 @@ def _local_config(config: TrialConfig) -> TrialConfig:
     config.loader = dataclasses.replace(config.loader, workers=2, prefetch=2)
     config.batch_size = TrialConfig.batch_size
     if not config.loader.option.needs_gpu and not config.loader.gpu_keys:
-        config.device = dataclasses.replace(DeviceConfig.of("cpu"), step_ms=config.device.step_ms)
+        step_ms, count = config.device.step_ms, config.device.count
+        config.device = dataclasses.replace(DeviceConfig.of("cpu"), step_ms=step_ms, count=count)
     return config
 
 
 def _probe_dataset(dataset: DatasetIndex) -> DatasetIndex:
-    """All that the probes take from a dataset: its layout, its classes and a file's name."""
+    """All that the probes take from a dataset: its layout, classes, counts and a file's ending."""
     nothing = DatasetIndex.of_nothing()
-    first = Names.of([f"0{Path(dataset.splits['train'].files[0]).suffix}"])
-    split = dataclasses.replace(nothing.splits["train"], files=first, sizes=np.ones(1, np.int64))
+    train = dataset.splits["train"]
+    files = len(train.files) if dataset.layout.sharded else 1
+    names, sizes = Names.of([f"0{Path(train.files[0]).suffix}"] * files), np.ones(files, np.int64)
+    split = dataclasses.replace(
+        nothing.splits["train"], files=names, sizes=sizes, count=train.count
+    )
     return dataclasses.replace(
         nothing, layout=dataset.layout, splits={"train": split}, classes=dataset.classes
     )
@@ -228,10 +240,13 @@ def _inputs(config: TrialConfig, dataset: DatasetIndex) -> list[Any]:
     workers = default_workers() if config.loader.workers is None else config.loader.workers
     recipe = config.dataset.recipe, config.image_size, config.aug_load, config.task == "infer"
     framework = config.framework.name if config.has_model else None
-    machine = config.env, config.device.name if config.loader.is_users else None, workers
+    device = config.device.name if config.loader.is_users else None
+    machine = config.env, device, config.device.count, workers
     gpus = [gpu.name for gpu in list_gpus() if config.may_use_gpu]
-    own_code = _loader_code(config), bool(config.forward.factory)
-    data = dataset.layout, dataset.classes, dataset.splits["train"].files[0]
+    transform = config.transform, code_hashes(config).get("transform.factory")
+    own_code = _loader_code(config), config.takes_any_batch, transform
+    train = dataset.splits["train"]
+    data = dataset.layout, dataset.classes, train.files[0], len(train.files), train.count
     return [config.loader, config.batch_size, recipe, framework, machine, gpus, own_code, data]
 
 

@@ -93,7 +93,7 @@ def _why_loader_stays(plan: Plan, datasets: Datasets) -> list[str]:
     with closing(ForkServers()) as fork_servers:
         checker = Checker(datasets, fork_servers, was_asked(plan))
         work = checker.work_of(config)
-    if work.same_work:
+    if work.same_work and not (config.transform.factory and config.loader.is_users):
         return []
     why = f"was not checked, since {work.reason}" if work.reason else "does other work than they do"
     remedy = f"First run: {check_command(plan)}" if work == NOT_ASKED else "See `bench check`."

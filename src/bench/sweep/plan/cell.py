@@ -34,6 +34,7 @@ from bench.sweep.plan.input.explain import unknown_key
 from bench.sweep.plan.revisions import settle_revision
 from bench.sweep.plan.schema import SETTINGS, Config, SweepWide, check_rules, reads_key, settings
 from bench.sweep.plan.script import settle_script
+from bench.sweep.plan.text import settle_text
 from bench.workload.availability import missing_parts
 
 T = TypeVar("T")
@@ -90,7 +91,9 @@ def trial_config(
             raise InputError(f"{key}.name cannot be set. Choose an option with {key}=NAME.")
         group.name = choices[key]
     unread = settle_script(config, given, on_sagemaker)
+    settle_text(config, given, on_sagemaker)
     unread += settle_place(config, on_sagemaker)
+    config.dataset.format = config.dataset.format or next(iter(config.loader.formats), None)
     unread += [*_drop_unread(config), *_settle_dataset(config.dataset)]
     settle_training(config)
     _anchor_paths(config)

@@ -16,6 +16,11 @@ def settle_place(config: TrialConfig, on_sagemaker: bool) -> list[str]:
     """Return the keys that have no effect there."""
     if on_sagemaker and not config.on_sagemaker:
         raise InputError("hydra/launcher=sagemaker needs sagemaker.instance_type. Give it one.")
+    if on_sagemaker and config.data_source.option.channel.kind == "None":
+        raise InputError(
+            f"data_source={config.data_source.name} is none of SageMaker's input modes. Use "
+            "data_source=fastfile."
+        )
     if not on_sagemaker:
         config.sagemaker = SageMakerConfig()
         config.data_source.impl.pop("in_job", None)
@@ -54,6 +59,7 @@ def settle_training(config: TrialConfig) -> None:
         _settle_evaluation(config)
     if config.trains:
         _check_length(config)
+        _check_own_step(config)
 
 
 def _check_own_data(config: TrialConfig) -> None:
@@ -177,6 +183,21 @@ def _settle_evaluation(config: TrialConfig) -> None:
             f"loader={config.loader.name} cannot go through a split, so it cannot evaluate. "
             "Choose another, or leave out eval.*."
         )
+
+
+def _check_own_step(config: TrialConfig) -> None:
+    of_built_in_step = {
+        "accumulate": config.accumulate > 1,
+        "optimizer.clip_norm": config.optimizer.clip_norm,
+        "precision": config.precision != "fp32",
+        "meters.train": set(config.meters.train or ()) - {"loss"},
+    }
+    for key in filter(of_built_in_step.get, of_built_in_step):
+        if config.step.factory:
+            raise InputError(
+                f"{key} is for bench's own step, which step.factory replaces. Leave it out. To "
+                "sweep such a setting in your step, use +step.options.NAME."
+            )
 
 
 def _check_length(config: TrialConfig) -> None:

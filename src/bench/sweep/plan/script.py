@@ -27,7 +27,7 @@ _OF_OWN_LOOP = (
     *("task", "batch_size", "image_size", "aug_load", "precision", "channels_last", "compile"),
     *("cuda_graphs", "profile", "forward", "loss", "hooks", "meters", "output", "plots", "eval"),
     *("checkpoint", "weights", "parallel", "loader.shuffle_buffer", "loader.factory"),
-    *("loader.options", "sagemaker.instance_count"),
+    *("loader.options", "sagemaker.instance_count", "accumulate", "transform", "step", "text"),
 )
 # Their values come from the defaults of other options.
 _FILLED_IN = ("optimizer", "schedule", "model", "image_size", "device.index")
@@ -154,8 +154,11 @@ def _settle_data(config: TrialConfig, given: Collection[str]) -> None:
     if DATA in placeholders(config.script.command or ""):
         if config.dataset.is_absent:
             raise InputError(f"dataset=none has no folder for {{{DATA}}}. Choose another dataset.")
-        if config.data_source.name == "pipe":
-            raise InputError("data_source=pipe has no folder for a script. Use file or fastfile.")
+        if not config.data_source.option.has_folder:
+            name = config.data_source.name
+            raise InputError(
+                f"data_source={name} has no folder for a script. Use file or fastfile."
+            )
         return
     keys = [key for key in given if is_within(key, ["dataset", "data_source"])]
     if config.dataset.name not in ("sample", "none") or config.data_source.name != "local":

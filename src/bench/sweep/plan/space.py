@@ -44,6 +44,7 @@ class Space:
         own = [
             axis for axis in self._own_axes(first.config) if axis.key not in (*self._asked, *kept)
         ]
+        self._may_convert = any(a.key == "dataset.format" and len(a.values) > 1 for a in own)
         self._across_epochs = _differing_across_epochs(plan.cells)
         asked = Axis("cell", range(len(plan.cells)), is_asked=True, may_help=self._cell_may_help)
         self.axes = [asked, *own]
@@ -51,9 +52,12 @@ class Space:
         self.start: Point = (0, *(present[axis.key] for axis in own))
 
     def is_possible(self, point: Point) -> bool:
-        config = self.cell(point).config
+        config, base = self.cell(point).config, self._cells[point[0]].config
         # The user's loader was written for the format that it has.
-        keeps_format = config.dataset.format == self._cells[point[0]].config.dataset.format
+        formats = (self._present(each)["dataset.format"] for each in (config, base))
+        keeps_format = len(set(formats)) == 1
+        if config.loader.formats and not keeps_format and not self._may_convert:
+            return False
         return (keeps_format or not config.loader.is_opaque) and not self._skip_reason(config)
 
     def cell(self, point: Point) -> Cell:
@@ -69,6 +73,11 @@ class Space:
             assert isinstance(new, LoaderConfig)
             shared = {key: getattr(old, key) for key in ("workers", "prefetch", "shuffle_buffer")}
             config.loader = replace(new, **shared)
+            # A library brings its own format.
+            if new.formats:
+                changed["dataset.format"] = new.formats[0]
+            if new.formats and "dataset.format" in own:
+                own["dataset.format"] = new.formats[0]
         if format := changed.get("dataset.format"):
             config.dataset.format = format
             if not format_named(format).sharded:
@@ -97,7 +106,7 @@ class Space:
     def _own_axes(self, config: TrialConfig) -> list[Axis]:
         loader, format, workers, prefetch = self._present(config).values()
         may_change = self._dataset.layout.has_known_samples and not config.has_own_python
-        loaders = list(self._loaders) if may_change else []
+        loaders = list(self._loaders) if may_change and not config.is_text else []
         cores = cores_each(config.device.count)
         # More workers than cores can still hide a store's latency.
         counts = {2**n for n in range(11) if 2**n <= max(16, 2 * cores)} | {cores, workers}
@@ -120,6 +129,8 @@ class Space:
 
     def _formats(self, config: TrialConfig) -> tuple[str, ...]:
         dataset = self._dataset
+        if config.is_text:
+            return ()
         if not dataset.layout.is_read_as_it_goes or not dataset.layout.has_known_samples:
             return ()
         is_remote = dataset.root.startswith(S3) or config.data_source.option.stage

@@ -72,8 +72,7 @@ def at_stage(config: TrialConfig, stage: str) -> TrialConfig:
 def as_check(config: TrialConfig) -> TrialConfig:
     config = at_stage(steady(config, config.measure.seconds), "check")
     on_one = replace(config.sagemaker, instance_count=1)
-    device = replace(config.device, count=1)
-    return replace(config, device=device, parallel=ParallelConfig(), sagemaker=on_one)
+    return replace(config, parallel=ParallelConfig(), sagemaker=on_one)
 
 
 def check_plan(plan: Plan) -> Plan:
@@ -90,6 +89,11 @@ def diagnosis_plan(plan: Plan, what_if: Sequence[dict[str, Any]], may_have_gpu: 
         raise InputError(
             "`diagnose` measures one device. Leave out device.count, and give loader.workers the "
             "share of the cores that one device has."
+        )
+    if any(cell.config.is_text for cell in plan.cells):
+        raise InputError(
+            "`diagnose` times the step on one batch, and batches of text differ too much for that. "
+            "A plain sweep shows the wait for data, and task=train,load the loader's own speed."
         )
     seconds = window_seconds(plan, _STAGE_SECONDS)
     cells = [

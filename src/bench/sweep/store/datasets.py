@@ -6,7 +6,8 @@ from bench.core.code import load_function
 from bench.core.config import TrialConfig
 from bench.core.errors import CannotRunError, InputError, WorkloadError
 from bench.core.files import S3
-from bench.core.formats import ANY_FORMAT
+from bench.core.formats import ANY_FORMAT, format_named
+from bench.core.options import Loader
 from bench.data.formats.codec import NoSamplesError
 from bench.data.index import DatasetIndex
 from bench.data.prepare import Preparer
@@ -40,7 +41,9 @@ class Datasets:
         source = config.data_source
         stage = source.option.stage if staged else None
         reader = (config.runs_script, config.loader.is_opaque) if config.dataset.path else None
-        key = repr((config.dataset, stage, source.uri, source.endpoint, source.path, reader))
+        place = stage, source.uri, source.endpoint, source.path
+        library = _library_of(config)
+        key = repr((config.dataset, place, reader, library and [library.writer]))
         if key in self._refused:
             raise self._refused[key]
         if key not in self._numbers:
@@ -90,7 +93,7 @@ class Datasets:
         if config.runs_script and is_as_stored:  # a script knows its own files and splits
             return self._preparer.as_they_are(dataset, endpoint, divides=False)
         try:
-            return self._preparer.prepare(dataset, endpoint)
+            return self._preparer.prepare(dataset, endpoint, loader=_library_of(config))
         except InputError as error:
             has_keys = dataset.image_key or dataset.label_key or dataset.label_file
             if has_keys or not (config.loader.is_opaque and is_as_stored):
@@ -118,6 +121,12 @@ class Datasets:
             remarks.append(text)
 
 
+def _library_of(config: TrialConfig) -> Loader | None:
+    """The cell's loader, if it has a say in how shards are written."""
+    is_sharded = config.loader.formats and format_named(config.dataset.format).sharded
+    return config.loader.option if is_sharded else None
+
+
 def one_line(index: DatasetIndex) -> str:
     """What was found: the splits with their counts, the classes and the format."""
     layout, parts = index.layout, []
@@ -135,6 +144,8 @@ def one_line(index: DatasetIndex) -> str:
     if not layout.has_known_samples:
         return f"Dataset: {', '.join(parts)}; format any, which only your code reads."
     classes = "classes not counted" if index.classes is None else "unlabelled"
+    if layout.option.is_text:
+        classes = f"documents from the key {layout.image_key!r}"
     if index.classes:
         count = len(index.classes)
         classes = f"{count:,} class{'es' * (count != 1)} ({some_of(index.classes, 3)})"
@@ -157,7 +168,7 @@ def _notes(config: TrialConfig, index: DatasetIndex) -> Iterator[str]:
             "shards. `python -m bench data inspect --decode` lists them."
         )
     timed = timed_split(config, index)
-    if index.layout.has_known_samples and not index.has_labels(timed):
+    if index.layout.has_known_samples and not (index.has_labels(timed) or config.is_text):
         what = "The dataset" if index.unlabelled else f"The split {timed.name}"
         yield f"{what} has no labels, so a model gets stand-ins, and no loss or accuracy."
 

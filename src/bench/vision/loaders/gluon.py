@@ -32,6 +32,7 @@ class _Images:
     def __init__(self, job: Job, split: Split) -> None:
         self._reader, self._recipe = job.reader(split), recipe_for(job, split)
         self._channels_first = job.channels_first
+        self._own_transform = job.transform(split)
         self._mean = np.array(self._recipe.byte_mean, np.float32)
         self._std = np.array(self._recipe.byte_std, np.float32)
 

@@ -1,7 +1,7 @@
 """PyTorch's DataLoader with torchvision's transforms, in worker processes."""
 
 import atexit
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
@@ -9,16 +9,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate, get_worker_info
 from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
-from torchvision.io import ImageReadMode, decode_jpeg
-from torchvision.transforms import InterpolationMode, v2
 
 from bench.core.errors import CannotRunError
-from bench.core.formats import UnreadableError
 from bench.data.formats.codec import Sample
 from bench.data.index import Split
 from bench.data.sharding import even_shares
-from bench.vision.images import JPEG_START, Stored, open_image, pixels_of
-from bench.vision.recipe import Recipe, recipe_for
+from bench.vision.loaders.preprocess import preprocess_for
 from bench.workload.batches import Pair, Pairs
 from bench.workload.job import Job
 from bench.workload.prefetcher import (
@@ -31,76 +27,38 @@ from bench.workload.prefetcher import (
 
 
 class Images(Dataset[tuple[Tensor, int]]):
-    """Each stage runs on the backend that is fastest at it.
-
-    Pillow rotates about ten times faster than tensors do, while byte tensors resize faster than
-    Pillow. So an image goes through Pillow only if it is to be rotated.
-    """
-
     def __init__(self, job: Job, split: Split) -> None:
-        recipe = recipe_for(job, split)
-        self._reader, self._channels = job.reader(split), recipe.channels
-        self._channels_first = job.channels_first
-        self._augmentations = [
-            v2.RandomHorizontalFlip(recipe.flip_probability),
-            v2.RandomVerticalFlip(recipe.flip_probability),
-            v2.RandomRotation(recipe.degrees, InterpolationMode.NEAREST, fill=0),
-        ] * recipe.repeats
-        self._crops = _crops(recipe)
-        shape = (-1, 1, 1) if job.channels_first else (-1,)
-        self._mean = torch.tensor(recipe.byte_mean).view(shape)
-        self._std = torch.tensor(recipe.byte_std).view(shape)
+        self._reader, self._preprocess = job.reader(split), preprocess_for(job, split)
 
     def __getitem__(self, wanted: int | Sample) -> tuple[Tensor, int]:
         """By its number, or read already from a shard."""
         sample = wanted if isinstance(wanted, Sample) else self._reader.sample(wanted)
         with self._reader.naming(sample):
-            image = self._decode_and_augment(sample.content)
-        for crop in self._crops:
-            image = crop(image)
-        image = (image if self._channels_first else image.permute(1, 2, 0)).contiguous().float()
-        return image.sub_(self._mean).div_(self._std), sample.label
-
-    def _decode_and_augment(self, stored: Stored) -> Any:
-        if self._augmentations:
-            image = open_image(stored, self._channels, self._reader.ranges)
-            for augment in self._augmentations:
-                image = augment(image)
-            return v2.functional.pil_to_tensor(image)
-        if isinstance(stored, bytes) and stored.startswith(JPEG_START) and self._channels == 3:
-            encoded = torch.frombuffer(bytearray(stored), dtype=torch.uint8)
-            try:
-                return decode_jpeg(encoded, ImageReadMode.RGB, apply_exif_orientation=True)
-            except RuntimeError as error:
-                raise UnreadableError(str(error).rstrip(".")) from None
-        pixels = pixels_of(stored, self._channels, self._reader.ranges)
-        return torch.from_numpy(pixels.copy()).permute(2, 0, 1)
+            return self._preprocess(sample.content), sample.label
 
 
-def _crops(recipe: Recipe) -> list[Callable[[Tensor], Tensor]]:
-    size = recipe.size
-    if recipe.small:
-        steps = [lambda image: v2.functional.resize(image, [size, size])]
-        if recipe.padding:
-            steps.append(v2.RandomCrop(size, recipe.padding))
-            steps.append(v2.RandomHorizontalFlip(recipe.flip_probability))
-        return steps
-    if recipe.training:
-        return [v2.RandomResizedCrop(size, recipe.area, recipe.aspect, antialias=True)]
-    return [v2.Resize(recipe.shorter_side), v2.CenterCrop(size)]
-
-
-class _WorkerBatches(Passes, IterableDataset[Any]):
-    """Each worker makes its own batches, from its own shards."""
+class WorkerPasses(Passes, IterableDataset[Any]):
+    """Each worker calls the function, and reads its own shards."""
 
 
 @contextmanager
 def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Pairs]:
     with ExitStack() as stack:
-        loader = _data_loader(job, _divide_work(job, split, None if epochs is None else 1, stack))
-        stack.callback(_release_workers)
-        # The workers stop when the loader's last reference goes, with this frame.
-        yield stack.enter_context(closing(_passes(loader, epochs or 1, job.config.batch_size)))
+        work = _divide_work(job, split, None if epochs is None else 1, stack)
+        yield stack.enter_context(through_data_loader(job, epochs, work))
+
+
+@contextmanager
+def through_data_loader(
+    job: Job, epochs: int | None, work: dict[str, Any], kind: Any = DataLoader
+) -> Iterator[Pairs]:
+    """`work` has the arguments that say what one pass holds."""
+    passes = _passes(data_loader(job, work, kind), epochs or 1, job.config.batch_size)
+    try:
+        yield passes
+    finally:
+        passes.close()  # the workers stop when the loader's last reference goes
+        _release_workers()
 
 
 def _release_workers() -> None:
@@ -110,8 +68,8 @@ def _release_workers() -> None:
         atexit.unregister(handler)
 
 
-def _data_loader(job: Job, work: dict[str, Any]) -> DataLoader[Any]:
-    return DataLoader(
+def data_loader(job: Job, work: dict[str, Any], kind: Any = DataLoader) -> Any:
+    return kind(
         **work,
         num_workers=job.workers,
         prefetch_factor=job.config.loader.batches_ahead if job.workers else None,
@@ -142,7 +100,7 @@ def _divide_work(job: Job, split: Split, epochs: int | None, stack: ExitStack) -
         for samples in streams[worker.id if worker else 0].batches(epochs):
             yield default_collate([images[sample] for sample in samples])
 
-    return {"dataset": _WorkerBatches(own_batches), "batch_size": None}
+    return {"dataset": WorkerPasses(own_batches), "batch_size": None}
 
 
 def _passes(loader: DataLoader[Any], count: int, size: int) -> Generator[Pair, None, None]:

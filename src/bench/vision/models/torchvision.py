@@ -12,6 +12,8 @@ from bench.workload.job import Job
 
 
 def check(config: TrialConfig) -> None:
+    if not config.model.arch:
+        raise InputError(f"model={config.model.name} needs model.arch. Add model.arch=VALUE.")
     arch, known = str(config.model.arch), models.list_models(module=models)
     if arch not in known:
         raise InputError(

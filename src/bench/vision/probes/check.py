@@ -9,10 +9,11 @@ from bench.core.config import TrialConfig
 from bench.core.errors import CannotRunError
 from bench.core.events import CheckResult
 from bench.data.index import DatasetIndex
-from bench.data.sources.source import Source
 from bench.vision.probes import differences
 from bench.vision.probes.differences import Difference
 from bench.vision.probes.images import BATCH, COUNT, Probes, write_probes
+from bench.vision.probes.order import check_order, on_probes
+from bench.vision.probes.profile import evaluation_profile, profile_of
 from bench.vision.probes.readback import (
     GRID,
     Convention,
@@ -34,6 +35,8 @@ _MOST_BLANK = 0.1
 def why_unchecked(config: TrialConfig, dataset: DatasetIndex | None = None) -> str | None:
     if config.loader.option.unchecked:
         return config.loader.option.unchecked
+    if config.dataset.option.is_text:
+        return "it reads text, and the probes are images"
     if config.dataset.is_absent:
         return "it brings its own data, so it cannot be given probe images"
     if config.dataset.channels != 3:
@@ -56,35 +59,58 @@ def check_loader(job: Job, loader: OpenLoader) -> CheckResult:
     """Raises CannotRunError where probing does not apply."""
     if reason := why_unchecked(job.config, job.dataset):
         raise CannotRunError(reason)
-    asked = job.config
+    asked, real = job.config, job.dataset
     recipe = Recipe.of(asked, training=True)
     probes = write_probes(job.scratch / "probes", job.dataset, recipe)
     config = dataclasses.replace(asked, batch_size=BATCH, task=asked.task.replace("infer", "train"))
-    job = dataclasses.replace(
-        job, probing=True, config=config, dataset=probes.index, source=Source(probes.index.root)
-    )
+    job = on_probes(job, config, probes.index)
     with loader(job, job.timed_split, EPOCHS) as batches:
         most = EPOCHS * COUNT * max(2, min(job.workers, 16))
-        seen = collect(batches, most, job.report.tick, subsampled=True)
-    images = np.array(seen.images)
-    reading = read_colours(images, recipe)
-    found = list(_compare_form(seen, asked))
-    left_out = []
-    if reading.convention is None:
+        seen = collect(batches, most, job.report.tick, GRID)
+    if not seen.images:
+        raise CannotRunError("it gave no sample of the probes")
+    images, has_own_transform = np.array(seen.images), bool(asked.transform.factory)
+    reading, unreadable = None, None
+    try:
+        reading = None if has_own_transform else read_colours(images, recipe)
+    except CannotRunError as error:
+        unreadable = error
+    convention = reading.convention if reading else None
+    shows_order = convention is not None and job.peers.size == 1
+    found = [] if has_own_transform else list(_compare_form(seen, asked))
+    left_out, order = [], None
+    if not shows_order or (real.splits["train"].count or 0) > COUNT:
+        try:
+            order = check_order(job, loader, real, asked)
+        except CannotRunError as error:
+            if unreadable:
+                raise unreadable from None
+            what = "how far it shuffles" if shows_order else "its samples, labels and order"
+            left_out.append(f"{what}, since {error}")
+    if order and not shows_order:
+        found += order.differences
+    if reading and convention:
+        found += differences.compare_colours(convention, images)
+        pixels, trains = convention.pixels(images), asked.task != "infer"
+        if shows_order:
+            found += _compare_samples(job, seen, reading.numbers, trains)
+        found += _compare_content(job, probes, seen, pixels, reading.numbers, trains)
+    elif reading:
         message = (
             "Its colours are not the probes', under the recipe's normalisation or any common one. "
             f"They run from {images.min():.3g} to {images.max():.3g}."
         )
         found.append(Difference("normalisation", message))
-        left_out.append("its samples, order and augmentation, which are read from the colours")
-    else:
-        found += differences.compare_colours(reading.convention, images)
-        pixels = reading.convention.pixels(images)
-        found += _compare_content(job, probes, seen, pixels, reading.numbers, asked.task != "infer")
-    error = None
+    elif unreadable:
+        message = "It changes the pixels more than the recipe does, as RandAugment or mixup would."
+        found.append(Difference("augmentation", message))
+    profile, pixel_error = profile_of(seen), None
     try:
-        error, in_evaluation = _check_evaluation(job, loader, probes, reading.convention)
-        found += in_evaluation
+        evaluated = _evaluated(job, loader, probes)
+        profile["evaluation"] = evaluation_profile(evaluated)
+        if not has_own_transform:
+            pixel_error, in_evaluation = _check_evaluation(job, evaluated, probes, convention)
+            found += in_evaluation
     except NoSuchSplitError:
         left_out.append("the evaluation path, since the factory returned None for val")
     except Exception as failure:
@@ -94,7 +120,8 @@ def check_loader(job: Job, loader: OpenLoader) -> CheckResult:
             f"the evaluation path, where it failed ({type(failure).__name__}: {failure})"
         )
     listed = list(map(dataclasses.asdict, found))
-    return CheckResult(not found, listed, left_out, len(images), error)
+    shuffle = order.shuffle if order else None
+    return CheckResult(not found, listed, left_out, len(images), pixel_error, profile, shuffle)
 
 
 def _compare_form(seen: Outputs, asked: TrialConfig) -> Iterator[Difference]:
@@ -113,16 +140,23 @@ def _compare_sides(seen: Outputs, size: int, whose: str) -> Iterator[Difference]
         yield Difference("shape", message, columns, size)
 
 
-def _compare_content(
-    job: Job, probes: Probes, seen: Outputs, pixels: np.ndarray, numbers: np.ndarray, trains: bool
+def _compare_samples(
+    job: Job, seen: Outputs, numbers: np.ndarray, trains: bool
 ) -> Iterator[Difference]:
     epochs = differences.epochs_of(len(numbers), EPOCHS, seen.was_cut)
     yield from differences.compare_counts(numbers, epochs, job.workers)
+    if trains:
+        yield from differences.compare_order(numbers, epochs)
+
+
+def _compare_content(
+    job: Job, probes: Probes, seen: Outputs, pixels: np.ndarray, numbers: np.ndarray, trains: bool
+) -> Iterator[Difference]:
     if probes.labels:
         yield from differences.compare_labels(numbers, np.array(seen.labels), probes.labels)
     if not trains:
         return
-    yield from differences.compare_order(numbers, epochs)
+    epochs = differences.epochs_of(len(numbers), EPOCHS, seen.was_cut)
     recipe = recipe_for(job, job.timed_split)
     size = (probes.width, probes.height)
     draws, outside = fit_draws(pixels, seen.places, numbers, size)
@@ -137,13 +171,15 @@ def _compare_content(
         yield from repeats
 
 
+def _evaluated(job: Job, loader: OpenLoader, probes: Probes) -> Outputs:
+    with loader(job, probes.index.splits["val"], 1) as batches:
+        return collect(batches, BATCH, job.report.tick, None)
+
+
 def _check_evaluation(
-    job: Job, loader: OpenLoader, probes: Probes, convention: Convention | None
+    job: Job, seen: Outputs, probes: Probes, convention: Convention | None
 ) -> tuple[float | None, list[Difference]]:
-    split = probes.index.splits["val"]
-    recipe = recipe_for(job, split)
-    with loader(job, split, 1) as batches:
-        seen = collect(batches, BATCH, job.report.tick, subsampled=False)
+    recipe = recipe_for(job, probes.index.splits["val"])
     if misshapen := list(_compare_sides(seen, recipe.size, "In evaluation, its")):
         return None, misshapen
     if convention is None:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from bench.measure.distributions import largest_gap
 from bench.vision.images import Pixels
 from bench.vision.loaders.pillow_recipe import transform
 from bench.vision.probes.images import COUNT
@@ -61,44 +62,47 @@ def compare_colours(convention: Convention, images: np.ndarray) -> Iterator[Diff
         )
 
 
-def epochs_of(total: int, epochs: int, was_cut: bool) -> list[slice]:
+def epochs_of(total: int, epochs: int, was_cut: bool, count: int = COUNT) -> list[slice]:
     """A pass that never ends is taken to go through the dataset again and again."""
-    length = COUNT if was_cut else max(1, total // epochs)
+    length = count if was_cut else max(1, total // epochs)
     return [slice(start, start + length) for start in range(0, total - length + 1, length)]
 
 
-def compare_counts(numbers: np.ndarray, epochs: list[slice], workers: int) -> Iterator[Difference]:
+def compare_counts(
+    numbers: np.ndarray, epochs: list[slice], workers: int, count: int = COUNT, ranks: int = 1
+) -> Iterator[Difference]:
     length = len(numbers[epochs[0]])
     counts = np.array(
-        [np.bincount(n[n >= 0], minlength=COUNT) for n in (numbers[e] for e in epochs)]
+        [np.bincount(n[n >= 0], minlength=count) for n in (numbers[e] for e in epochs)]
     )
     # One that could not be read may have been any sample.
     unread = np.array([(numbers[epoch] < 0).sum() for epoch in epochs])
     missing = float(np.maximum(0, (counts == 0).sum(axis=1) - unread).mean())
     repeated = float((counts > 1).sum(axis=1).mean())
-    if length > COUNT:
-        times = length / COUNT
+    if length > count:
+        times = length / count
         cause = ""
-        if times == workers:
-            cause = " That is once for each worker: give each its own share."
+        if times in (workers, ranks, workers * ranks):
+            sharer = "rank" if times == ranks else "worker"
+            cause = f" That is once for each {sharer}: give each its own share."
         yield Difference(
             "repeated_samples",
-            f"An epoch has {length} samples where the dataset has {COUNT}, so each comes "
+            f"An epoch has {length} samples where the dataset has {count}, so each comes "
             f"{times:.3g} times.{cause}",
             length,
-            COUNT,
+            count,
         )
     elif repeated:
         yield Difference(
             "repeated_samples",
-            f"In an epoch, {repeated:.3g} of the {COUNT} samples come more than once.",
+            f"In an epoch, {repeated:.3g} of the {count} samples come more than once.",
             repeated,
             0,
         )
-    if missing := max(missing, COUNT - length):
+    if missing := max(missing, count - length):
         yield Difference(
             "dropped_samples",
-            f"In an epoch, {missing:.3g} of the {COUNT} samples do not come at all.",
+            f"In an epoch, {missing:.3g} of the {count} samples do not come at all.",
             missing,
             0,
         )
@@ -119,11 +123,13 @@ def compare_labels(
         )
 
 
-def compare_order(numbers: np.ndarray, epochs: list[slice]) -> Iterator[Difference]:
+def compare_order(
+    numbers: np.ndarray, epochs: list[slice], count: int = COUNT
+) -> Iterator[Difference]:
     orders = np.array([numbers[epoch] for epoch in epochs])
     before, after = orders[:, :-1], orders[:, 1:]
     known = (before >= 0) & (after >= 0)
-    if known.sum() < COUNT:
+    if known.sum() < COUNT // 2:
         return
     neighbours = float((abs(after - before) == 1)[known].mean())
     # By successors, since workers that deliver out of turn move whole batches about.
@@ -136,9 +142,9 @@ def compare_order(numbers: np.ndarray, epochs: list[slice]) -> Iterator[Differen
         yield Difference(
             "not_shuffled",
             f"It does not shuffle: {neighbours:.0%} of the samples follow their neighbour in "
-            f"storage, where a shuffle leaves {2 / COUNT:.0%}.",
+            f"storage, where a shuffle leaves {2 / count:.0%}.",
             neighbours,
-            2 / COUNT,
+            2 / count,
         )
     elif again > 0.5:
         yield Difference(
@@ -146,7 +152,7 @@ def compare_order(numbers: np.ndarray, epochs: list[slice]) -> Iterator[Differen
             f"It does not shuffle anew for each epoch: {again:.0%} of the samples follow the same "
             "one as in the epoch before.",
             again,
-            1 / COUNT,
+            1 / count,
         )
 
 
@@ -173,7 +179,7 @@ def compare_draws(
         _CROP_MEASURES.items(), _crops(own, size), _crops(wanted, size), strict=True
     ):
         # A pixel or so of rounding.
-        if _distance(values, usual, 1.5 / min(size)) > gap:
+        if largest_gap(values, usual, 1.5 / min(size)) > gap:
             yield _spread(code, subject, values, usual, "{:.2f}")
     beyond = np.maximum(
         abs(own.across) + (own.width - size[0]) / 2, abs(own.down) + (own.height - size[1]) / 2
@@ -274,23 +280,15 @@ def _compare_angles(
 ) -> Iterator[Difference]:
     spread_gap = max(_LEAST_SPREAD_GAP, 5 / math.sqrt(2 * count)) * wanted.std() + error / 2
     # Which way is positive depends on the flips, so a fixed angle shows in the sizes alone.
-    if _distance(abs(own), abs(wanted), error) > gap or abs(_rms(own) - _rms(wanted)) > spread_gap:
+    if (
+        largest_gap(abs(own), abs(wanted), error) > gap
+        or abs(_rms(own) - _rms(wanted)) > spread_gap
+    ):
         yield _spread("angle", "The size of its angles", abs(own), abs(wanted), "{:.1f}°")
 
 
 def _rms(values: np.ndarray) -> float:
     return float(np.sqrt((values**2).mean()))
-
-
-def _distance(own: np.ndarray, wanted: np.ndarray, slack: float) -> float:
-    """The largest gap between the cumulative distributions, once each value may move by `slack`."""
-
-    def ahead(first: np.ndarray, second: np.ndarray) -> float:
-        first, second = np.sort(first), np.sort(second)
-        reached = np.searchsorted(second, first + slack, "right") / len(second)
-        return float((np.arange(1, len(first) + 1) / len(first) - reached).max())
-
-    return max(ahead(own, wanted), ahead(wanted, own))
 
 
 def _spread(code: str, subject: str, own: np.ndarray, wanted: np.ndarray, form: str) -> Difference:

@@ -47,31 +47,44 @@ def write_probes(root: Path, like: DatasetIndex, recipe: Recipe) -> Probes:
     classes = classes[:_CLASSES]
     width, height = (recipe.size, recipe.size) if recipe.small else (240, 180)
     labels = [number * len(classes) // COUNT for number in range(COUNT)]
-    layout = Layout(like.layout.format, like.layout.gzip)
-    ending = Path(like.splits["train"].files[0]).suffix if layout.has_a_file_per_sample else ""
-
-    def stored(pixels: Pixels) -> Stored:
-        if layout.option.decoded:
-            return pixels
-        if ending.lower() == ".png":
-            return encode(pixels, 3, "PNG", compress_level=1)
-        return encode(pixels, 3, "JPEG", quality=100, subsampling=0)
-
     picture = _held_out(recipe)
-    held_out = stored(picture)
+    held_out = stored_like(like, picture)
+
+    def numbered(number: int) -> Sample:
+        return Sample(stored_like(like, _numbered(number, width, height)), labels[number])
+
     splits = {
-        "train": Samples(COUNT, lambda n: Sample(stored(_numbered(n, width, height)), labels[n])),
+        "train": Samples(COUNT, numbered),
         "val": Samples(BATCH, lambda n: Sample(held_out, labels[n * COUNT // BATCH])),
     }
+    index = write_like(root, like, splits, classes, BATCH)
+    return Probes(index, width, height, labels if classes else None, picture)
+
+
+def _ending(like: DatasetIndex) -> str:
+    return Path(like.splits["train"].files[0]).suffix if like.layout.has_a_file_per_sample else ""
+
+
+def stored_like(like: DatasetIndex, pixels: Pixels) -> Stored:
+    if like.layout.option.decoded:
+        return pixels
+    if _ending(like).lower() == ".png":
+        return encode(pixels, 3, "PNG", compress_level=1)
+    return encode(pixels, 3, "JPEG", quality=100, subsampling=0)
+
+
+def write_like(
+    root: Path, like: DatasetIndex, splits: dict[str, Samples], classes: list[str], shard_size: int
+) -> DatasetIndex:
+    layout, ending = Layout(like.layout.format, like.layout.gzip), _ending(like)
     root.mkdir()
-    write_dataset(root, splits, Target(layout, classes, shard_size=BATCH), _quiet)
+    write_dataset(root, splits, Target(layout, classes, shard_size=shard_size), _quiet)
     if ending.lower() in (".jpg", ".jpeg", ".png"):
         for path in list(root.glob("*/**/*.[jp][pn]g")):
             path.rename(path.with_suffix(ending))
     storage = Storage(str(root))
     listing = list_files(storage, layout.content, _quiet)
-    index = scan(recognise(storage, listing, DatasetConfig()), storage, False, _quiet)
-    return Probes(index, width, height, labels if classes else None, picture)
+    return scan(recognise(storage, listing, DatasetConfig()), storage, False, _quiet)
 
 
 def _quiet(_: str) -> None:

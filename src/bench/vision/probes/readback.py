@@ -38,9 +38,12 @@ class Outputs:
     types: set[str] = field(default_factory=set)
     # Whether the loader would have gone on.
     was_cut: bool = False
+    # Of each image: the share of its label that is of other classes, as after mixup.
+    mixed: list[float] = field(default_factory=list)
 
 
-def collect(batches: Batches, most: int, tick: Callable[[], None], subsampled: bool) -> Outputs:
+def collect(batches: Batches, most: int, tick: Callable[[], None], grid: int | None) -> Outputs:
+    """`grid` is how many pixels are kept along each side of an image, if not all."""
     found = Outputs()
     for batch in batches:
         if len(found.images) >= most:
@@ -52,13 +55,14 @@ def collect(batches: Batches, most: int, tick: Callable[[], None], subsampled: b
         images, labels = _channels_first(_as_numpy(inputs)), _as_numpy(labels)
         found.batch_sizes.append(len(images))
         found.sides.add(sides := images.shape[2:])
-        if subsampled:
-            rows, columns = map(_grid, sides)
+        if grid:
+            rows, columns = (spread_over(side, grid) for side in sides)
             images = images[:, :, rows[:, None], columns]
             found.places += [((rows + 0.5) / sides[0], (columns + 0.5) / sides[1])] * len(images)
         found.images += list(images.astype(np.float32))
         labels = labels.reshape(len(images), -1)
         found.labels += map(int, labels.argmax(axis=1) if labels.shape[1] > 1 else labels[:, 0])
+        found.mixed += list(1 - labels.max(axis=1)) if labels.shape[1] > 1 else [0.0] * len(images)
     return found
 
 
@@ -92,10 +96,10 @@ def _channels_first(images: np.ndarray) -> np.ndarray:
     return images if images.shape[1] == 3 else images.transpose(0, 3, 1, 2)
 
 
-def _grid(side: int) -> np.ndarray:
+def spread_over(side: int, count: int) -> np.ndarray:
     """The outermost pixels are left out, since libraries extend an edge in their own ways."""
     margin = min(max(1, side // 32), (side - 1) // 2)
-    return np.linspace(margin, side - 1 - margin, GRID).round().astype(int)
+    return np.linspace(margin, side - 1 - margin, count).round().astype(int)
 
 
 @dataclass(frozen=True)

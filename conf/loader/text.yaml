@@ -1,0 +1,3 @@
+# Tokenises in threads, and pads, buckets or packs as text.batching says.
+impl:
+  option: text

@@ -1,0 +1,72 @@
+"""The settings of a cell that trains on text. One option for text chooses the others."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from bench.core.config import TrialConfig
+from bench.core.errors import InputError
+from bench.core.groups import DatasetConfig, Group
+
+# By group: the usual default, and the one for text.
+_DEFAULTS = {
+    "dataset": ("sample", "text-sample"),
+    "loader": ("pytorch-cpu", "text"),
+    "model": ("resnet18", "causal-lm"),
+}
+_SAMPLE_DOCUMENTS = 4096
+
+
+def settle_text(config: TrialConfig, given: Collection[str], on_sagemaker: bool) -> None:
+    """`given` are the keys that were typed or swept."""
+    groups = {key: config.groups()[key] for key in _DEFAULTS}
+    chosen = [f"{key}={group.name}" for key, group in groups.items() if group.option.is_text]
+    if not chosen or config.runs_script:
+        return
+    if config.model.option.is_text:
+        config.model.arch = _anchored("model.arch", config.model.arch, on_sagemaker)
+    if config.loader.is_opaque:  # it reads the files, and makes the batches, in its own way
+        _check_own_loader(config)
+        return
+    for key, group in groups.items():
+        usual, for_text = _DEFAULTS[key]
+        if group.name == usual and key not in given:
+            _choose(group, for_text, given)
+        elif not group.option.is_text and group.name != "custom":
+            remedy = "dataset=text" if group.name == "folder" else f"{key}={for_text}"
+            raise InputError(
+                f"{chosen[0]} is for text, and {key}={group.name} is for images. Use {remedy}."
+            )
+    if config.dataset.is_reshaped or config.dataset.damaged == "skip":
+        raise InputError(
+            "Text is read as it is stored. Leave out dataset.format, dataset.shard_size, "
+            "dataset.gzip, dataset.copies, dataset.val_fraction and dataset.damaged."
+        )
+    config.text.tokenizer = _anchored("text.tokenizer", config.text.tokenizer, on_sagemaker)
+
+
+def _choose(group: Group, name: str, given: Collection[str]) -> None:
+    group.name, group.impl = name, {"option": name}
+    if isinstance(group, DatasetConfig) and "dataset.count" not in given:
+        group.count = _SAMPLE_DOCUMENTS
+
+
+def _check_own_loader(config: TrialConfig) -> None:
+    if config.builds_model and config.model.option.is_text and not config.takes_any_batch:
+        raise InputError(
+            f"model={config.model.name} takes the batches of loader=text. For those of your own "
+            "loader, add forward.factory or step.factory."
+        )
+
+
+def _anchored(key: str, name: str | None, on_sagemaker: bool) -> str | None:
+    """A name on the Hub stays as it is, and a path is made absolute."""
+    if name is None:
+        return None
+    path = Path(name).expanduser()
+    if not path.exists():
+        if name.startswith((".", "/", "~")) or name.endswith(".json"):
+            raise InputError(f"{key}: {name} does not exist. Check the name and current folder.")
+        return name
+    if on_sagemaker:
+        raise InputError(f"A SageMaker job cannot read {key}={name}. Give its name on the Hub.")
+    return str(path.resolve())

@@ -1,0 +1,1 @@
+"""Text: its formats, tokenizers, batches and models."""

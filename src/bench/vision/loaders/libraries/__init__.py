@@ -1,0 +1,1 @@
+"""The loader libraries, each used as its own documentation advises."""
