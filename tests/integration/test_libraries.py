@@ -15,7 +15,7 @@ from bench.workload.job import counting
 from bench.workload.seeding import seed_generators
 from probes import COUNT, assert_whole_epochs, load
 from s3_server import BUCKET
-from support import SMALL_DATA, folder, make_job, opened_job, prepared
+from support import SMALL_DATA, STORED, folder, make_job, opened_job, prepared
 
 OWN = own_transforms.__file__
 # Grain's processes take seconds to start, so one test has them.
@@ -91,6 +91,13 @@ def test_other_loaders_read_a_librarys_format_and_damage_is_named(format, probes
     assert prepared(*folder(copy)).damaged[0].file == f"train/{shard.name}"
 
 
+@pytest.mark.parametrize(("name", "format"), [("litdata",) * 2, ("grain", "array-record")])
+def test_a_stored_copy_opens_whole(name, format):
+    root, keys = STORED / "libraries-1" / format, ["loader.processes=false"] * (name == "grain")
+    loaded = load(name, root, *keys, workers=0)
+    assert loaded.job.dataset.root == str(root) and sorted(loaded.labels) == [0, 0, 1, 1]
+
+
 def test_webdataset_reads_the_users_own_tars(probes, tmp_path):
     import webdataset as wds
 
@@ -108,6 +115,9 @@ def test_what_a_loader_cannot_do_is_skipped_with_the_reason():
         return start([*SMALL_DATA, *words, "dry_run=true"], ()).skip_reasons
 
     own, other = reasons("loader=spdl,dali-cpu", f"transform.factory='{OWN}:as_array'")
+    source = ["data_source=stream", "data_source.uri=s3://bucket/a"]
+    mapped, streamed = reasons("loader=hf-datasets", "loader.streaming=false,true", *source)
+    assert "needs a folder" in mapped and streamed is None
     assert own is None and "cannot call transform.factory" in other
     assert (
         "reads litdata, and not tfrecord" in reasons("loader=litdata", "dataset.format=tfrecord")[0]

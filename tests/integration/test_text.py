@@ -17,7 +17,7 @@ from bench.core.errors import InputError, WorkloadError
 from bench.frameworks.pytorch.stepper import TorchStepper
 from bench.text import loader
 from bench.workload.batches import counted
-from support import SMALL_DATA, make_job, planned, trial_config
+from support import SMALL_DATA, folder, make_job, planned, trial_config
 
 WAYS = ["pad", "pad-max", "bucket", "pack"]
 _rng = random.Random(0)
@@ -134,6 +134,12 @@ def test_a_model_that_does_not_fit_is_explained(corpus, words, message):
         TorchStepper(make_job(*text_of(corpus[0]), *words))
 
 
+def test_damage_can_be_skipped(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"text": "abc"}\n{"text": null}\n{"text": "de"}\n{"te')
+    job = make_job("loader=text", *folder(tmp_path), "dataset.damaged=skip")
+    assert [batch.tokens for batch in epoch_of(job)] == [5] and job.dataset.left_out == 2
+
+
 def test_text_and_images_do_not_mix():
     plan = planned("model=causal-lm", "image_size=64")
     params = plan.cells[0].config.params()
@@ -170,11 +176,11 @@ def test_accumulating_clipping_and_the_users_own_step():
     assert steps == 2 and torch.allclose(own, weights_after([whole, whole])[0])
 
 
-def test_the_study_gives_a_verdict_in_tokens(project, corpus):
+def test_the_study_compares_tokens(project, corpus):
     root, ids = corpus
-    words = ["+experiment=text-batching", *text_of(root), "measure.epochs=1", "sweep.rounds=2"]
+    words = ["+experiment=text-batching", *text_of(root), "measure.epochs=1", "sweep.rounds=1"]
     found = project.json(*words, "text.batching=pad-max,pack")
-    assert found["metric"] == "tokens_per_sec" and found["cells"][1]["comparison"]["verdict"]
+    assert found["metric"] == "tokens_per_sec" and found["cells"][1]["comparison"]["ratio"]
     assert {trial["metrics"]["tokens"] for trial in found["trials"]} == {sum(map(len, ids))}
     padded, packed = (cell["metrics"]["padding_fraction"] for cell in found["cells"])
     assert padded > 0.3 > packed

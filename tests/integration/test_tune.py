@@ -73,6 +73,19 @@ def test_what_changes_the_training_is_searched_only_if_it_is_asked_for():
     assert not space.is_possible((0, "files", 3, "dali-gpu"))
 
 
+def test_a_library_is_tried_in_its_own_format():
+    space = space_of()
+    _, _, workers, _, prefetch = space.start
+    point = (0, "tfrecord", workers, "hf-datasets", prefetch)
+    assert space.is_possible(point) and space.cell(point).config.dataset.format == "arrow"
+    assert not space.is_possible((0, "files", *point[2:]))
+    kept = space_of(kept=["dataset.format"])
+    assert [kept.is_possible((0, workers, name, prefetch)) for name in ("spdl", "grain")] == [
+        True,
+        False,
+    ]
+
+
 def test_a_users_loader_keeps_its_format():
     space = space_of("loader=custom", f"loader.factory='{paced.__file__}:Serial'")
     _, _, workers, _, prefetch = space.start

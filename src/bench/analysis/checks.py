@@ -78,9 +78,12 @@ def work_of(cell: CellResult) -> Work | None:
     found = _between(cell.work_baseline, cell) if cell.work_baseline else None
     # A baseline is excused by the cells that are compared with it, as they are by it.
     has_match = found == [] or any(_between(cell, other) == [] for other in cell.work_followers)
+    is_same = True if has_match and not work.faults else work.same_work
+    if found and cell.spec.config.transform.factory:  # there is no recipe for it to follow
+        is_same = False
     return replace(
         work,
-        same_work=True if has_match and not work.faults else work.same_work,
+        same_work=is_same,
         same_as_baseline=None if found is None else not found,
         from_baseline=found or [],
     )

@@ -60,6 +60,8 @@ class Format(Option):
     not_pattern: str | None = None
     # The name of a file in each split's folder, without which its library cannot read the shards.
     index_file: str | None = None
+    # Whether its library reads only local files.
+    needs_folder: bool = False
 
     def matches(self, path: str) -> bool:
         if self.not_pattern and re.search(self.not_pattern, path):

@@ -49,11 +49,12 @@ FORMATS = {
         can_gzip=False,
     ),
     # Hugging Face's library leaves the results of `map` beside the data.
-    "arrow": replace(_ARROW, not_pattern=r"(^|/)cache-[0-9a-f]{16}[^/]*$"),
+    "arrow": replace(_ARROW, not_pattern=r"(^|/)cache-[0-9a-f]{16}[^/]*$", needs_folder=True),
     "array-record": Format(
         entry="bench.data.formats.array_record:ArrayRecord",
         suffix=".array_record",
         pattern=_ARRAY_RECORD,
+        needs_folder=True,
         can_gzip=False,
         packages=["array_record", *_TFRECORD.packages],
         install="pip install grain (bench's extra `grain`)",

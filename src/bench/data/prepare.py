@@ -75,6 +75,9 @@ class Preparer:
         found = index.layout
         layout = _wanted_layout(config, found)
         skipping = config.damaged == "skip" and bool(index.damaged)
+        if skipping and found.option.is_text:  # its loader passes over the damage
+            index = dataclasses.replace(index, damaged=[], left_out=len(index.damaged))
+            return _as_selected(index, config)
         changed = (layout.format, layout.gzip) != (found.format, found.gzip)
         rewrite = changed or config.copies > 1 or config.shard_size is not None
         # Only a list of files can leave some out without being written again.

@@ -60,13 +60,13 @@ def dataset_summary(index: DatasetIndex) -> Block:
             rows[name] += f", in {split.folder}"
         if index.classes and not split.labelled:
             rows[name] += ", unlabelled"
-    if layout.has_known_samples:
+    if layout.has_known_samples and not layout.option.is_text:
         rows["classes"] = _classes(index.classes)
     if index.label_source:
         rows["labels"] = f"from {index.label_source}"
     if index.kinds:
         commonest = sorted(index.kinds.items(), key=lambda item: -item[1])
-        rows["images"] = ", ".join(f"{count} {kind}" for kind, count in commonest)
+        rows[layout.content.name] = ", ".join(f"{count} {kind}" for kind, count in commonest)
     if index.ignored:
         rows["ignored"] = describe_ignored(index)
     if index.left_out:

@@ -112,7 +112,9 @@ class Progress:
 def _outcome(trial: TrialResult) -> str:
     if not trial.spec.config.scenario.is_timed:
         work = checked_by(trial)
-        return f"{work.word}, since {work.reason}." if work.reason else f"{work.word} work"
+        if work.reason:
+            return f"{work.word}, since {work.reason}."
+        return "differs from the recipe" if work.differences else "checked"
     if not trial.finished:
         return f"{trial.status}. {trial.reason}"
     emulated = ", emulated" if trial.emulated else ""

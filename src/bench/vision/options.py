@@ -136,6 +136,7 @@ LOADERS = {
     ),
     "gluon": Loader(
         entry="bench.vision.loaders.gluon:batches",
+        calls_transform=True,
         evaluates=True,
         packages=MXNET.packages,
         requirements=MXNET.requirements,

@@ -40,7 +40,7 @@ class StartSupervisor(Event):
 _WORKER_MODULES = (
     *("bench.worker.process", "bench.scenarios.stages", "bench.vision.images"),
     *("bench.workload.options", "bench.vision.options", "bench.data.options"),
-    *("bench.data.formats.files", "bench.data.sources.local"),
+    *("bench.text.options", "bench.data.formats.files", "bench.data.sources.local"),
 )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from bench.core.code import is_installed, load_function
 from bench.core.config import TrialConfig
 from bench.core.errors import CannotRunError
+from bench.core.formats import format_named
 from bench.core.options import FRAMEWORKS, Framework, Option
 from bench.data.sources.pipe import NO_FILES
 from bench.host.gpus import why_no_gpu
@@ -45,12 +46,13 @@ def _not_in_loader(config: TrialConfig) -> Iterator[str]:
             f"{config.dataset.format}. Leave out dataset.format."
         )
     is_pipe = source.option.channel.kind == "Pipe"
+    needs_folder = loader.is_opaque or any(format_named(f).needs_folder for f in loader.formats)
     if is_pipe and loader.formats:
         yield (
             f"loader={loader.name} chooses which shard to read, and data_source={source.name} "
             "gives them in one order. Use data_source=fastfile."
         )
-    elif loader.is_opaque and not source.option.has_folder and not is_pipe:
+    elif needs_folder and not source.option.has_folder and not is_pipe:
         yield (
             f"loader={loader.name} needs a folder, and data_source={source.name} has none. "
             "Use data_source=fastfile."

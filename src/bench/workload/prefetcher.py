@@ -82,6 +82,8 @@ class ShardStream:
         training = job.is_training(split)
         self._reader = job.reader(split)
         self._shards = shards
+        # Other shards have been written again without it.
+        self._skips_damage = job.config.is_text and job.config.dataset.damaged == "skip"
         self._size = job.config.batch_size
         self._rng = random.Random(f"{job.data_seed} {number}")
         self._reorders = training and not job.source.sequential
@@ -98,7 +100,7 @@ class ShardStream:
         for _ in itertools.count() if count is None else range(count):
             shards = self._shards
             order = self._rng.sample(shards, len(shards)) if self._reorders else shards
-            with closing(self._reader.stream(order)) as stream:
+            with closing(self._reader.stream(order, self._skips_damage)) as stream:
                 if (first := next(stream, None)) is None:
                     name = self._reader.split.files[shards[0]]
                     raise WorkloadError(f"The shard {name} has no samples. Remove it.")

@@ -44,6 +44,7 @@ class Space:
         own = [
             axis for axis in self._own_axes(first.config) if axis.key not in (*self._asked, *kept)
         ]
+        self._of_libraries: dict[str, Point] = {}
         self._may_convert = any(a.key == "dataset.format" and len(a.values) > 1 for a in own)
         self._across_epochs = _differing_across_epochs(plan.cells)
         asked = Axis("cell", range(len(plan.cells)), is_asked=True, may_help=self._cell_may_help)
@@ -56,8 +57,11 @@ class Space:
         # The user's loader was written for the format that it has.
         formats = (self._present(each)["dataset.format"] for each in (config, base))
         keeps_format = len(set(formats)) == 1
-        if config.loader.formats and not keeps_format and not self._may_convert:
-            return False
+        if config.loader.formats:
+            # It brings its own format, so points that differ only in that are one cell.
+            first = self._of_libraries.setdefault(self.cell(point).label, point)
+            if first != point or not (keeps_format or self._may_convert):
+                return False
         return (keeps_format or not config.loader.is_opaque) and not self._skip_reason(config)
 
     def cell(self, point: Point) -> Cell:

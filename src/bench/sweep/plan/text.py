@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bench.core.config import TrialConfig
 from bench.core.errors import InputError
+from bench.core.formats import format_named
 from bench.core.groups import DatasetConfig, Group
 
 # By group: the usual default, and the one for text.
@@ -20,28 +21,36 @@ def settle_text(config: TrialConfig, given: Collection[str], on_sagemaker: bool)
     """`given` are the keys that were typed or swept."""
     groups = {key: config.groups()[key] for key in _DEFAULTS}
     chosen = [f"{key}={group.name}" for key, group in groups.items() if group.option.is_text]
+    chosen += [key for key in given if key.startswith("text.")]
+    if format_named(config.dataset.format).is_text and not chosen:
+        raise InputError(f"dataset.format={config.dataset.format} is for text. Use dataset=text.")
     if not chosen or config.runs_script:
         return
-    if config.model.option.is_text:
-        config.model.arch = _anchored("model.arch", config.model.arch, on_sagemaker)
     if config.loader.is_opaque:  # it reads the files, and makes the batches, in its own way
         _check_own_loader(config)
-        return
-    for key, group in groups.items():
-        usual, for_text = _DEFAULTS[key]
-        if group.name == usual and key not in given:
-            _choose(group, for_text, given)
-        elif not group.option.is_text and group.name != "custom":
-            remedy = "dataset=text" if group.name == "folder" else f"{key}={for_text}"
-            raise InputError(
-                f"{chosen[0]} is for text, and {key}={group.name} is for images. Use {remedy}."
-            )
-    if config.dataset.is_reshaped or config.dataset.damaged == "skip":
+    else:
+        _choose_others(config, chosen[0], given)
+    if config.dataset.option.is_text and config.dataset.is_reshaped:
         raise InputError(
             "Text is read as it is stored. Leave out dataset.format, dataset.shard_size, "
-            "dataset.gzip, dataset.copies, dataset.val_fraction and dataset.damaged."
+            "dataset.gzip, dataset.copies and dataset.val_fraction."
         )
     config.text.tokenizer = _anchored("text.tokenizer", config.text.tokenizer, on_sagemaker)
+    if config.model.option.is_text:
+        config.model.arch = _anchored("model.arch", config.model.arch, on_sagemaker)
+
+
+def _choose_others(config: TrialConfig, chosen: str, given: Collection[str]) -> None:
+    for key, (usual, for_text) in _DEFAULTS.items():
+        group = config.groups()[key]
+        if group.name == usual and key not in given:
+            _choose(group, for_text, given)
+        elif key == "dataset" and group.name == "folder":
+            group.name, group.impl = "text", {"option": "text"}
+        elif not (group.option.is_text or group.name == "custom" or getattr(group, "factory", "")):
+            raise InputError(
+                f"{chosen} is for text, and {key}={group.name} is for images. Use {key}={for_text}."
+            )
 
 
 def _choose(group: Group, name: str, given: Collection[str]) -> None:

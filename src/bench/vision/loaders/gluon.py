@@ -19,6 +19,7 @@ from bench.host.memory import lacks_shared_memory
 from bench.host.processes import describe_exit
 from bench.vision.images import open_image
 from bench.vision.loaders.pillow_recipe import transform
+from bench.vision.own_transform import OwnTransform
 from bench.vision.recipe import recipe_for
 from bench.workload.batches import Pair, Pairs, lost_worker
 from bench.workload.job import Job
@@ -32,7 +33,7 @@ class _Images:
     def __init__(self, job: Job, split: Split) -> None:
         self._reader, self._recipe = job.reader(split), recipe_for(job, split)
         self._channels_first = job.channels_first
-        self._own_transform = job.transform(split)
+        self._own_transform = OwnTransform(job, split) if job.config.transform.factory else None
         self._mean = np.array(self._recipe.byte_mean, np.float32)
         self._std = np.array(self._recipe.byte_std, np.float32)
 
@@ -40,6 +41,10 @@ class _Images:
         which, seed = wanted
         sample = which if isinstance(which, Sample) else self._reader.sample(which)
         with self._reader.naming(sample):
+            if self._own_transform:
+                random.seed(seed)
+                np.random.seed(seed % 2**32)
+                return self._own_transform(sample.content), sample.label
             image = open_image(sample.content, self._recipe.channels, self._reader.ranges)
         image = transform(image, self._recipe, random.Random(seed))
         pixels = (np.atleast_3d(np.array(image, np.float32)) - self._mean) / self._std

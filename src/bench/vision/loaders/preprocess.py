@@ -7,19 +7,17 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torchvision.io import ImageReadMode, decode_jpeg
 from torchvision.transforms import InterpolationMode, v2
 
-from bench.core.errors import WorkloadError
 from bench.core.formats import UnreadableError
 from bench.data.index import Split
 from bench.vision.images import JPEG_START, Stored, open_image, pixels_of
+from bench.vision.own_transform import OwnTransform
 from bench.vision.recipe import Recipe, recipe_for
-from bench.workload.batches import is_array
-from bench.workload.job import Job, make_transform
+from bench.workload.job import Job
 
 Preprocess = Callable[[Stored], Tensor]
 
@@ -98,50 +96,9 @@ def _crops(recipe: Recipe) -> list[Callable[[Tensor], Tensor]]:
 
 class _OwnTransform:
     def __init__(self, job: Job, split: Split) -> None:
-        config = job.config
-        self._made_from = (
-            str(config.transform.factory),
-            job.context(split, config.transform.options),
-        )
-        self._function = job.transform(split)
-        self._channels, self._ranges = config.dataset.channels, job.dataset.ranges
-        self._channels_first = job.channels_first
-        self._needs_floats = config.builds_model and not (
-            config.model.factory or config.takes_any_batch
-        )
-        self._shape: tuple[int, ...] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A spawned worker calls the factory again."""
-        return vars(self) | {"_function": None}
+        self._transform = OwnTransform(job, split)
 
     def __call__(self, stored: Stored) -> Tensor:
-        if self._function is None:
-            self._function = make_transform(*self._made_from)
-        made = self._function(open_image(stored, self._channels, self._ranges))
-        if not is_array(made):
-            raise WorkloadError(
-                f"The transform returned a {type(made).__name__}. It must return one array or "
-                "tensor: end it with ToTensor(), or take the ['image'] of Albumentations' result."
-            )
-        image = made if isinstance(made, Tensor) else torch.from_numpy(np.require(made, None, "CW"))
-        if image.shape != self._shape:
-            self._check(image)
-        if image.dim() == 2:
-            image = image[None]
-        if image.dim() != 3 or (image.shape[0] <= 4) == self._channels_first:
-            return image
-        return image.permute(2, 0, 1) if self._channels_first else image.permute(1, 2, 0)
-
-    def _check(self, image: Tensor) -> None:
-        if self._shape is not None:
-            raise WorkloadError(
-                f"The transform returned the shapes {self._shape} and {tuple(image.shape)}, which "
-                "do not make a batch. Resize or crop every image to one size."
-            )
-        if self._needs_floats and not image.is_floating_point():
-            raise WorkloadError(
-                f"The transform returned {image.dtype}, and the model takes floats. Convert and "
-                "normalise at its end."
-            )
-        self._shape = tuple(image.shape)
+        image = self._transform(stored)
+        is_usable = image.flags.writeable and min(image.strides, default=0) >= 0
+        return torch.from_numpy(image if is_usable else image.copy())

@@ -9,6 +9,7 @@ import torch
 from litdata import StreamingDataLoader, StreamingDataset
 from litdata.streaming import downloader
 
+from bench.core.files import S3
 from bench.data.index import Split
 from bench.data.work import in_background
 from bench.vision.loaders.libraries.shared import PairGenerator, Prepare, paths_of
@@ -21,7 +22,7 @@ from bench.workload.job import Job
 @contextmanager
 def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Pairs]:
     keys, prepare = job.config.loader.keys_as(LitDataKeys), Prepare(job, split)
-    is_remote = not job.config.data_source.option.has_folder
+    is_remote = job.source.root.startswith(S3)
     if not is_remote:
         paths_of(job, split)
     endpoint = job.config.data_source.endpoint

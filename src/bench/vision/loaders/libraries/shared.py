@@ -11,6 +11,7 @@ from bench.core.errors import CannotRunError, WorkloadError
 from bench.core.formats import UnreadableError
 from bench.data.index import Split
 from bench.data.reading import Reader
+from bench.data.sources.throttled import cannot_slow
 from bench.data.storage import Storage
 from bench.frameworks.pytorch.handover import pinned
 from bench.vision.images import Stored
@@ -42,13 +43,8 @@ class Prepare:
 
 def paths_of(job: Job, split: Split) -> list[str]:
     """For a library that can only open local files."""
-    config = job.config
-    if not job.source.is_folder:
-        why = job.source.why_partial or "it has no folder. Use data_source=fastfile."
-        raise CannotRunError(
-            f"loader={config.loader.name} opens the files itself, and cannot with "
-            f"data_source={config.data_source.name}, since {why}"
-        )
+    if job.source.why_partial:
+        raise CannotRunError(cannot_slow(job.source.why_partial))
     return [job.source.path(name) for name in split.files]
 
 
