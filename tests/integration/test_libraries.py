@@ -2,20 +2,27 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
 import own_transforms
+from bench.analysis.checks import work_of
 from bench.analysis.profiles import compare_profiles
+from bench.analysis.sweep import reduce_sweep
+from bench.analysis.trial import TrialResult
 from bench.core.code import load_function
+from bench.core.config import TrialConfig
 from bench.core.errors import WorkloadError
+from bench.core.events import CheckResult
+from bench.core.groups import LoaderConfig
 from bench.sweep.control.start import start
 from bench.vision.probes.check import check_loader
 from bench.workload.job import counting
 from bench.workload.seeding import seed_generators
 from probes import COUNT, assert_whole_epochs, load
 from s3_server import BUCKET
-from support import SMALL_DATA, STORED, folder, make_job, opened_job, prepared
+from support import SMALL_DATA, STORED, folder, make_job, make_spec, opened_job, prepared
 
 OWN = own_transforms.__file__
 # Grain's processes take seconds to start, so one test has them.
@@ -157,6 +164,28 @@ def test_loaders_are_told_apart_by_their_augmentation_alone():
     assert list(compare_profiles(own, json.loads(json.dumps(library["profile"])))) == []
     for other in (own_loader(mixup=True), own_loader(magnitude=28), ["loader=pytorch-cpu"]):
         assert list(compare_profiles(own, checked(*other, seed=2)["profile"]))
+
+
+def judged(cells):
+    """By cell, the word for its work. Each is its axes, and whether it follows the recipe."""
+    trials = []
+    for number, (axes, follows) in enumerate(cells):
+        config = TrialConfig(loader=LoaderConfig(axes["loader"]), stage="check")
+        spec = make_spec(axes, number, config=config)
+        spec = replace(spec, design=replace(spec.design, compare=None))
+        found = [] if follows else [{"code": "channel_order", "message": ""}]
+        profile = {"form": "", "range": 1, "measures": {}, "draws": {}}
+        check = CheckResult(follows, found, [], 1, None, profile)
+        trials.append(TrialResult(spec, {}, "finished", check=check))
+    return [work_of(cell).word for cell in reduce_sweep(trials).cells]
+
+
+def test_a_loader_is_excused_by_another_and_not_by_itself():
+    assert judged([({"loader": name}, False) for name in "ab"]) == ["same", "same"]
+    own = [({"loader": "a", "loader.workers": count}, False) for count in "02"]
+    assert judged(own) == ["different", "different"]
+    grid = [({"seed": seed, "loader": name}, name == "a") for seed in "12" for name in "ab"]
+    assert judged(grid) == ["same", "different"] * 2
 
 
 def test_a_small_shuffle_buffer_shows():

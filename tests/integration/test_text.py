@@ -134,6 +134,13 @@ def test_a_model_that_does_not_fit_is_explained(corpus, words, message):
         TorchStepper(make_job(*text_of(corpus[0]), *words))
 
 
+def test_a_batch_with_nothing_to_predict_has_a_loss_and_bytes_are_warned_of(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"text": "a"}')
+    job = make_job("loader=text", *folder(tmp_path), "device=cpu")
+    assert float(TorchStepper(job).step(*epoch_of(job))) == 0
+    assert "byte_tokens" in job.report.warnings
+
+
 def test_damage_can_be_skipped(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"text": "abc"}\n{"text": null}\n{"text": "de"}\n{"te')
     job = make_job("loader=text", *folder(tmp_path), "dataset.damaged=skip")

@@ -76,17 +76,27 @@ def work_of(cell: CellResult) -> Work | None:
     if (work := _alone(cell)) is None:
         return None
     found = _between(cell.work_baseline, cell) if cell.work_baseline else None
-    # A baseline is excused by the cells that are compared with it, as they are by it.
-    has_match = found == [] or any(_between(cell, other) == [] for other in cell.work_followers)
-    is_same = True if has_match and not work.faults else work.same_work
-    if found and cell.spec.config.transform.factory:  # there is no recipe for it to follow
+    config = cell.spec.config
+    pairs = [(cell, other) for other in cell.work_followers]
+    pairs += [(cell.work_baseline, cell)] if cell.work_baseline else []
+    # A loader is excused by another that does the same, and not by itself.
+    has_match = any(_loader(a) != _loader(b) and _between(a, b) == [] for a, b in pairs)
+    is_same, reason = True if has_match and not work.faults else work.same_work, work.reason
+    if config.transform.factory and found:  # there is no recipe for it to follow
         is_same = False
+    elif is_same and not has_match and config.transform.factory and config.loader.is_users:
+        is_same, reason = None, "no other loader shows that it calls context.transform"
     return replace(
         work,
         same_work=is_same,
+        reason=reason,
         same_as_baseline=None if found is None else not found,
         from_baseline=found or [],
     )
+
+
+def _loader(cell: CellResult) -> tuple[str, str | None]:
+    return cell.spec.config.loader.name, cell.spec.config.loader.factory
 
 
 def _between(baseline: CellResult, cell: CellResult) -> list[str] | None:
@@ -117,10 +127,11 @@ def _asked_work(config: TrialConfig) -> tuple[object, ...]:
 
 def is_unfair(cell: CellResult) -> bool:
     """Whether it is known to do other work than its baseline."""
-    work, other = work_of(cell), cell.baseline and work_of(cell.baseline)
-    if work and work.same_as_baseline is not None:
-        return not work.same_as_baseline
-    return any(each and each.same_work is False for each in (work, other))
+    works = [work for each in (cell, cell.baseline) if each and (work := work_of(each))]
+    found = _between(cell.baseline, cell) if cell.baseline else None
+    if found is None:
+        return any(work.same_work is False for work in works)
+    return bool(found) or any(work.faults for work in works)
 
 
 def shuffles_less(cell: CellResult) -> bool:

@@ -24,6 +24,7 @@ _ACCURACY = 0.005
 _COST_OF_TURNS = 0.03
 _LEAST_HIDDEN_SECONDS = 0.1
 _NOTABLE_SHARE = 0.1
+_LEAST_POOLS = 50
 # A standard error that is itself estimated, from a few dozen spans, as a 95% bound.
 _TO_BOUND = 2.2
 
@@ -51,6 +52,7 @@ def failed_premise(baseline: Trials, cell: Trials, metric: str) -> Caveat | None
         found += _other_unit(baseline, cell, metric)
         found += _other_steps(baseline, cell, metric)
         found += _workers_ignored(baseline, cell)
+        found += _pooled_beforehand(baseline, cell)
     return next(iter(found), None)
 
 
@@ -169,6 +171,23 @@ def _other_steps(baseline: Trials, cell: Trials, metric: str) -> Iterator[Caveat
             "The cells' commands differ, and so may what one of their steps holds. Give each its "
             "own count, as in 'script.samples_per_step=${args.bs}', or set script.batch_axis.",
         )
+
+
+def _pooled_beforehand(baseline: Trials, cell: Trials) -> Iterator[Caveat]:
+    """A set number of steps cannot drain a queue, which for text may hold whole pools."""
+    waits = (trial.metrics.get("data_wait_fraction", 1.0) for trial in (*baseline, *cell))
+    if max(waits) < _NOTABLE_SHARE:
+        return
+    for config in (trials[0].spec.config for trials in (baseline, cell)):
+        is_pooled = config.is_text and config.text.batching in ("bucket", "pack")
+        steps, least = config.measure.steps, _LEAST_POOLS * config.text.pool
+        if is_pooled and steps and not config.measure.epochs and steps < least:
+            yield Caveat(
+                "pooled_beforehand",
+                f"text.batching={config.text.batching} makes {config.text.pool} batches at a time, "
+                "so many of the window's were ready before it opened. Use measure.seconds, "
+                f"measure.epochs, or measure.steps={least} or more.",
+            )
 
 
 def _workers_ignored(baseline: Trials, cell: Trials) -> Iterator[Caveat]:

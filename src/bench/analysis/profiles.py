@@ -33,7 +33,8 @@ def _excess(name: str, baseline: Profile, own: Profile, slack: float) -> float:
     """By how much the gap between the two distributions is more than chance could give."""
     from bench.measure.distributions import largest_gap
 
-    allowed = math.sqrt(math.log(2 / _CHANCE) / 2 * (1 / own["draws"] + 1 / baseline["draws"]))
+    variance = 1 / own["draws"][name] + 1 / baseline["draws"][name]
+    allowed = math.sqrt(math.log(2 / _CHANCE) / 2 * variance)
     return largest_gap(own["measures"][name], baseline["measures"][name], slack) - allowed
 
 

@@ -19,7 +19,6 @@ from bench.core.studies import Study
 SLIGHT_WAIT = 0.03
 # These doubts rest on what all rounds have in common, which a few rounds may have by chance.
 _MAY_BE_CHANCE, _ROUNDS_TO_RULE_OUT_CHANCE = ("drift", "same_order"), 6
-_OF_WORK = ("loader", "loader.factory", "label")
 _OF_INPUT = ("loader", "data_source", "dataset.format", "aug_load")
 
 
@@ -208,17 +207,25 @@ def reduce_sweep(trials: Sequence[TrialResult], compare: str | None = None) -> S
     if compare and not design.kind.is_timed:
         raise InputError("A check times nothing, so there is nothing to compare. Leave that out.")
     compare, caveats = compare or design.compare, []
-    of_loader = sorted(key for key in swept if key.startswith("loader."))
-    along = compare or next((key for key in (*_OF_WORK, *of_loader) if key in swept), None)
-    for baseline, cell in _with_baselines(cells, along) if along else ():
-        cell.baseline = baseline if compare else None
-        cell.work_baseline = baseline
-        baseline.work_followers.append(cell)
+    _assign_work_baselines(cells, swept, compare)
     if compare:
+        for baseline, cell in _with_baselines(cells, compare):
+            cell.baseline = baseline
         caveats = _compare(cells, replace(question, metric=metric, threshold=design.threshold))
     has_verdicts = any(cell.comparison and cell.comparison.verdict for cell in cells)
     warnings = dict.fromkeys([*caveats, *sweep_warnings(trials, has_verdicts)])
     return SweepResult(list(trials), cells, compare, list(warnings))
+
+
+def _assign_work_baselines(cells: list[CellResult], swept: set[str], compare: str | None) -> None:
+    """Along the loaders if they were swept, whatever the speeds are compared along."""
+    of_loader = sorted(key for key in swept if key.startswith("loader."))
+    for along in ("loader", "loader.factory", compare, *of_loader):
+        if along and len({cell.spec.axes.get(along) for cell in cells} - {None}) > 1:
+            for baseline, cell in _with_baselines(cells, along):
+                cell.work_baseline = baseline
+                baseline.work_followers.append(cell)
+            return
 
 
 def _with_baselines(cells: list[CellResult], key: str) -> Iterator[tuple[CellResult, CellResult]]:

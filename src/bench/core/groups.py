@@ -136,6 +136,10 @@ class LoaderConfig(Group):
         return bool(self.factory) or self.option.opaque
 
     @property
+    def shards_itself(self) -> bool:
+        return self.is_opaque or self.option.shards_itself
+
+    @property
     def opens_files(self) -> bool:
         """Whether its code, or its library, opens the dataset's files in its own way."""
         return self.is_opaque or self.option.opens_files

@@ -55,6 +55,8 @@ class Loader(Option):
     keys: type | None = None
     # Whether it picks its samples itself, so that bench can neither count nor shard them.
     opaque: bool = False
+    # Whether it takes its rank's share of a whole split itself.
+    shards_itself: bool = False
     # Whether it is known to deliver the split that it is asked for.
     evaluates: bool = False
     # Why `check` does not apply to it.

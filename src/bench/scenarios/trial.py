@@ -112,7 +112,7 @@ class Trial:
     def open_job(self, open_data: OpenData = _through_data_source) -> Iterator[Job]:
         """The time that the data source takes to open is its own, and no part of the set-up."""
         config, peers, dataset, splits = self.config, self._peers, self._dataset, self._splits
-        if peers.size > 1 and not config.loader.is_opaque and config.scenario.is_timed:
+        if peers.size > 1 and not config.loader.shards_itself and config.scenario.is_timed:
             splits = [share_for_rank(s, dataset.layout, peers.rank, peers.size) for s in splits]
             shares = {split.name: split for split in splits}
             dataset = dataclasses.replace(dataset, splits=dataset.splits | shares)

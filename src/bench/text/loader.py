@@ -22,12 +22,6 @@ _MOST_EMPTY_IN_A_ROW = 100_000
 @contextmanager
 def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Batches]:
     settings = job.config.text
-    if not settings.tokenizer and "text" in (job.dataset.kinds or ()) and job.config.dataset.path:
-        job.report.warn(
-            "byte_tokens",
-            "Each byte of the text was counted as a token, and a model's tokenizer makes several "
-            "times fewer. Name yours with text.tokenizer.",
-        )
     made = _pools(job, split, epochs, Tokenizer(settings.tokenizer))
     if job.workers:
         is_pooled = settings.batching in ("bucket", "pack")
@@ -41,8 +35,17 @@ def _pools(
 ) -> Generator[list[Batch], None, None]:
     config, rng = job.config, random.Random(job.data_seed)
     stream = ShardStream(job, split, list(range(len(split.files))))
+    may_count_bytes = bool(config.dataset.path and not config.text.tokenizer)
 
     def encode(samples: list[Sample]) -> list[Integers]:
+        nonlocal may_count_bytes
+        if may_count_bytes and isinstance(samples[0].content, bytes):
+            may_count_bytes = False
+            job.report.warn(
+                "byte_tokens",
+                "Each byte of the text was counted as a token, and a model's tokenizer makes "
+                "several times fewer. Name yours with text.tokenizer.",
+            )
         return tokenizer.encode([sample.content for sample in samples])
 
     for _ in range(epochs or 1):

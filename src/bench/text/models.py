@@ -64,6 +64,13 @@ def _config(job: Job) -> Any:
 
 def _vocabulary(job: Job) -> int:
     """How many IDs the model must know."""
+    config = job.config
+    has_size = config.text.tokenizer or config.model.arch or "vocab_size" in config.model.options
+    if config.is_text and job.dataset.kinds is None and not has_size:
+        raise WorkloadError(
+            "The dataset has not been scanned, so its vocabulary is not known. Add text.tokenizer, "
+            "+model.options.vocab_size=N or dataset.survey=true."
+        )
     stored = int(job.dataset.ranges.get(TOKEN_IDS, [0, 0])[1]) + 1
     if job.dataset.kinds and "text" not in job.dataset.kinds and not job.config.text.tokenizer:
         return stored

@@ -126,7 +126,7 @@ def trial_tags(trial: TrialResult) -> dict[str, str]:
         "bench.reason": trial.reason,
         "bench.digest": trial.digest,
         "bench.counted": trial.script.counted if trial.script else None,
-        "bench.same_work": check.get("same_work"),
+        "bench.same_work": None if trial.spec.config.transform.factory else check.get("same_work"),
         "bench.emulated": trial.emulated or None,
         "bench.warnings": ",".join(caveat.code for caveat in caveats) or None,
         "mlflow.note.content": _as_plain_markdown("\n\n".join(filter(None, notes))) or None,

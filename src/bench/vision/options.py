@@ -144,7 +144,9 @@ LOADERS = {
     "webdataset": _library(
         "webdataset", "webdataset", WebDatasetKeys, "webdataset", has_writer=True
     ),
-    "litdata": _library("litdata", "litdata", LitDataKeys, "litdata", opens_files=True),
+    "litdata": _library(
+        "litdata", "litdata", LitDataKeys, "litdata", opens_files=True, shards_itself=True
+    ),
     "hf-datasets": _library(
         "hf-datasets", "datasets", HfDatasetsKeys, "arrow", has_writer=True, opens_files=True
     ),

@@ -294,6 +294,8 @@ def splits_read(config: TrialConfig, dataset: DatasetIndex) -> list[Split]:
         what, remedy = "samples", ""
         if dataset.layout.sharded:
             what, remedy = "shards", ", or lower dataset.shard_size"
+        if config.is_text:
+            what, remedy = "files", ", or split it into more files"
         raise CannotRunError(
             f"{config.world_size} devices cannot share {pieces} {what}. Use more data{remedy}."
         )

@@ -95,6 +95,8 @@ def _modules(config: TrialConfig, dataset: DatasetIndex) -> list[str]:
     if config.world_size > 1:
         modules.append("torch")
     modules += dataset.layout.option.packages
+    if config.is_text and config.text.tokenizer:
+        modules.append("transformers")
     modules += [name for group in config.groups_in_use().values() for name in group.option.packages]
     return list(dict.fromkeys(modules))
 

@@ -62,7 +62,7 @@ class TorchStepper(ModelStepper):
             mode = "reduce-overhead" if config.cuda_graphs else None
             self._stepped = torch.compile(stepped, mode=mode)
         self._forward = forward_of(job, self.model)
-        self._loss = loss_of(job, self.model, _cross_entropy)
+        self._loss = loss_of(job, self.model, _token_loss if config.is_text else _cross_entropy)
         self._scaler = torch.GradScaler(self._device.type, enabled=config.precision == "fp16")
         if self._training:
             self.optimizer = load_function(config.entry(config.optimizer))(job, self.model)
@@ -264,6 +264,12 @@ def _cross_entropy(scores: Tensor, labels: Tensor) -> Tensor:
     return nn.functional.cross_entropy(
         scores, labels if labels.is_floating_point() else labels.long()
     )
+
+
+def _token_loss(scores: Tensor, labels: Tensor) -> Tensor:
+    """The mean would be NaN for a batch with no token to predict."""
+    total = nn.functional.cross_entropy(scores.flatten(0, -2), labels.flatten(), reduction="sum")
+    return total / (labels >= 0).sum().clamp(min=1)
 
 
 def _detached(values: Any) -> Any:

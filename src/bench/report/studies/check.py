@@ -44,7 +44,7 @@ def findings(result: SweepResult) -> Findings:
 
 
 def _of_samples(work: Work) -> str:
-    if work.same_work is None:
+    if not work.samples:
         return ""
     if any(part.startswith("its samples") for part in work.left_out):
         return "not checked"
@@ -98,7 +98,7 @@ def _sentence(works: Works) -> str:
     if own and not different:
         text = f"All {len(same)} cells that were checked do the same work, though not the recipe's."
         if not any(work.same_as_baseline for _, work in works):
-            text = "The samples, labels and order are right. The pixels are your transform's own."
+            text = "The samples, labels and order are right. The pixels are left to your transform."
     elif unlike := [str(cell.short_name) for cell, work in works if _is_only_unlike(cell, work)]:
         text = f"{some(unlike)} {'does' if len(unlike) == 1 else 'do'} other work than the first."
     elif len(different) == 1:

@@ -4,7 +4,7 @@ import shlex
 import statistics
 from dataclasses import asdict
 
-from bench.analysis.checks import is_unfair
+from bench.analysis.checks import is_unfair, shuffles_less
 from bench.analysis.sweep import CellResult, SweepResult
 from bench.report.document import Command, Table
 from bench.report.numbers import counted, labelled, mean_and_spread, qualified, ratio_and_interval
@@ -56,6 +56,8 @@ def of_confirmation(result: SweepResult) -> Findings:
             f"Use {cell.name}. In {found.rounds} fresh rounds it ran at "
             f"{ratio_and_interval(found)} the speed of the starting point."
         )
+        if shuffles_less(cell):
+            sentence += " It shuffles much less, so see that it trains as well."
     elif is_unfair(cell):
         sentence = f"{cell.name} led the search, but does different work from the starting point."
     elif found.verdict in ("slower", "equivalent"):

@@ -105,7 +105,8 @@ def _window_metrics(job: Job, totals: Totals) -> dict[str, float]:
         values["epoch_sec"] = max(t.epoch_seconds for t in ranks) / totals.epochs
         values["epoch_samples"] = sum(t.epoch_samples for t in ranks) // totals.epochs
     elif job.timed_split.count and not (config.loader.is_opaque or config.is_text):
-        values["epoch_samples"] = sum(job.peers.gather(job.timed_split.count))
+        shares = job.peers.gather(job.timed_split.count)
+        values["epoch_samples"] = shares[0] if config.loader.shards_itself else sum(shares)
     # The kernel's counts cannot be told from what ranks send each other.
     if totals.bytes_read is not None and job.dataset.layout.is_read_as_it_goes and len(ranks) == 1:
         values["bytes_read"] = totals.bytes_read

@@ -87,8 +87,6 @@ def check_loader(job: Job, loader: OpenLoader) -> CheckResult:
                 raise unreadable from None
             what = "how far it shuffles" if shows_order else "its samples, labels and order"
             left_out.append(f"{what}, since {error}")
-    if order and not shows_order:
-        found += order.differences
     if reading and convention:
         found += differences.compare_colours(convention, images)
         pixels, trains = convention.pixels(images), asked.task != "infer"
@@ -104,6 +102,10 @@ def check_loader(job: Job, loader: OpenLoader) -> CheckResult:
     elif unreadable:
         message = "It changes the pixels more than the recipe does, as RandAugment or mixup would."
         found.append(Difference("augmentation", message))
+    if order:
+        # Some faults show only in a larger dataset. The pixels have shown the others already.
+        known = {each.code for each in found} | ({"labels"} if shows_order else set())
+        found += [each for each in order.differences if each.code not in known]
     profile, pixel_error = profile_of(seen), None
     try:
         evaluated = _evaluated(job, loader, probes)

@@ -36,7 +36,7 @@ class Order(NamedTuple):
 
 def on_probes(job: Job, config: TrialConfig, index: DatasetIndex) -> Job:
     """With this rank's share of the training probes."""
-    if job.peers.size > 1 and not config.loader.is_opaque:
+    if job.peers.size > 1 and not config.loader.shards_itself:
         share = share_for_rank(index.splits["train"], index.layout, job.peers.rank, job.peers.size)
         index = dataclasses.replace(index, splits=index.splits | {"train": share})
     return dataclasses.replace(

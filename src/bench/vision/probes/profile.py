@@ -37,10 +37,18 @@ def profile_of(seen: Outputs) -> dict[str, Any]:
     return {
         "form": f"{sides} in {' or '.join(sorted(seen.types))}",
         "range": float(high - low),
-        # Mixup draws once for a whole batch.
-        "draws": len(seen.batch_sizes) if np.ptp(seen.mixed) else len(images),
+        "draws": {name: _draws(values, seen.batch_sizes) for name, values in measures.items()},
         "measures": {name: _short(np.quantile(v, _QUANTILES)) for name, v in measures.items()},
     }
+
+
+def _draws(values: np.ndarray, batch_sizes: list[int]) -> int:
+    """How many independent values they are worth. Mixup, for one, draws once for a whole batch."""
+    ranks = np.searchsorted(np.sort(values), values)
+    means = [part.mean() for part in np.split(ranks, np.cumsum(batch_sizes)[:-1])]
+    if not np.var(means):
+        return len(values)
+    return int(np.clip(len(means) * np.var(ranks) / np.var(means), len(means), len(values)))
 
 
 def evaluation_profile(seen: Outputs) -> dict[str, Any] | None:

@@ -10,6 +10,7 @@ from typing import Any
 import datasets
 import fsspec
 from datasets.arrow_writer import ArrowWriter, ParquetWriter
+from pyarrow import ArrowInvalid
 from torch import Tensor
 from torch.utils.data import default_collate
 
@@ -71,7 +72,13 @@ def _undecoded(job: Job, split: Split, dataset: Any) -> Any:
 
 
 def _mapped(job: Job, split: Split, epochs: int | None, pair: Any) -> dict[str, Any]:
-    parts = list(map(datasets.Dataset.from_file, paths_of(job, split)))
+    try:
+        parts = list(map(datasets.Dataset.from_file, paths_of(job, split)))
+    except ArrowInvalid as error:
+        raise CannotRunError(
+            f"loader=hf-datasets maps only Arrow's stream format ({error}). To have the files "
+            "written again, add dataset.shard_size=1000."
+        ) from None
     dataset = _undecoded(job, split, datasets.concatenate_datasets(parts))
     order = SampleOrder(job, dataclasses.replace(split, count=len(dataset)))
     return {

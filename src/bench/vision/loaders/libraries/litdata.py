@@ -33,6 +33,7 @@ def batches(job: Job, split: Split, epochs: int | None) -> Iterator[Pairs]:
         # Epochs share their chunks, as in a job, but get none from the warm-up's loader.
         str(job.scratch / "chunks") if epochs else tempfile.mkdtemp(dir=job.scratch),
         shuffle=job.is_training(split),
+        drop_last=False,  # bench keeps the ranks in step
         seed=job.seed + job.epoch,  # the ranks must agree on it
         max_cache_size=keys.max_cache_size,
         max_pre_download=keys.max_pre_download,
