@@ -1,10 +1,11 @@
 """The gate and `bisect`, on a repository with a training script that is bound by the CPU.
 
 The slow commits do a tenth more work in each step, so no timer or sleep plants the slowdown. Two
-commands run at a time, and so each shares the machine with the other.
+commands run at a time. Each keeps to one core, as two CI runners on one host would.
 """
 
 import argparse
+import multiprocessing
 import os
 import random
 import statistics
@@ -76,6 +77,10 @@ def make_repository(folder, slow):
     return commits
 
 
+def take_core(cores):
+    os.sched_setaffinity(0, {cores.get()})
+
+
 def gate(is_slow):
     with tempfile.TemporaryDirectory() as folder:
         make_repository(folder, [False, is_slow])
@@ -104,9 +109,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gates", type=int, default=10, help="of each kind")
     parser.add_argument("--bisections", type=int, default=5)
+    parser.add_argument("--same-cores", action="store_true", help="let both use every core")
     options = parser.parse_args()
     kinds = [True, False] * options.gates
-    with ProcessPoolExecutor(2) as pool:
+    cores = multiprocessing.Queue()
+    for core in sorted(os.sched_getaffinity(0))[:2]:
+        cores.put(core)
+    sharing = {} if options.same_cores else {"initializer": take_core, "initargs": (cores,)}
+    with ProcessPoolExecutor(2, **sharing) as pool:
         bisections = pool.map(bisect, range(options.bisections))
         gates = list(zip(kinds, pool.map(gate, kinds), strict=True))
         bisections = list(bisections)

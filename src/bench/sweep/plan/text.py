@@ -47,7 +47,7 @@ def _choose_others(config: TrialConfig, chosen: str, given: Collection[str]) -> 
             _choose(group, for_text, given)
         elif key == "dataset" and group.name == "folder":
             group.name, group.impl = "text", {"option": "text"}
-        elif not (group.option.is_text or group.name == "custom" or getattr(group, "factory", "")):
+        elif not (group.option.is_text or "factory" in group.option.reads):
             raise InputError(
                 f"{chosen} is for text, and {key}={group.name} is for images. Use {key}={for_text}."
             )
