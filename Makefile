@@ -8,6 +8,8 @@ PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 SIMULATED := $(BIN)/python tests/simulated_gpu
 RESULTS ?= outputs/gpu-check.md
 GPU_PYTHON ?= 3.12
+# Installing compiles the kernel of fast-cpu.
+KERNEL := $(wildcard src/bench/vision/loaders/fast/kernel/*.[ch])
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
@@ -15,19 +17,19 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(INSTALLED): pyproject.toml constraints.txt $(KERNEL)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --constraint constraints.txt \
 		--editable ".[dali,fast,libraries,text,tensorflow,sagemaker,slurm,ray,test,dev]"
 	touch $@ $(FOR_DEMO)
 
-$(FOR_DEMO): pyproject.toml constraints.txt
+$(FOR_DEMO): pyproject.toml constraints.txt $(KERNEL)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[fast]"
 	touch $@
 
 # bench with no extra. The tests build packages with hatchling, and may not reach a package index.
-$(FOR_TESTS): pyproject.toml constraints.txt
+$(FOR_TESTS): pyproject.toml constraints.txt $(KERNEL)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[test]"
 	$(BIN)/python -m pip download --quiet --dest $(dir $(WHEELS)) hatchling

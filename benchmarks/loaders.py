@@ -33,6 +33,10 @@ from command import bench
 IMAGES, TURNS, WORKERS = 992, 16, default_workers()
 SIZES = [(500, 375)] * 5 + [(500, 333)] * 2 + [(375, 500)] * 2 + [(500, 400)]
 SCRIPTS = {"pytorch-cpu": by_hand.pytorch, "dali-cpu": by_hand.dali, "tf-data": by_hand.tf_data}
+AS_IMAGENET = {"quality": 96, "subsampling": 0}
+AS_THE_WEB = {"quality": 85, "subsampling": 2, "optimize": True}
+FIRST, LATER = "fast-cpu, first epoch", "fast-cpu, later epochs"
+NO_INDEX, ONE_THREAD = "fast-cpu, no index", "fast-cpu, later epochs, one thread"
 
 
 class Unheard:
@@ -40,7 +44,7 @@ class Unheard:
         return lambda *_, **__: None
 
 
-def write_images(photos, root):
+def write_images(photos, root, **saving):
     rng, endings = random.Random(0), (".jpg", ".jpeg", ".png")
     paths = sorted(path for path in photos.rglob("*") if path.suffix.lower() in endings)[:IMAGES]
     if not paths:
@@ -56,14 +60,14 @@ def write_images(photos, root):
             )
             image = photo.resize((width, height), box=(x, y, x + scale * width, y + scale * height))
             (root / f"class{number % 10}").mkdir(parents=True, exist_ok=True)
-            image.save(root / f"class{number % 10}/{number}.jpg", quality=96, subsampling=0)
+            image.save(root / f"class{number % 10}/{number}.jpg", **(saving or AS_IMAGENET))
     return statistics.median(path.stat().st_size for path in root.glob("*/*"))
 
 
-def built_in(name, words, stack, scratch):
+def built_in(name, words, stack, scratch, workers=WORKERS):
     config = start([*words, f"loader={name}", "dry_run=true"], []).plan.cells[0].config
     index = Datasets(print).index_of(config)
-    job = Job(config, index, Device("cpu"), WORKERS, 1, Source(index.root), scratch, Unheard())
+    job = Job(config, index, Device("cpu"), workers, 1, Source(index.root), scratch, Unheard())
     return stack.enter_context(
         load_function(config.loader.option.entry)(job, job.timed_split, None)
     )
@@ -76,7 +80,7 @@ def take_turns(loaders, turns, batches):
         for name in random.sample(list(loaders), len(loaders)):
             for _ in range(3 * WORKERS):
                 next(loaders[name])
-            count = batches * WORKERS * (4 if name == "fast-cpu" and batches < 4 else 1)
+            count = batches * WORKERS * (4 if name.startswith("fast-cpu") else 1)
             began = time.perf_counter()
             samples = sum(len(next(loaders[name])[0]) for _ in range(count))
             rates[name].append(samples / (time.perf_counter() - began))
@@ -96,7 +100,7 @@ def row(what, rates, name, peer, target):
     ratio = (low * high) ** 0.5
     print(
         f"| {what}: {name} | {peer} | {means[0]:.0f}, {means[1]:.0f} | "
-        f"{ratio:.2f} [{low:.2f}, {high:.2f}] | {target} |",
+        f"{ratio:.2f} [{low:.2f}, {high:.2f}] | {target:g} |",
         flush=True,
     )
     return ratio >= target
@@ -105,29 +109,40 @@ def row(what, rates, name, peer, target):
 def compare(root, aug_load):
     words = ["dataset=folder", f"dataset.path='{root}'", "task=load", f"aug_load={aug_load}"]
     scripts = {name: make for name, make in SCRIPTS.items() if not aug_load or name != "tf-data"}
+    fast = {FIRST: ("build", WORKERS), LATER: ("prebuilt", WORKERS)}
+    if not aug_load:
+        fast |= {NO_INDEX: ("none", WORKERS), ONE_THREAD: ("prebuilt", 1)}
     with contextlib.ExitStack() as stack:
         loaders = {}
-        for name in (*SCRIPTS, "fast-cpu"):
+        for name in SCRIPTS:
             # PyTorch's come first, so that their workers are forked before any thread exists.
             loaders[name] = built_in(name, words, stack, root.parent)
             next(loaders[name])
             if name in scripts:
                 loaders[f"{name} by hand"] = scripts[name](root, WORKERS, aug_load)
+        for name, (index, workers) in fast.items():
+            own = [*words, f"loader.jpeg_index={index}"]
+            loaders[name] = built_in("fast-cpu", own, stack, root.parent, workers)
         if not aug_load and is_installed("spdl.io"):
             loaders["SPDL"] = stack.enter_context(
                 contextlib.closing(by_hand.spdl(root, WORKERS, 0))
             )
         elif not aug_load:
             print("| SPDL is left out: pip install spdl |")
-        rates = take_turns(loaders, *((TURNS // 4, 2) if aug_load else (TURNS, 6)))
+        rates = take_turns(loaders, *((TURNS // 2, 2) if aug_load else (TURNS, 6)))
     what = f"aug_load={aug_load}"
     met = [row(what, rates, name, f"{name} by hand", 0.97) for name in scripts]
     others = [name for name in rates if name in (*SCRIPTS, "SPDL")]
-    if not aug_load:
-        met.append(row(what, rates, "fast-cpu", others.pop(0), 2))
-    best = max(others, key=lambda name: statistics.fmean(rates[name]))
     print("|", ", ".join(f"{name} {statistics.fmean(rates[name]):.0f}" for name in others), "|")
-    return all([*met, row(what, rates, "fast-cpu", best, 4 if aug_load else 1.15)])
+    if not aug_load:
+        others.remove("pytorch-cpu")
+        met.append(row(what, rates, FIRST, "pytorch-cpu", 2.3))
+        met.append(row(what, rates, LATER, "pytorch-cpu", 3))
+        met.append(row(what, rates, LATER, NO_INDEX, 1.15))
+        met.append(row(what, rates, LATER, ONE_THREAD, 0.95 * WORKERS))
+    best = max(others, key=lambda name: statistics.fmean(rates[name]))
+    met += [row(what, rates, name, best, 6 if aug_load else 2) for name in (FIRST, LATER)]
+    return all(met)
 
 
 def main():
@@ -137,12 +152,18 @@ def main():
         # Some of the libraries' threads would never let it end.
         os._exit(int(not compare(Path(sys.argv[2]), int(sys.argv[3]))))
     with tempfile.TemporaryDirectory() as folder:
-        root = Path(folder, "images")
-        size = write_images(Path(sys.argv[1]), root)
-        print(f"{IMAGES} images of median {size / 1000:.0f} KB, and {WORKERS} workers.\n")
-        print("| Loader | Beside | samples/s | Ratio | Target |\n" + "|---" * 5 + "|", flush=True)
-        # Each in a process of its own, for the sake of those forks.
-        codes = [subprocess.call([sys.executable, *sys.argv, root, load]) for load in ("0", "12")]
+        codes = []
+        for saving, loads in ((AS_THE_WEB, ["0"]), (AS_IMAGENET, ["0", "12"])):
+            root = Path(folder, f"quality-{saving['quality']}")
+            size = write_images(Path(sys.argv[1]), root, **saving)
+            print(
+                f"\n{IMAGES} images of median {size / 1000:.0f} KB, {saving}, {WORKERS} workers.\n"
+            )
+            print(
+                "| Loader | Beside | samples/s | Ratio | Target |\n" + "|---" * 5 + "|", flush=True
+            )
+            # Each in a process of its own, for the sake of those forks.
+            codes += [subprocess.call([sys.executable, *sys.argv, root, load]) for load in loads]
         # With a model, so that both trials hold PyTorch.
         words = ["loader=pytorch-cpu,fast-cpu", "dataset=folder", f"dataset.path='{root}'"]
         words += ["device=cpu", "model=custom", f"model.factory='{PACED}:pooled'"]

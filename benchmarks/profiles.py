@@ -1,5 +1,7 @@
-"""Where the time goes in the two places whose targets are missed: an image in `fast-cpu`, and a
-step of 2 ms. usage: profiles.py FOLDER, which holds any photographs."""
+"""Where the time goes: in an image of `fast-cpu`, and in a step of 2 ms.
+
+usage: profiles.py FOLDER, which holds any photographs.
+"""
 
 import os
 import random
@@ -10,7 +12,6 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-import cv2
 import numpy as np
 
 import bare_loop
@@ -19,7 +20,10 @@ from bench.measure.meter import Meter
 from bench.measure.reporter import Reporter
 from bench.scenarios.loop import Start, take_steps
 from bench.vision.loaders.fast.decoding import Picture
-from bench.vision.loaders.fast.warp import transform
+from bench.vision.loaders.fast.geometry import draw
+from bench.vision.loaders.fast.jpeg_index import JpegIndex
+from bench.vision.loaders.fast.kernel.binding import NO_INDEX, Kernel
+from bench.vision.loaders.fast.warp import OpenCvWarp
 from bench.vision.recipe import Recipe
 from bench.workload import custom_loader
 from bench.workload.batches import all_counted
@@ -40,30 +44,35 @@ def of_image(photos):
     with tempfile.TemporaryDirectory() as folder:
         write_images(photos, Path(folder))
         files = [path.read_bytes() for path in sorted(Path(folder).glob("*/*"))[:150]]
-    cv2.setNumThreads(0)
-    rng, table = random.Random(0), np.ones((256, 1, 3), np.float32)
-    batches, crop = np.ones((len(files), 224, 224, 3), np.float32), np.ones((224, 224, 3), np.uint8)
+    recipe, rng, index = Recipe(True, 224, 0), random.Random(0), JpegIndex(None)
+    kernel, opencv = Kernel(recipe, as_bytes=False), OpenCvWarp(recipe)
+    batch = np.ones((len(files), 224, 224, 3), np.float32)
+    pictures = [Picture(file, 3) for file in files]
+    decoded = [Picture(picture.decode(10**5, 1)[0].copy(), 3) for picture in pictures]
+    draws = [draw(recipe, rng, picture) for picture in pictures]
+    new = [(pictures[n], draws[n], n, NO_INDEX) for n in range(len(files))]
+    results = kernel.write_jpegs(new, batch, index.file)
+    known = [(*image[:3], result.index_at) for image, result in zip(new, results, strict=True)]
 
-    def each(work):
+    def all_at_once(work):
         def timed():
             began = time.perf_counter()
-            for number, content in enumerate(files):
-                work(number, content)
+            work()
             return (time.perf_counter() - began) / len(files)
 
         return timed
 
-    def recipe(load):
-        return each(lambda _, file: transform(Picture(file, 3), Recipe(True, 224, load), rng))
+    def each(work):
+        return all_at_once(lambda: [work(n) is None for n in range(len(files))])
 
     parts = {
-        "a whole decode": each(lambda _, file: Picture(file, 3).decode(10**5, 1)),
-        "the same at an eighth of the size": each(
-            lambda _, file: Picture(file, 3).decode(10**5, 8)
+        "a whole decode by libjpeg-turbo": each(lambda n: pictures[n].decode(10**5, 1)),
+        "without the kernel": each(lambda n: opencv.write(pictures[n], draws[n], batch[n])),
+        "the kernel, first epoch": all_at_once(lambda: kernel.write_jpegs(new, batch, index.file)),
+        "the kernel, later": all_at_once(lambda: kernel.write_jpegs(known, batch, index.file)),
+        "the kernel, on decoded pixels": each(
+            lambda n: kernel.write(decoded[n], draws[n], batch[n])
         ),
-        "decoding and the warp, aug_load=0": recipe(0),
-        "decoding and the warp, aug_load=12": recipe(12),
-        "normalising": each(lambda number, _: cv2.LUT(crop, table, batches[number])),
     }
     for name, seconds in medians(parts).items():
         print(f"{name}: {1000 * seconds:.2f} ms")

@@ -1,3 +1,4 @@
-# bench's own: libjpeg-turbo and OpenCV in threads, with all the geometry composed into one warp.
+# bench's own: threads that decode only the crop, with all the geometry composed into one warp.
+jpeg_index: null
 impl:
   option: fast-cpu

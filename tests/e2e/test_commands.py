@@ -101,6 +101,7 @@ def test_a_factory_gets_the_documented_context(project):
         "epoch": 0,
         "model": None,
         "optimizer": None,
+        "transform": None,
     }
 
 

@@ -88,6 +88,23 @@ def test_the_headline_runs_and_what_needs_an_extra_says_how_to_get_it(installed,
     assert list(package.parent.glob("bench-*.dist-info/licenses/LICENSE"))
 
 
+def test_fast_cpu_has_its_kernel(installed, project, tmp_path):
+    programs, package = installed
+    bench = importlib.metadata.PathDistribution(next(package.parent.glob("bench-*.dist-info")))
+    link_required(bench, ["fast"], tmp_path, set())
+    words = ["loader=fast-cpu", *SMALL_DATA, "task=load", "measure.steps=1", "sweep.rounds=1"]
+    printed = call(programs / "bench", *words, "--json", cwd=project.path, PYTHONPATH=str(tmp_path))
+    assert json.loads(printed)["trials"][0]["params"]["loader.kernel"] == "native"
+
+
+def test_a_wheel_is_built_without_a_compiler_too(tmp_path):
+    build = [sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT]
+    call(*build, cwd=tmp_path, CC="no-such-compiler")
+    (wheel,) = tmp_path.glob("bench-*-py3-none-any.whl")
+    suffixes = {Path(name).suffix for name in zipfile.ZipFile(wheel).namelist()}
+    assert ".c" in suffixes and ".so" not in suffixes
+
+
 def test_bash_completes_with_hydras_script(installed, tmp_path):
     script = """eval "$(python -m bench -sc install=bash)"; complete -p bench >/dev/null || exit 1
     COMP_LINE='bench seed=1,2 -m loader=cached,dali' COMP_CWORD=3 hydra_bash_completion 2>&1
@@ -103,7 +120,10 @@ def test_bash_completes_with_hydras_script(installed, tmp_path):
         ("bench d", "data data_source= dataset= determinism= device= diagnose doctor dry_run="),
         ("bench diagnose --json measure.s", "measure.seconds= measure.steps="),
         ("bench precision=f", "precision=fp16 precision=fp32"),
-        (f"bench --config-dir {ROOT}/examples/conf +experiment=t", "+experiment=text"),
+        (
+            f"bench --config-dir {ROOT}/examples/conf +experiment=t",
+            "+experiment=text +experiment=text-batching",
+        ),
     ],
 )
 def test_completion_knows_commands_keys_choices_and_the_users_options(project, line, expected):

@@ -50,6 +50,7 @@ def test_without_a_gpu(project, aws, s3):
     small = [*SMALL_DATA, "loader=fast-cpu", "image_size=32", "task=load", "sweep.check=false"]
     project.run(*small, ONCE, "stage=loader", "measure.seconds=1.5", "cost.usd_per_hour=1")
     project.run("check", *small)
+    project.run(*small, ONCE, "loader.jpeg_index=prebuilt", "measure.steps=2")
 
     (project.path / "tokens.py").write_text(TOKEN_LOADER)
     own = ["loader.impl.entry=tokens:batches", "task=load", "measure.steps=3"]
@@ -67,7 +68,8 @@ def test_without_a_gpu(project, aws, s3):
     project.run(*training, f"weights.path={weights}", "measure.epochs=1")
 
     of_script = set(names_under("Of a script"))  # test_script_styles has those
-    assert names_written(project) == set(names_under("Metrics")) - of_gpu() - of_script
+    of_text = {"padding_fraction"}  # test_text has it
+    assert names_written(project) == set(names_under("Metrics")) - of_gpu() - of_script - of_text
 
 
 @pytest.mark.simulated

@@ -12,9 +12,12 @@ from PIL import Image
 import bench
 from bench.vision.images import UnreadableError, pixels_of
 from bench.vision.loaders import pillow_recipe
-from bench.vision.loaders.fast import loader, warp
+from bench.vision.loaders.fast import loader
 from bench.vision.loaders.fast.decoding import Picture
+from bench.vision.loaders.fast.geometry import draw
+from bench.vision.loaders.fast.kernel.binding import NO_INDEX, Kernel
 from bench.vision.loaders.fast.loader import BufferPool
+from bench.vision.loaders.fast.warp import OpenCvWarp
 from bench.vision.recipe import Recipe
 from probes import COUNT, SIZE, load, probe
 from support import folder, make_job, planned
@@ -33,6 +36,21 @@ def textured(width, height):
     return Image.fromarray(np.array(coarse.resize((width, height), Image.BICUBIC)) + grain)
 
 
+@pytest.fixture(params=["native", "opencv"])
+def transform(request):
+    def transformed(picture, recipe, rng):
+        draws, batch = draw(recipe, rng, picture), np.zeros((1, SIZE, SIZE, 3), np.uint8)
+        if request.param == "opencv":
+            OpenCvWarp(recipe).write(picture, draws, batch[0])
+        elif picture.jpeg:
+            Kernel(recipe, True).write_jpegs([(picture, draws, 0, NO_INDEX)], batch, None)
+        else:
+            Kernel(recipe, True).write(picture, draws, batch[0])
+        return batch[0]
+
+    return transformed
+
+
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
 def test_the_rows_that_are_decoded_are_those_of_the_whole(options):
     content = jpeg(textured(200, 300), **options)
@@ -49,20 +67,20 @@ def test_a_truncated_jpeg_is_damage_even_if_only_its_top_is_needed():
 
 
 @pytest.mark.parametrize(("size", "tolerance"), [((240, 180), 2), ((1100, 700), 2.5)])
-def test_the_training_crop_is_antialiased_like_pillows(size, tolerance):
+def test_the_training_crop_is_antialiased_like_pillows(size, tolerance, transform):
     content, recipe = jpeg(textured(*size)), Recipe(True, SIZE, 0)
     for seed in range(10):
-        found = warp.transform(Picture(content, 3), recipe, random.Random(seed))
+        found = transform(Picture(content, 3), recipe, random.Random(seed))
         wanted = pillow_recipe.transform(
             Image.open(io.BytesIO(content)), recipe, random.Random(seed)
         )
         assert np.abs(found.astype(int) - wanted).mean() < tolerance
 
 
-def test_the_one_warp_leaves_the_black_border_of_twelve_rotations():
+def test_the_one_warp_leaves_the_black_border_of_twelve_rotations(transform):
     recipe, blacks = Recipe(True, SIZE, 12), []
     for seed in range(30):
-        found = warp.transform(Picture(np.array(probe(40)), 3), recipe, random.Random(seed))
+        found = transform(Picture(np.array(probe(40)), 3), recipe, random.Random(seed))
         wanted = np.array(pillow_recipe.transform(probe(40), recipe, random.Random(seed)))
         own, theirs = found[..., 2] < 105, wanted[..., 2] < 105
         assert np.median(np.abs(found.astype(int) - wanted)) <= 2

@@ -5,9 +5,11 @@ import dataclasses
 import os
 import secrets
 import sys
+import tempfile
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from bench.api.arguments import text, whole_number
 from bench.core.code import is_installed
@@ -41,6 +43,7 @@ class FastLoader:
         device: object = "cpu",
         rank: int = 0,
         world_size: int = 1,
+        jpeg_index: bool = True,
     ) -> None:
         if not (is_installed("cv2") and is_installed("simplejpeg")):
             raise InputError("FastLoader needs: pip install opencv-python-headless simplejpeg")
@@ -57,6 +60,7 @@ class FastLoader:
             raise InputError(f"rank={rank} is not one of world_size={world_size}. Count from 0.")
         config = TrialConfig(batch_size=batch_size, image_size=image_size, aug_load=aug_load)
         config.loader.prefetch = prefetch
+        config.loader.own_keys = {"jpeg_index": "build" if jpeg_index else "none"}
         config.framework.impl["axes"] = "NHWC" if device is None else "NCHW"
         config.dataset.path = str(Path(path).expanduser().absolute())
         index = Preparer(lambda line: print(line, file=sys.stderr)).prepare(config.dataset)
@@ -69,9 +73,8 @@ class FastLoader:
         if world_size > 1:
             self._split = share_for_rank(self._split, index.layout, rank, world_size)
         self._device = None if device is None else _usable(device)
-        no_report: Any = None  # this loader has nothing to report
-        source = Source(index.root)
-        job = Job(config, index, Device("cpu"), threads, drawn, source, Path(), no_report)
+        source, scratch = Source(index.root), Path(tempfile.gettempdir())
+        job = Job(config, index, Device("cpu"), threads, drawn, source, scratch, _Warnings())
         self._job = dataclasses.replace(job, peers=_Rank(rank))
 
     def __len__(self) -> int:
@@ -123,6 +126,25 @@ def _usable(device: object) -> str:
         raise InputError(
             f"device={device!r} cannot be used ({cause}). None gives NumPy arrays."
         ) from None
+
+
+class _Warnings:
+    """In place of a trial's journal."""
+
+    def warn(self, code: str, message: str) -> None:
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+    def fail(self, reason: str) -> NoReturn:
+        raise InputError(reason)
+
+    def metrics(self, **values: float) -> None:
+        pass
+
+    def params(self, values: dict[str, Any]) -> None:
+        pass
+
+    def tick(self) -> None:
+        pass
 
 
 class _Rank(Peers):

@@ -13,7 +13,7 @@ ALIASES = {
     "energy": "joules_per_sample",
     "first-batch": "first_batch_sec",
 }
-_TIME = re.compile(r"_sec$|_ms_p\d+$|^(host_step|launch|launch_cpu|kernel)_ms$")
+_TIME = re.compile(r"_sec$|_ms_p\d+$|_image_ms$|^(host_step|launch|launch_cpu|kernel)_ms$")
 _COST = re.compile(
     r"(_mb|_usd|loss|data_wait_fraction|padding_fraction|steps_to_target|energy_joules|joules_per_sample)$"
 )

@@ -1,5 +1,6 @@
 """The words around a sweep's table: its conditions, and what limits it."""
 
+import statistics
 from collections.abc import Iterable, Iterator
 
 from bench.analysis.cost import Cheapest, Span, project_costs
@@ -42,6 +43,7 @@ def conditions(result: SweepResult) -> Iterator[str]:
     yield " ".join(f"{key}={finished[0].params[key]}" for key in shared)
     yield from _places(finished)
     yield from _counted_in_own_batches(finished)
+    yield from _of_jpeg_index(finished)
 
 
 def _counted_in_own_batches(finished: list[TrialResult]) -> Iterator[str]:
@@ -51,6 +53,30 @@ def _counted_in_own_batches(finished: list[TrialResult]) -> Iterator[str]:
     if sizes:
         span = " to ".join(dict.fromkeys(f"{size:.0f}" for size in (min(sizes), max(sizes))))
         yield f"Counted the samples in each batch of your loader ({span} a step)."
+
+
+def _of_jpeg_index(finished: list[TrialResult]) -> Iterator[str]:
+    """A loader that indexes its JPEGs is faster after the first epoch, so say which was timed."""
+    names = first, later = "first_epoch_image_ms", "later_epoch_image_ms"
+    by_epochs: dict[tuple[str, ...], list[TrialResult]] = {}
+    for trial in finished:
+        by_epochs.setdefault(tuple(n for n in names if n in trial.metrics), []).append(trial)
+
+    def typical(epochs: tuple[str, ...], metric: str) -> str:
+        value = statistics.median(trial.metrics[metric] for trial in by_epochs[epochs])
+        return f"{value:.2f}" if value < 100 else f"{value:,.0f}"
+
+    if names in by_epochs:
+        yield (
+            f"fast-cpu took {typical(names, first)} ms of CPU time for a JPEG in the first epoch, "
+            f"and {typical(names, later)} in later ones, with an index of "
+            f"{typical(names, 'jpeg_index_mb')} MB."
+        )
+    if (later,) in by_epochs:
+        size = typical((later,), "jpeg_index_mb")
+        yield f"A prebuilt JPEG index ({size} MB) gives fast-cpu's speed after the first epoch."
+    elif (first,) in by_epochs:
+        yield "fast-cpu ran as in a first epoch. For later ones, add loader.jpeg_index=prebuilt."
 
 
 def _places(trials: Iterable[TrialResult]) -> Iterable[str]:

@@ -24,6 +24,12 @@ class TfDataKeys:
 
 
 @dataclass(frozen=True)
+class FastKeys:
+    # None is `build`.
+    jpeg_index: str | None = setting(None, choices=("build", "prebuilt", "none"))
+
+
+@dataclass(frozen=True)
 class WebDatasetKeys:
     shard_shuffle: bool = True
 
@@ -117,6 +123,7 @@ LOADERS = {
     ),
     "fast-cpu": Loader(
         entry="bench.vision.loaders.fast.loader:batches",
+        keys=FastKeys,
         evaluates=True,
         tunable=True,
         note="loader=fast-cpu composes its flips and rotations into one warp, which makes "

@@ -108,6 +108,8 @@ class Job:
     last_batch_sizes: set[int] = field(default_factory=set)
     # The user's loader adds one each time that it is built for the timed split.
     loader_logs: list[LoaderLog] = field(default_factory=list)
+    # What a built-in loader keeps from one epoch's loader to the next, by name.
+    kept: dict[str, Any] = field(default_factory=dict)
     # Whether the dataset is the probe images of a check.
     probing: bool = False
     # Whether the result will be taken as the speed of the storage, or set against that.

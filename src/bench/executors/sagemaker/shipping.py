@@ -33,6 +33,8 @@ from bench.executors.sagemaker.aws import call
 from bench.executors.sagemaker.instances import newest_cuda
 from bench.executors.sagemaker.request import ARCHIVE, Data, job_uri, manifest_uri
 
+# The native kernel of fast-cpu is found by a hash of its sources.
+_SHIPPED_SUFFIXES = (".py", ".so", ".c", ".h")
 # The parts of bench that only the controller imports. A job gets all the rest.
 _NOT_SHIPPED = {"analysis", "api", "bencher", "cli", "executors", "report", "sweep", "tracking"}
 _PROGRAM = b"""\
@@ -106,7 +108,7 @@ def _archive(
 ) -> bytes:
     package = Path(bench.__file__).parent
     index = trials[0].path / spec.dataset_index
-    own = (file.relative_to(package) for file in package.rglob("*.py"))
+    own = (f.relative_to(package) for f in package.rglob("*") if f.suffix in _SHIPPED_SUFFIXES)
     files = {f"bench/{name}": package / name for name in own if name.parts[0] not in _NOT_SHIPPED}
     files |= {f"{USER}{file}": file for file in user_files}
     for trial in trials:

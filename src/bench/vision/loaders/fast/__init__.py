@@ -1,1 +1,1 @@
-"""`loader=fast-cpu`: threads that decode with libjpeg-turbo and warp once with OpenCV."""
+"""`loader=fast-cpu`: threads that decode only the crop of an image, and warp it once."""

@@ -31,6 +31,17 @@ class Picture:
         else:
             self.height, self.width = struct.unpack_from(">HH", stored, self._frame)  # type: ignore[arg-type]
 
+    @staticmethod
+    def of_plain_jpeg(stored: Stored) -> "Picture | None":
+        """None for an image that would have to be decoded to learn its size."""
+        is_plain = isinstance(stored, bytes) and plain_jpeg_frame(stored) is not None
+        return Picture(stored, 3) if is_plain else None
+
+    @property
+    def jpeg(self) -> bytes | None:
+        """The file, if it is an upright JPEG. Any other image has been decoded already."""
+        return self._stored if isinstance(self._stored, bytes) else None
+
     def decode(self, rows: int, shrink: float) -> tuple[Pixels, int]:
         """At least the first `rows`, made up to `shrink` times smaller; and how many times.
 

@@ -1,4 +1,4 @@
-"""Threads fill each batch in place, a few samples at a time."""
+"""Threads fill each batch in place, each its own part of it."""
 
 import collections
 import math
@@ -6,34 +6,23 @@ import random
 import weakref
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
-import cv2
 import numpy as np
 
 from bench.data.formats.codec import Sample
 from bench.data.index import Split
 from bench.data.work import ahead, spans
-from bench.vision.loaders.fast.decoding import Picture
-from bench.vision.loaders.fast.warp import transform
+from bench.vision.loaders.fast.filling import SAMPLES_A_SEED, Task, filler_for
 from bench.vision.recipe import recipe_for
 from bench.workload.batches import Pair, Pairs, Unfinished
 from bench.workload.job import Job
 from bench.workload.prefetcher import open_order
 
-# Fixed, so that the random draws do not depend on the number of workers.
-_SAMPLES_A_TASK = 4
+# A thread holds all the files of its task at once.
+_MOST_SAMPLES_A_TASK = 32
 # As TensorFlow needs it, to take a batch without a copy.
 _ALIGNMENT = 64
-
-
-class _Task(NamedTuple):
-    # Of the whole batch: each sample's number, or the sample as read from a shard.
-    wanted: Sequence[int | Sample]
-    images: np.ndarray
-    labels: np.ndarray
-    places: range
-    seed: int
 
 
 @contextmanager
@@ -66,49 +55,35 @@ def stream(
 def _host_batches(
     job: Job, split: Split, epochs: int | None, as_bytes: bool
 ) -> Generator[Pair, None, None]:
-    # OpenCV's own threads would only get in the way of these.
-    cv2.setNumThreads(0)
-    recipe = recipe_for(job, split)
-    reader = job.reader(split)
-    size = job.config.batch_size
+    recipe, filler = recipe_for(job, split), filler_for(job, split, epochs, as_bytes)
+    size, threads = job.config.batch_size, max(1, job.workers)
     shape = (size, recipe.size, recipe.size, recipe.channels)
     pool = BufferPool(shape, np.uint8 if as_bytes else np.float32)
-    levels = (np.arange(256).reshape(256, 1, 1) - recipe.byte_mean) / recipe.byte_std
-    normalised = levels.astype(np.float32)
-    seeds = random.Random(job.data_seed)
+    task_size = SAMPLES_A_SEED * math.ceil(size / threads / SAMPLES_A_SEED)
+    task_size = min(task_size, _MOST_SAMPLES_A_TASK)
+    rng = random.Random(job.data_seed)
 
-    def tasks(order: Iterator[Sequence[int | Sample]]) -> Iterator[_Task]:
+    def tasks(order: Iterator[Sequence[int | Sample]]) -> Iterator[Task]:
         for wanted in order:
             images, labels = pool.take()[: len(wanted)], np.empty(len(wanted), np.int64)
-            for places in spans(len(wanted), _SAMPLES_A_TASK):
-                yield _Task(wanted, images, labels, places, seeds.getrandbits(64))
+            for places in spans(len(wanted), task_size):
+                seeds = [rng.getrandbits(64) for _ in places[::SAMPLES_A_SEED]]
+                yield Task(wanted, images, labels, places, seeds)
 
-    def fill(task: _Task) -> _Task:
-        rng = random.Random(task.seed)
-        for place in task.places:
-            which = task.wanted[place]
-            sample = which if isinstance(which, Sample) else reader.sample(which)
-            with reader.naming(sample):
-                picture = Picture(sample.content, recipe.channels, reader.ranges)
-                image = transform(picture, recipe, rng)
-            if as_bytes:
-                task.images[place] = image
-            else:
-                cv2.LUT(image, normalised, task.images[place])
-            task.labels[place] = sample.label
-        return task
-
-    threads = max(1, job.workers)
-    depth = max(2 * threads, job.config.loader.batches_ahead * math.ceil(size / _SAMPLES_A_TASK))
-    with (
-        open_order(job, split) as order,
-        closing(ahead(fill, tasks(order.batches(epochs)), threads, depth)) as filled,
-    ):
-        for task in filled:
-            if task.places.stop == len(task.wanted):
+    depth = max(2 * threads, job.config.loader.batches_ahead * math.ceil(size / task_size))
+    try:
+        with (
+            open_order(job, split) as order,
+            closing(ahead(filler.fill, tasks(order.batches(epochs)), threads, depth)) as filled,
+        ):
+            for task in filled:
+                if task.places.stop < len(task.wanted):
+                    continue
                 # A view: the memory stays channels-last, as PyTorch's convolutions like it.
                 images = task.images.transpose(0, 3, 1, 2) if job.channels_first else task.images
                 yield images, task.labels
+    finally:
+        filler.finish()
 
 
 def as_tensors(batch: Pair) -> Pair:

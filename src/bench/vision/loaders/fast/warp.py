@@ -1,95 +1,61 @@
 """The recipe's flips, rotations and crop as one warp, with the black border they would leave.
 
-Positions count from the middle of the canvas, about which every flip and rotation is made.
+This is with OpenCV, for where the native kernel is missing. kernel/warp.c does the same.
 """
 
 import math
-import random
 
 import cv2
 import numpy as np
 
 from bench.vision.images import Pixels
 from bench.vision.loaders.fast.decoding import Picture
+from bench.vision.loaders.fast.geometry import Draws, Placement
 from bench.vision.recipe import Recipe
 
-# Its rows in turn: how x, and then y, of an earlier canvas follow from those of the last.
-Matrix = tuple[float, float, float, float]
-# Left, top, width and height. A negative width mirrors it.
-Crop = tuple[float, float, float, float]
-
-_SAME: Matrix = (1.0, 0.0, 0.0, 1.0)
 _BILINEAR = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 
 
-def transform(picture: Picture, recipe: Recipe, rng: random.Random) -> Pixels:
-    """Bytes, shaped size × size × channels."""
-    canvases = _canvases([recipe.draw_block(rng) for _ in range(recipe.repeats)])
-    crop = _crop(recipe, rng, picture.width, picture.height)
-    return _warp(picture, canvases, crop, recipe)
+class OpenCvWarp:
+    def __init__(self, recipe: Recipe) -> None:
+        # OpenCV's own threads would only get in the way of the loader's.
+        cv2.setNumThreads(0)
+        self._recipe = recipe
+        levels = (np.arange(256).reshape(256, 1, 1) - recipe.byte_mean) / recipe.byte_std
+        self._normalised = levels.astype(np.float32)
+
+    def write(self, picture: Picture, draws: Draws, output: np.ndarray) -> None:
+        """`output` is size × size × channels. Floats are normalised, and bytes are not."""
+        image = _warp(Placement(picture, draws, self._recipe), self._recipe)
+        if output.dtype == np.uint8:
+            output[:] = image
+        else:
+            cv2.LUT(image, self._normalised, output)
 
 
-def _warp(picture: Picture, canvases: list[Matrix], crop: Crop, recipe: Recipe) -> Pixels:
-    size = recipe.size
-    half_width, half_height = picture.width / 2, picture.height / 2
-    left, top, width, height = crop
-    left, top = left - half_width, top - half_height
-    a, b, c, d = canvases[-1]
-    corners = [(x, y) for x in (left, left + width) for y in (top, top + height)]
-    across = [a * x + b * y + half_width for x, y in corners]
-    down = [c * x + d * y + half_height for x, y in corners]
-    step_x, step_y = width / size, height / size
-    reach = 2 + max(abs(step_x), step_y)
-    # The decoder shrinks with another filter, so for evaluation the blur is left more to do.
-    shrink = min(abs(step_x), step_y) / (1 if recipe.training else 2)
-    pixels, times = picture.decode(math.ceil(max(0, *down) + reach), shrink)
+def _warp(at: Placement, recipe: Recipe) -> Pixels:
+    size, step_x, step_y = recipe.size, at.step_x, at.step_y
+    pixels, times = at.decode()
 
     def span(places: list[float], length: int) -> tuple[int, int]:
-        start = min(length - 1, max(0, int((min(places) - reach) / times)))
-        return start, max(start + 1, math.ceil((max(places) + reach) / times))
+        start = min(length - 1, max(0, int((min(places) - at.reach) / times)))
+        return start, max(start + 1, math.ceil((max(places) + at.reach) / times))
 
-    (x0, x1), (y0, y1) = span(across, pixels.shape[1]), span(down, pixels.shape[0])
+    (x0, x1), (y0, y1) = span(at.across, pixels.shape[1]), span(at.down, pixels.shape[0])
     region = _antialiased(pixels[y0:y1, x0:x1], abs(step_x) / times, step_y / times)
-    # The middle of the first output pixel.
-    x, y = left + step_x / 2, top + step_y / 2
+    a, b, c, d = at.canvases[-1]
+    x = a * at.x + b * at.y + at.picture.width / 2
+    y = c * at.x + d * at.y + at.picture.height / 2
     to_source = [
-        [a * step_x / times, b * step_y / times, (a * x + b * y + half_width) / times - 0.5 - x0],
-        [c * step_x / times, d * step_y / times, (c * x + d * y + half_height) / times - 0.5 - y0],
+        [a * step_x / times, b * step_y / times, x / times - 0.5 - x0],
+        [c * step_x / times, d * step_y / times, y / times - 0.5 - y0],
     ]
     image: np.ndarray = cv2.warpAffine(
         region, np.array(to_source), (size, size), None, _BILINEAR, cv2.BORDER_REPLICATE
     )
-    if len(canvases) > 1 or recipe.padding:
-        image = _bordered(image, canvases, corners, (x, y, step_x, step_y), picture)
+    if len(at.canvases) > 1 or recipe.padding:
+        image = _bordered(image, at)
     return image.reshape(size, size, -1)
-
-
-def _canvases(blocks: list[tuple[bool, bool, float]]) -> list[Matrix]:
-    """From the last canvas back to the image itself."""
-    found = [_SAME]
-    for horizontal, vertical, degrees in reversed(blocks):
-        a, b, c, d = found[-1]
-        cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-        x, y = -1 if horizontal else 1, -1 if vertical else 1
-        across = x * (cos * a - sin * c), x * (cos * b - sin * d)
-        found.append((*across, y * (sin * a + cos * c), y * (sin * b + cos * d)))
-    return found
-
-
-def _crop(recipe: Recipe, rng: random.Random, width: int, height: int) -> Crop:
-    size = recipe.size
-    if recipe.small:
-        if not recipe.padding:
-            return 0, 0, width, height
-        x, y = (rng.randint(-recipe.padding, recipe.padding) / size for _ in range(2))
-        mirrored = rng.random() < recipe.flip_probability
-        return (x + mirrored) * width, y * height, -width if mirrored else width, height
-    if recipe.training:
-        top, left, rows, columns = recipe.draw_crop(rng, height, width)
-        return left, top, columns, rows
-    across, down = (side * recipe.shorter_side // min(width, height) for side in (width, height))
-    x, y = width / across, height / down
-    return round((across - size) / 2) * x, round((down - size) / 2) * y, size * x, size * y
 
 
 def _antialiased(region: Pixels, step_x: float, step_y: float) -> np.ndarray:
@@ -108,24 +74,18 @@ def _blur(step: float) -> tuple[int, float]:
     return 3, math.sqrt(-0.5 / math.log(variance / 2 / (1 - variance)))
 
 
-def _bordered(
-    image: np.ndarray,
-    canvases: list[Matrix],
-    corners: list[tuple[float, float]],
-    grid: tuple[float, float, float, float],
-    picture: Picture,
-) -> np.ndarray:
+def _bordered(image: np.ndarray, at: Placement) -> np.ndarray:
     """What has left any canvas is black. A row keeps the stretch between the sides it crosses."""
-    normals = np.array(canvases).reshape(-1, 2, 2) / [[picture.width / 2], [picture.height / 2]]
-    normals = normals.reshape(-1, 2)
+    halves = [[at.picture.width / 2], [at.picture.height / 2]]
+    normals = (np.array(at.canvases).reshape(-1, 2, 2) / halves).reshape(-1, 2)
     normals = np.concatenate([normals, -normals])
-    crossed = normals[(normals @ np.array(corners).T).max(axis=1) > 1 + 1e-9]
+    crossed = normals[(normals @ np.array(at.corners).T).max(axis=1) > 1 + 1e-9]
     if not len(crossed):
         return image
-    (x, y, step_x, step_y), places = grid, np.arange(len(image))
-    slope = crossed[:, :1] * step_x
+    places = np.arange(len(image))
+    slope = crossed[:, :1] * at.step_x
     slope[slope == 0] = 1e-12
-    limits = (1 - crossed[:, :1] * x - crossed[:, 1:] * (y + step_y * places)) / slope
+    limits = (1 - crossed[:, :1] * at.x - crossed[:, 1:] * (at.y + at.step_y * places)) / slope
     first = np.ceil(limits.max(axis=0, where=slope < 0, initial=0).clip(max=len(image)))
     last = np.floor(limits.min(axis=0, where=slope > 0, initial=len(image)).clip(min=-1))
     columns = places.astype(np.int16)
