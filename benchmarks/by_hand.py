@@ -130,6 +130,7 @@ def spdl(root, workers, aug_load):
         return images, np.array([label for _, label in samples])
 
     source = PipelineBuilder().add_source(_shuffled(_listing(root))).aggregate(BATCH)
-    pipeline = source.pipe(load, concurrency=workers).add_sink(2).build(num_threads=workers)
+    loaded = source.pipe(load, concurrency=workers, max_failures=0)
+    pipeline = loaded.add_sink(2).build(num_threads=workers)
     with pipeline.auto_stop():
         yield from pipeline

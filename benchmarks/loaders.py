@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from ctypes.util import find_library
 from pathlib import Path
 
 import psutil
@@ -22,7 +23,7 @@ from PIL import Image
 import by_hand
 from accuracy import PACED
 from bench.analysis.statistics import interval, paired
-from bench.core.code import is_installed, load_function
+from bench.core.code import load_function
 from bench.data.sources.source import Source
 from bench.host.cores import default_workers
 from bench.sweep.control.start import start
@@ -123,12 +124,12 @@ def compare(root, aug_load):
         for name, (index, workers) in fast.items():
             own = [*words, f"loader.jpeg_index={index}"]
             loaders[name] = built_in("fast-cpu", own, stack, root.parent, workers)
-        if not aug_load and is_installed("spdl.io"):
+        if not aug_load and find_library("avfilter"):
             loaders["SPDL"] = stack.enter_context(
                 contextlib.closing(by_hand.spdl(root, WORKERS, 0))
             )
         elif not aug_load:
-            print("| SPDL is left out: pip install spdl |")
+            print("| SPDL is left out: its decoder needs FFmpeg's libraries |")
         rates = take_turns(loaders, *((TURNS // 2, 2) if aug_load else (TURNS, 6)))
     what = f"aug_load={aug_load}"
     met = [row(what, rates, name, f"{name} by hand", 0.97) for name in scripts]
