@@ -73,7 +73,7 @@ def main():
         if options.only in (None, "s3"):
             with seaweedfs(folder) as direct, proxy(direct, DELAY) as endpoint:
                 source = [f"data_source.uri=s3://{BUCKET}/data", f"data_source.endpoint={endpoint}"]
-                source += ["data_source=stream,fastfile", "measure.epochs=1", "sweep.rounds=2"]
+                source += ["data_source=stream,fastfile", "measure.epochs=1"]
                 rank("A first epoch from S3", [*data, *source], folder / "outputs")
         if options.only in (None, "scripts"):
             is_met = beside_scripts([*data, "dataset.copies=4"], folder / "outputs")

@@ -132,14 +132,20 @@ def torchdata(context):
 
 
 def spdl(context):
-    from spdl.dataloader import DataLoader
+    """By batches, as in its image benchmark, which is faster than its DataLoader."""
+    from spdl.pipeline import PipelineBuilder
 
     files = _files(context)
+
+    def load(pairs):
+        return default_collate([(prepare(path.read_bytes()), label) for path, label in pairs])
+
+    def epoch():
+        source = PipelineBuilder().add_source(random.sample(files, len(files)))
+        loaded = source.aggregate(context.batch_size).pipe(load, concurrency=context.workers)
+        pipeline = loaded.add_sink(4).build(num_threads=context.workers)
+        with pipeline.auto_stop():
+            yield from pipeline
+
     torch.set_num_threads(1)
-    return DataLoader(
-        Epochs(lambda: random.sample(files, len(files))),
-        preprocessor=lambda pair: (prepare(pair[0].read_bytes()), pair[1]),
-        batch_size=context.batch_size,
-        aggregator=default_collate,
-        num_threads=context.workers,
-    )
+    return Epochs(epoch)

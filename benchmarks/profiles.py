@@ -18,6 +18,7 @@ import bare_loop
 from bench.core.config import MeasureConfig, TrialConfig
 from bench.measure.meter import Meter
 from bench.measure.reporter import Reporter
+from bench.measure.stalls import LoaderLog
 from bench.scenarios.loop import Start, take_steps
 from bench.vision.loaders.fast.decoding import Picture
 from bench.vision.loaders.fast.geometry import draw
@@ -94,7 +95,7 @@ def of_step():
         "a bare loop": lambda: 32 / bare_loop.timed(loader, stepper.step, 0.6),
         "bench's loop and reporting": lambda: in_loop(iter(loader)),
         "with its checks of a custom loader": lambda: in_loop(
-            custom_loader._passes(job, loader, None)
+            custom_loader._passes(job, loader, None, LoaderLog(0.0, None))
         ),
     }
     for name, seconds in medians(parts).items():

@@ -108,7 +108,10 @@ from parts.sizes import SIDE
 def make(context):
     import bench
     import only_in_the_job
+    from bench.vision.loaders.fast.kernel.binding import Kernel
+    from bench.vision.recipe import Recipe
 
+    Kernel(Recipe(True, 8, 0), as_bytes=True)  # raises unless it was shipped
     print("worker", bench.__file__)
     print(SIDE, Path("notes/a.txt").read_text())
     images = len(list(Path(context.root).glob("*/*.jpg")))

@@ -1,6 +1,8 @@
-"""An SPDL pipeline, with threads for reading and threads for decoding."""
+"""An SPDL pipeline, with threads for reading and threads for decoding.
 
-import itertools
+Its items are batches, as in SPDL's own image benchmark. Single samples would halve its speed.
+"""
+
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing
@@ -9,6 +11,7 @@ from typing import Any
 from spdl.pipeline import PipelineBuilder
 from torch.utils.data import default_collate
 
+from bench.data.formats.codec import Sample
 from bench.data.index import Split
 from bench.vision.loaders.libraries.shared import PairGenerator, handed_over, warn_of_threads
 from bench.vision.loaders.preprocess import in_one_thread
@@ -26,12 +29,18 @@ def batches(job: Job, split: Split, epochs: int | None) -> AbstractContextManage
 
 def _batches(job: Job, split: Split, epochs: int | None) -> PairGenerator:
     keys, images = job.config.loader.keys_as(SpdlKeys), Images(job, split)
-    order, read, threads = SampleOrder(job, split), job.reader(split).sample, max(1, job.workers)
+    order, reader, threads = SampleOrder(job, split), job.reader(split), max(1, job.workers)
     output_order = "input" if keys.in_order else "completion"
     errors: list[Exception] = []
 
+    def read(numbers: list[int]) -> list[Sample]:
+        return [reader.sample(number) for number in numbers]
+
+    def decode(samples: list[Sample]) -> Any:
+        return default_collate([images[sample] for sample in samples])
+
     def stage(work: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        """SPDL would log an error and go on without the sample."""
+        """SPDL would log an error and go on without the batch."""
 
         def noting_errors(item: Any) -> Any:
             in_one_thread()
@@ -48,13 +57,11 @@ def _batches(job: Job, split: Split, epochs: int | None) -> PairGenerator:
         for _ in range(epochs or 1):
             pipeline = (
                 PipelineBuilder()
-                .add_source(itertools.chain.from_iterable(order.batches(epochs and 1)))
+                .add_source(order.batches(epochs and 1))
                 .pipe(stage(read), output_order=output_order, **reading)
-                .pipe(stage(images.__getitem__), concurrency=threads, output_order=output_order)
-                .aggregate(job.config.batch_size)
-                .pipe(stage(default_collate))
+                .pipe(stage(decode), concurrency=threads, output_order=output_order)
                 .add_sink(max(2, job.queue_depth))
-                .build(num_threads=threads + 1, max_failures=0)
+                .build(num_threads=threads, max_failures=0)
             )
             try:
                 with pipeline.auto_stop():
