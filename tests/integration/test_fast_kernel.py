@@ -288,3 +288,12 @@ def test_a_missing_compiler_is_named_and_leaves_no_file(tmp_path, monkeypatch):
         with pytest.raises(build.BuildError, match=f"{compiler} {problem}"):
             build.build(tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_sweep_gives_the_range_of_its_trials_and_a_check_gives_no_time(project, photos):
+    words = ["loader=fast-cpu", *folder(photos), "task=load", "sweep.rounds=1", "sweep.check=false"]
+    trials = project.json(*words, "image_size=16,256", "measure.epochs=2")["trials"]
+    low, high = sorted(trial["metrics"]["first_epoch_image_ms"] for trial in trials)
+    said = " ".join(project.run("show").stdout.split())
+    assert f"took {low:.2f} to {high:.2f} ms of CPU time for a JPEG in the first epoch" in said
+    assert "epoch" not in project.run("check", *words, "image_size=32").stdout.split("Sweep")[-1]

@@ -1,6 +1,5 @@
 """The words around a sweep's table: its conditions, and what limits it."""
 
-import statistics
 from collections.abc import Iterable, Iterator
 
 from bench.analysis.cost import Cheapest, Span, project_costs
@@ -43,7 +42,8 @@ def conditions(result: SweepResult) -> Iterator[str]:
     yield " ".join(f"{key}={finished[0].params[key]}" for key in shared)
     yield from _places(finished)
     yield from _counted_in_own_batches(finished)
-    yield from _of_jpeg_index(finished)
+    if result.study.is_timed:
+        yield from _of_jpeg_index(finished)
 
 
 def _counted_in_own_batches(finished: list[TrialResult]) -> Iterator[str]:
@@ -62,18 +62,19 @@ def _of_jpeg_index(finished: list[TrialResult]) -> Iterator[str]:
     for trial in finished:
         by_epochs.setdefault(tuple(n for n in names if n in trial.metrics), []).append(trial)
 
-    def typical(epochs: tuple[str, ...], metric: str) -> str:
-        value = statistics.median(trial.metrics[metric] for trial in by_epochs[epochs])
-        return f"{value:.2f}" if value < 100 else f"{value:,.0f}"
+    def span(epochs: tuple[str, ...], metric: str) -> str:
+        values = [trial.metrics[metric] for trial in by_epochs[epochs]]
+        ends = (f"{end:.2f}" if end < 100 else f"{end:,.0f}" for end in (min(values), max(values)))
+        return " to ".join(dict.fromkeys(ends))
 
     if names in by_epochs:
         yield (
-            f"fast-cpu took {typical(names, first)} ms of CPU time for a JPEG in the first epoch, "
-            f"and {typical(names, later)} in later ones, with an index of "
-            f"{typical(names, 'jpeg_index_mb')} MB."
+            f"fast-cpu took {span(names, first)} ms of CPU time for a JPEG in the first epoch, "
+            f"and {span(names, later)} in later ones, with an index of "
+            f"{span(names, 'jpeg_index_mb')} MB."
         )
     if (later,) in by_epochs:
-        size = typical((later,), "jpeg_index_mb")
+        size = span((later,), "jpeg_index_mb")
         yield f"A prebuilt JPEG index ({size} MB) gives fast-cpu's speed after the first epoch."
     elif (first,) in by_epochs:
         yield "fast-cpu ran as in a first epoch. For later ones, add loader.jpeg_index=prebuilt."
