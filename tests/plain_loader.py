@@ -45,6 +45,11 @@ class Noise(Honest):
         return np.random.default_rng().random((32, 32, 3), np.float32)
 
 
+class OwnData(Noise):
+    def __iter__(self):
+        return ((images, 0 * labels) for images, labels in super().__iter__())
+
+
 class Unshuffled(Honest):
     def __iter__(self):
         state = random.getstate()

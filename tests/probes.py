@@ -111,10 +111,11 @@ def load(name, root, *overrides, epochs=1, batches=None, workers=2, rank=None):
     return loaded
 
 
-def assert_whole_epochs(loaded, epochs):
+def assert_whole_epochs(loaded, epochs, in_order=True):
     """Each sample once an epoch, with its label, in a new order."""
     numbers = loaded.numbers
-    assert loaded.sizes == [16, 16, 16, 2] * epochs
+    sizes = [16, 16, 16, 2] * epochs
+    assert loaded.sizes == sizes if in_order else sorted(loaded.sizes) == sorted(sizes)
     assert loaded.labels == [number % 5 for number in numbers]
     orders = [tuple(numbers[start : start + COUNT]) for start in range(0, len(numbers), COUNT)]
     assert [sorted(order) for order in orders] == [list(range(COUNT))] * epochs

@@ -64,7 +64,7 @@ def installed(tmp_path_factory):
     packages = Path(sysconfig.get_path("purelib", vars={"base": home / "env"}))
     (info,) = (p for p in zipfile.Path(wheel).iterdir() if p.name.endswith(".dist-info"))
     link_required(importlib.metadata.PathDistribution(info), (), packages, set())
-    call(*pip, "--python", home / "env/bin/python", "install", wheel, cwd=home)
+    call(*pip, "--python", home / "env/bin/python", "install", "--compile", wheel, cwd=home)
     return home / "env/bin", packages / "bench"
 
 

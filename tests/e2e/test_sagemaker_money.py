@@ -53,14 +53,14 @@ def test_a_failing_cell_shows_why_and_is_not_paid_for_a_third_time(project, aws)
 
 def test_a_job_that_reaches_its_limit_sends_what_it_has_and_ends_itself(project, aws):
     aws.grace_seconds = 100
-    limited = ["sagemaker.max_run_sec=8", "measure.steps=100000", "sweep.rounds=1"]
+    limited = ["sagemaker.max_run_sec=12", "measure.steps=100000", "sweep.rounds=1"]
     (trial,) = project.json(*SWEEP, *limited, code=1)["trials"]
-    assert "reached sagemaker.max_run_sec=8" in trial["reason"]
+    assert "reached sagemaker.max_run_sec=12" in trial["reason"]
     (job,) = aws.jobs.values()
     assert job.containers[0].returncode == 1
     key = f"bench/jobs/{job.name}/deadline.json"
     told = aws.s3.get_object(Bucket=f"sagemaker-us-east-1-{aws.account}", Key=key)["Body"]
-    assert json.load(told)["deadline"] == pytest.approx(job.began + 8, abs=0.5)
+    assert json.load(told)["deadline"] == pytest.approx(job.began + 12, abs=0.5)
 
 
 def test_an_idle_warm_pool_does_not_hold_up_a_job_that_cannot_use_it(project, aws):

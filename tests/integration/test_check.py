@@ -81,9 +81,9 @@ def test_what_was_not_looked_at_is_said():
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [
-        (custom(f"{PLAIN}:Noise"), "not made from the probe images"),
+        (custom(f"{PLAIN}:OwnData"), "not made from the probe images"),
         (QUICK, "no batch of colour images"),
-        ([*custom(f"{PLAIN}:Noise"), "dataset=none"], "its own data"),
+        ([*custom(f"{PLAIN}:OwnData"), "dataset=none"], "its own data"),
         (["dataset.recipe=plain-grey"], "three channels"),
         (["loader=cached"], "by design"),
     ],
@@ -91,6 +91,12 @@ def test_what_was_not_looked_at_is_said():
 def test_where_probing_cannot_apply_there_is_no_verdict(settings, reason):
     with pytest.raises(CannotRunError, match=reason):
         checked(*settings)
+
+
+def test_noise_with_the_probes_labels_is_different_work():
+    found = checked(*custom(f"{PLAIN}:Noise"))
+    assert not found["same_work"]
+    assert "augmentation" in {difference["code"] for difference in found["differences"]}
 
 
 def test_a_check_cannot_be_swept_beside_timed_stages():
@@ -102,7 +108,7 @@ def test_the_command_fails_on_a_difference_and_a_sweep_marks_it(project):
     mine = Path(shutil.copy(PLAIN, project.path / "mine.py"))
     (project.path / "wrapper.py").write_text("from mine import Honest\n")
     mine.write_text(mine.read_text().replace("CHANNELS = [0, 1, 2]", "CHANNELS = [2, 1, 0]"))
-    factories = f"loader.factory='{PLAIN}:Honest',wrapper.py:Honest,'{PLAIN}:Noise'"
+    factories = f"loader.factory='{PLAIN}:Honest',wrapper.py:Honest,'{PLAIN}:OwnData'"
     words = [*SMALL_DATA, "loader=custom", factories, "image_size=32", "device=emulated"]
 
     found = project.json("check", *words, code=1)

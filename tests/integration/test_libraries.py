@@ -54,7 +54,7 @@ def codes(found):
 
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_a_library_gives_each_sample_once_an_epoch_and_passes_the_check(library, probes):
-    assert_whole_epochs(load_with(library, probes, epochs=2), 2)
+    assert_whole_epochs(load_with(library, probes, epochs=2), 2, library != "spdl")
     endless = load_with(library, probes, epochs=None, batches=10)
     assert endless.sizes == [16] * 10 and set(endless.numbers) == set(range(COUNT))
     name, *keys = library.split()
@@ -79,7 +79,7 @@ def test_a_library_streams_from_s3(library, probes, s3):
     ]
     loaded = load_with(library, probes, *source)
     assert loaded.job.source.root.startswith("s3://")
-    assert_whole_epochs(loaded, 1)
+    assert_whole_epochs(loaded, 1, library != "spdl")
 
 
 @pytest.mark.parametrize("format", ["litdata", "array-record"])

@@ -152,7 +152,10 @@ def small_shard(tmp_path_factory, layout):
     samples = [Record(b"\xff\xd8\xff" + bytes([n]) * 40, n, f"{n}.jpg") for n in range(4)]
     path = tmp_path_factory.getbasetemp() / "shard"
     shards.write(path, samples, layout)
-    return path.read_bytes(), [sample[:2] for sample in samples]
+    with path.open("rb") as file:
+        read = [record[:2] for record in shards.read(file, layout)]
+    assert [(content, int(label)) for content, label in read] == [s[:2] for s in samples]
+    return path.read_bytes(), read
 
 
 LAYOUTS = [

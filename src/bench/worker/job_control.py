@@ -12,8 +12,9 @@ from bench.core.files import split_s3
 from bench.core.job_order import ARTIFACTS, DEADLINE, ENDED_BY, SECONDS, STOP, JobOrder, results_of
 from bench.core.spec import TrialFolder
 
-# The job ends this long before its limit, to send its results; or a twentieth of the limit.
-_MARGIN_SECONDS = 30
+# The job ends this long before its limit, to send its results: a twentieth of the limit,
+# but within these.
+_LEAST_MARGIN_SECONDS, _MOST_MARGIN_SECONDS = 3, 30
 # A deadline that was written longer before the program began is that of a spot job's last attempt.
 _TOOLKIT_SECONDS = 180
 
@@ -30,7 +31,7 @@ class JobControl:
         quick = Config(connect_timeout=3, read_timeout=3, retries={"total_max_attempts": 1})
         self._looking = boto3.client("s3", region_name=region, config=quick)
         self._began, self._parent = time.time(), os.getppid()
-        self._margin = min(_MARGIN_SECONDS, max_run_sec / 20)
+        self._margin = min(_MOST_MARGIN_SECONDS, max(_LEAST_MARGIN_SECONDS, max_run_sec / 20))
         # Until the controller says how much of the limit the download and the image took.
         self._deadline, self._knows_deadline = self._began + max_run_sec, False
         self._next_look = 0.0

@@ -76,8 +76,8 @@ int plan_warp(Workspace *work, const Recipe *recipe, const Sample *sample, Warp 
 
     int times = sample->times, columns = sample->columns, rows = sample->rows;
     if (!sample->channels) {
-        /* The decoder shrinks with another filter, so for evaluation the blur is left more to do. */
-        double shrink = MIN(warp->step_x, warp->step_y) / (recipe->training ? 1 : 2);
+        /* The decoder's boxes alias a little, so for evaluation the blur is left more to do. */
+        double shrink = MIN(warp->step_x, warp->step_y) / (recipe->training ? 1 : 4);
         for (times = 1; times < 8 && 2 * times <= shrink;) times *= 2;
         columns = DIVIDE_UP(sample->width, times);
         rows = DIVIDE_UP(sample->height, times);
