@@ -1,7 +1,8 @@
 """The gate and `bisect`, on a repository with a training script that is bound by the CPU.
 
-The slow commits do a tenth more work in each step, so no timer or sleep plants the slowdown. Two
-commands run at a time. Each keeps to one core, as two CI runners on one host would.
+The slow commits add two layers, which cost a tenth of the throughput, so no timer or sleep plants
+the slowdown. Two commands run at a time. Each keeps to one core, as two CI runners on one host
+would.
 """
 
 import argparse
@@ -50,8 +51,8 @@ class Classifier(nn.Module):
             features = features + 0.1 * block(features).relu()
         return self.head(features.mean((2, 3)))
 """
-# The rest of a step costs about as much as one block.
-DEPTH, SLOW_DEPTH = 19, 21
+# Taking turns in one process, the slow model has 0.90 to 0.91 of the other's throughput.
+DEPTH, SLOW_DEPTH = 16, 18
 COMMAND = ["--", sys.executable, "train.py"]
 COMMITS = 32
 
