@@ -132,7 +132,7 @@ def torchdata(context):
 
 
 def spdl(context):
-    """By batches, as in its image benchmark, which is faster than its DataLoader."""
+    """By batches, as in its image benchmark."""
     from spdl.pipeline import PipelineBuilder
 
     files = _files(context)

@@ -11,7 +11,7 @@ from bench.core.spec import TURN_SECONDS
 from bench.report import script
 from bench.report.document import Remark
 from bench.report.limits import cells_of
-from bench.report.numbers import counted, dollars, some
+from bench.report.numbers import counted, dollars, from_to, some
 from bench.sweep.store.jobs import JobRecords
 from bench.sweep.store.sweep_folder import SweepFolder
 
@@ -51,7 +51,7 @@ def _counted_in_own_batches(finished: list[TrialResult]) -> Iterator[str]:
     own = [t for t in finished if t.spec.config.loader.is_opaque and t.metrics.get("steps")]
     sizes = [t.metrics["samples"] / t.metrics["steps"] / t.spec.config.world_size for t in own]
     if sizes:
-        span = " to ".join(dict.fromkeys(f"{size:.0f}" for size in (min(sizes), max(sizes))))
+        span = from_to(sizes, "{:.0f}".format)
         yield f"Counted the samples in each batch of your loader ({span} a step)."
 
 
@@ -64,8 +64,7 @@ def _of_jpeg_index(finished: list[TrialResult]) -> Iterator[str]:
 
     def span(epochs: tuple[str, ...], metric: str) -> str:
         values = [trial.metrics[metric] for trial in by_epochs[epochs]]
-        ends = (f"{end:.2f}" if end < 100 else f"{end:,.0f}" for end in (min(values), max(values)))
-        return " to ".join(dict.fromkeys(ends))
+        return from_to(values, lambda value: f"{value:.2f}" if value < 100 else f"{value:,.0f}")
 
     if names in by_epochs:
         yield (

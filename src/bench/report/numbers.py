@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from bench.analysis.sweep import CellResult, Comparison
 
@@ -59,6 +59,11 @@ def bounded_ratio(ratio: float, low: float | None, high: float | None) -> str:
 def rough_ratio(ratio: float) -> str:
     """Without its interval, and so with few digits."""
     return f"{ratio:.2f}×" if 0.1 < ratio < 1.2 else f"{rough(ratio)}×"
+
+
+def from_to(values: Sequence[float], written: Callable[[float], str]) -> str:
+    """The least and the greatest, or one figure if they are written alike."""
+    return " to ".join(dict.fromkeys(map(written, (min(values), max(values)))))
 
 
 def duration(seconds: float) -> str:
