@@ -82,6 +82,7 @@ def of_image(photos):
 def of_step():
     loader, stepper = Serial(SimpleNamespace(batch_size=32, options={})), EmulatedStepper(2)
     job = SimpleNamespace(config=TrialConfig(), epoch=0, source=Unheard(), report=Unheard())
+    job.now = time.perf_counter
     reporter = Reporter(os.open(os.devnull, os.O_WRONLY))
 
     def in_loop(batches):
