@@ -12,6 +12,7 @@ from bench.analysis.sweep import reduce_sweep
 from bench.analysis.trial import TrialResult
 from bench.core.config import TrialConfig
 from bench.core.groups import DeviceConfig
+from bench.worker.rank_launcher import first_to_die
 from probes import COUNT, LOADERS, load
 from standin import ON_STANDIN
 from support import SMALL_DATA, make_spec
@@ -85,6 +86,13 @@ def test_a_dead_or_hung_rank_ends_the_trial_with_a_stack_dump(project):
     assert "samples_per_sec" not in dead["metrics"] | hung["metrics"]
     commands = (" ".join(p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"]))
     assert not [command for command in commands if str(project.path) in command]
+
+
+def test_a_rank_that_torchrun_ended_is_not_blamed_for_the_death_of_another():
+    assert first_to_die([0, 1], {0: -15, 1: -9}) == 1
+    assert first_to_die([0, 1, 2], {0: -15, 1: -15, 2: 3}) == 2
+    assert first_to_die([0, 1], {1: -15}) == 1
+    assert first_to_die([1], {}) == 1
 
 
 def test_a_spot_job_on_two_hosts_goes_on_from_its_checkpoint(project, aws):

@@ -37,6 +37,13 @@ def connect_rank(folder: Path, local_rank: int) -> int:
     return os.open(folder / f"{local_rank}.events", os.O_WRONLY)
 
 
+def first_to_die(dead: list[int], exit_codes: dict[int, int]) -> int:
+    """When a rank dies, torchrun ends the others with SIGTERM, and may list them as failed too."""
+    failed = [number for number in dead if number in exit_codes]
+    by_itself = [number for number in failed if exit_codes[number] != -signal.SIGTERM]
+    return (by_itself or failed or dead)[0]
+
+
 @dataclass
 class _Rank:
     number: int
@@ -146,13 +153,15 @@ class RankLauncher:
         return [rank for rank in gone if not rank.outcome]
 
     def _death_outcome(self) -> Outcome:
-        rank = self._dead_ranks()[0]
+        dead = [rank.number for rank in self._dead_ranks()]
         stacks = self._stacks()
         self._listen_until(lambda: self._exit_codes is not None)
         self._print(stacks)
-        code = (self._exit_codes or {}).get(rank.number)
+        codes = self._exit_codes or {}
+        number = first_to_die(dead, codes)
+        code = codes.get(number)
         how = "ended" if code is None else describe_exit(code)
-        reason = f"Rank {rank.number} {how} in the {self._phase} phase, without a result."
+        reason = f"Rank {number} {how} in the {self._phase} phase, without a result."
         if code == -signal.SIGKILL:
             reason += " That often means out of memory."
         return Outcome("failed", f"{reason} The log has where the others were.")
