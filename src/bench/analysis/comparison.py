@@ -31,10 +31,16 @@ class Question:
     looks: int = 1
     # Whether it has also been looked at after every round, as under sweep.budget.
     has_budget: bool = False
+    # Whether those looks were a gate's.
+    is_gated: bool = False
 
-    def allowing_for(self, comparisons: int, rounds: int) -> float:
+    def allowing_for(self, comparisons: int, rounds: int, budgets_ended: int = 0) -> float:
         """The number of comparisons that an interval of so many rounds is corrected for."""
-        factor = statistics.for_every_round(rounds) if self.has_budget else 1
+        factor = 1.0
+        if self.has_budget and self.is_gated:
+            factor = statistics.for_gate(rounds, budgets_ended)
+        elif self.has_budget:
+            factor = statistics.for_every_round(rounds)
         return statistics.allowing_for(self.looks, comparisons) * factor
 
     def at_next_look(self, comparisons: int) -> int:
@@ -78,7 +84,7 @@ def judge(
     count = sum(1 for each in judgements if each.estimate and each.estimate.error is not None)
     count = max(count, among)
     for judgement, (baseline, cell) in zip(judgements, pairs, strict=True):
-        _add_verdict(judgement, question, count)
+        _add_verdict(judgement, question, count, _budgets_ended(cell))
         if question.threshold is not None:
             _gate_on_interval(judgement, question, question.threshold, count)
             _gate_on_status(judgement, baseline, cell)
@@ -154,11 +160,18 @@ def _problem(trials: Trials, side: str, metric: str) -> str | None:
     return None
 
 
-def _add_verdict(found: Judgement, question: Question, count: int) -> None:
+def _budgets_ended(cell: Trials) -> int:
+    """0 unless its latest round was the last of a budget."""
+    ends = [trial.spec.design.ends_budget for trial in cell if trial.finished]
+    return sum(ends) if ends and ends[-1] else 0
+
+
+def _add_verdict(found: Judgement, question: Question, count: int, budgets_ended: int) -> None:
     estimate, margin = found.estimate, question.margin
     if estimate is None or found.withheld:
         return
-    bounds = statistics.interval(estimate, question.allowing_for(count, estimate.rounds))
+    comparisons = question.allowing_for(count, estimate.rounds, budgets_ended)
+    bounds = statistics.interval(estimate, comparisons)
     if bounds is None:
         return
     below, above = _reach(found.doubts)

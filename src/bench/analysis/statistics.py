@@ -73,6 +73,17 @@ def for_every_round(rounds: int) -> float:
     return ALPHA / (0.035 / rounds if rounds > 2 else 0.002)
 
 
+def for_gate(rounds: int, budgets_ended: int = 0) -> float:
+    """The same for a gate, which must decide within its budget, and so saves most for the end.
+
+    The look after n rounds gets 1.2%/n. If the round is the last of the k-th budget, it gets 3%/k².
+    """
+    level = 0.012 / rounds if rounds > 2 else 0.001
+    if budgets_ended:
+        level = max(level, 0.03 / budgets_ended**2)
+    return ALPHA / level
+
+
 def interval(estimate: Estimate, comparisons: float) -> tuple[float, float] | None:
     """The ratio's bounds, such that all `comparisons` intervals hold at once (Bonferroni)."""
     if estimate.error is None:

@@ -8,7 +8,7 @@ from typing import Any
 from bench.analysis.comparison import Gate, Question, judge, overall_gate, points_of, rate_metric
 from bench.analysis.names import CellName, names_of
 from bench.analysis.trial import Caveat, TrialResult
-from bench.analysis.warnings import sweep_warnings
+from bench.analysis.warnings import sweep_warnings, uneven_page_faults
 from bench.core.errors import InputError, choices_hint
 from bench.core.events import UNFINISHED, Status
 from bench.core.metrics import THROUGHPUT
@@ -177,8 +177,14 @@ def has_budget(trials: Iterable[TrialResult]) -> bool:
 
 def question_of(trials: Sequence[TrialResult]) -> Question:
     """What the speeds of a sweep's cells are judged by."""
-    margin, metric = trials[0].spec.design.margin, rate_metric(trials)
-    return Question(margin, metric, looks=looks_at(trials), has_budget=has_budget(trials))
+    design = trials[0].spec.design
+    return Question(
+        design.margin,
+        rate_metric(trials),
+        looks=looks_at(trials),
+        has_budget=has_budget(trials),
+        is_gated=design.threshold is not None,
+    )
 
 
 def sweep_status(of_trials: Iterable[Status]) -> Status:
@@ -275,6 +281,8 @@ def _compare(cells: list[CellResult], question: Question) -> list[Caveat]:
             found.rounds_with_budget,
             found.gate,
         )
+        if not cell.comparison.is_settled and cell.metric.endswith("_per_sec"):
+            caveats += uneven_page_faults([baseline.finished, cell.finished])
     return caveats
 
 

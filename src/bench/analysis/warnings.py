@@ -21,6 +21,10 @@ BUSY_GPU_PERCENT = 20
 LARGEST_UNEXPLAINED_IDLE = 0.5
 # Of the samples in the window.
 LARGEST_SHARE_FROM_RAM = 0.2
+# A difference in page faults a second. Each takes a microsecond or more, so this is 1%.
+UNEVEN_PAGE_FAULTS = 10_000
+# With these, glibc keeps the memory that is freed.
+KEEP_MEMORY = "MALLOC_TRIM_THRESHOLD_=1000000000 MALLOC_MMAP_THRESHOLD_=32000000"
 
 
 def trial_warnings(trial: TrialResult) -> list[Caveat]:
@@ -52,6 +56,22 @@ def drift_warning(cell: str, drift: Drift) -> Caveat:
         f"{drift.at_end:.0f} {drift.unit}, so a longer job would run at another speed. Raise "
         "measure.seconds, or use measure.epochs.",
     )
+
+
+def uneven_page_faults(cells: Sequence[Sequence[TrialResult]]) -> Iterator[Caveat]:
+    """For a comparison that is open. Whether glibc can give the end of its heap back after each
+    step is a matter of chance, which is decided once for each process."""
+    for trials in cells:
+        rates = [t.metrics["page_fault_rate"] for t in trials if "page_fault_rate" in t.metrics]
+        if len(rates) > 2 and max(rates) > max(2 * min(rates), min(rates) + UNEVEN_PAGE_FAULTS):
+            yield Caveat(
+                "uneven_page_faults",
+                f"The rounds of {trials[0].cell_name} had from {min(rates):,.0f} to "
+                f"{max(rates):,.0f} page faults a second, which makes their speeds differ. The "
+                "usual cause is that malloc gives memory back after each step. If your training "
+                f"can run with {KEEP_MEMORY}, set those for it and for bench.",
+            )
+            return
 
 
 def _drifting(trials: Sequence[TrialResult]) -> Iterator[Caveat]:

@@ -175,6 +175,8 @@ class WindowEvidence(Event):
     hidden_sec: float | None = None
     # The `num_workers` of a user's loader.
     workers: int | None = None
+    # Of a script: the steps after its warm-up that were left out, as its speed had not settled.
+    unsettled_steps: int | None = None
 
 
 @dataclass
@@ -356,7 +358,7 @@ class Begin(Event):
 
 @dataclass
 class TakeTurn(Event):
-    """From the controller, for a stopped trial. Without `seconds` it runs to its end."""
+    """From the controller, for a stopped trial. Without `seconds` it runs on by itself."""
 
     kind = "take_turn"
     seconds: float | None

@@ -1,5 +1,6 @@
 """The one JSON file that tells a worker what to run, and the folder that holds it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,6 +59,8 @@ class Design:
     metric: str | None = None
     # The gate: how much worse than its baseline a cell may be, as a share.
     threshold: float | None = None
+    # Under a gate: whether this trial's round was planned as the last of the budget.
+    ends_budget: bool = False
 
     @property
     def kind(self) -> Study:
@@ -124,6 +127,21 @@ class TrialSpec:
         source = self.config.data_source
         is_swept = any(map(is_storage_key, self.axes))
         return is_swept or source.name != "local" or source.cache is not None
+
+
+@dataclass(frozen=True)
+class TurnOffer:
+    """Whether a trial may take turns with the other cells of its round. Its supervisor is told."""
+
+    is_made: bool = False
+    # For the journal, if the offer is not made.
+    why_not: str | None = None
+    # Whether it is to check its speed in turns against an unbroken stretch.
+    wants_check: bool = False
+    # The fewest steps that an earlier trial of its cell took in turns to become steady.
+    most_unsettled: float = math.inf
+    # Whether other cells start at the same time. It then waits at its first step to be told.
+    starts_with_others: bool = False
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,12 @@ def bytes_from_storage(processes: Iterable[int]) -> int:
     return sum(int(words[words.index(b"read_bytes:") + 1]) for words in counts if words)
 
 
+def page_faults(processes: Iterable[int]) -> int:
+    """A running total of those that needed no disk, with those of children that have ended."""
+    rows = (_read(f"/proc/{process}/stat").rpartition(b")")[2].split() for process in processes)
+    return sum(int(fields[7]) + int(fields[8]) for fields in rows if fields)
+
+
 def open_files(processes: Iterable[int]) -> set[str]:
     """Of sockets, only those of TCP."""
     found = set()

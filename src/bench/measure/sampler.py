@@ -8,9 +8,11 @@ from pathlib import Path
 
 import psutil
 
+from bench.host.activity import page_faults
 from bench.host.cores import allowed_cores
 from bench.host.memory import MB
 from bench.host.processes import Descendants
+from bench.host.system import is_linux
 from bench.measure.gpu_sampler import GpuSampler
 
 SAMPLE_SECONDS = 0.25
@@ -38,7 +40,8 @@ class Sampler:
         self._cpu, self._io = self._cpu_totals([]), self._machine.io()
         self._window_opened: _CpuTotals | None = None
         self._window_closed = self._cpu
-        self._windows = dict.fromkeys(("count", "seconds", "trial", "other"), 0.0)
+        self._windows = dict.fromkeys(("count", "seconds", "trial", "other", "faults"), 0.0)
+        self._faults_before = 0
         self._summary: dict[str, float] = {}
 
     def sample(self) -> dict[str, float]:
@@ -71,14 +74,17 @@ class Sampler:
         opened = self._window_opened
         if not is_open and opened is None:
             return
-        now = self._cpu_totals(self._family.members())
+        tree = self._family.members()
+        now, faults = self._cpu_totals(tree), page_faults(process.pid for process in tree)
         self._window_opened = now if is_open else None
         if opened:
             self._window_closed = now
             self._windows["seconds"] += now.at - opened.at
             self._windows["trial"] += max(0.0, now.trial - opened.trial)
             self._windows["other"] += self._others_seconds(opened, now)
+            self._windows["faults"] += max(0, faults - self._faults_before)
             self._windows["count"] += 1
+        self._faults_before = faults
         # Each window's edges add their own error.
         if (
             (seconds := self._windows["seconds"])
@@ -87,6 +93,8 @@ class Sampler:
         ):
             self._summary["trial_cores"] = self._windows["trial"] / seconds
             self._summary["other_cores"] = max(0.0, self._windows["other"] / seconds)
+            if is_linux():
+                self._summary["page_fault_rate"] = self._windows["faults"] / seconds
 
     def change_in_other_work(self) -> float:
         """How many more cores others have used since the window than in it, over the trial's."""

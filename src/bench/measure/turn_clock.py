@@ -5,14 +5,15 @@ The file has a header, and then the start and the end of each stop. All are 64-b
 """
 
 import bisect
+import math
 import mmap
 import os
 import struct
 import time
 from pathlib import Path
 
-_STOPPED_SEC, _STOPS, _WANTS_CHECK, _IS_EMULATING = range(4)
-_HEADER_BYTES = 32
+_STOPPED_SEC, _STOPS, _WANTS_CHECK, _MOST_UNSETTLED, _EARLY_STOPS, _IS_EMULATING = range(6)
+_HEADER_BYTES = 48
 _STOP = struct.Struct("dd")
 
 
@@ -26,11 +27,12 @@ class TurnClock:
         self._times: list[float] = []
 
     @staticmethod
-    def create(path: Path, wants_check: bool) -> "TurnClock":
+    def create(path: Path, wants_check: bool, most_unsettled: float = math.inf) -> "TurnClock":
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(bytes(_HEADER_BYTES))
         clock = TurnClock(path)
         clock._header[_WANTS_CHECK] = wants_check
+        clock._header[_MOST_UNSETTLED] = most_unsettled
         return clock
 
     @staticmethod
@@ -50,6 +52,11 @@ class TurnClock:
     def wants_check(self) -> bool:
         """Whether the trial is to compare its speed in turns with that of an unbroken stretch."""
         return bool(self._header[_WANTS_CHECK])
+
+    @property
+    def most_unsettled(self) -> float:
+        """The fewest steps that an earlier trial of the cell took in turns to become steady."""
+        return self._header[_MOST_UNSETTLED]
 
     @property
     def is_emulating(self) -> bool:
@@ -83,9 +90,15 @@ class TurnClock:
         number = bisect.bisect(self._times, own_time) - 1
         return self._ends[number] - self._times[number] if number >= 0 else 0.0
 
+    def begin_warmup(self) -> None:
+        """The stops so far were no part of the turns."""
+        self._header[_EARLY_STOPS] = self.stops
+
     def first_stop(self) -> float | None:
+        """When the turns began."""
         self._read_stops()
-        return self._times[0] if self._times else None
+        early = int(self._header[_EARLY_STOPS])
+        return self._times[early] if len(self._times) > early else None
 
     def add_stop(self, start: float, end: float) -> None:
         """Call it before the trial is continued."""

@@ -1,12 +1,13 @@
 import argparse
 import errno
+import json
 import os
 import sys
 from pathlib import Path
 
 from bench.core.channel import Channel
-from bench.core.spec import TrialFolder
-from bench.worker.supervisor import ForkedTrial, Options, TurnOffer, supervise
+from bench.core.spec import TrialFolder, TurnOffer
+from bench.worker.supervisor import ForkedTrial, Options, supervise
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m bench.worker")
@@ -18,8 +19,7 @@ if __name__ == "__main__":
     parser.add_argument("--cores", type=int, nargs="+", help="keep the trial to these")
     parser.add_argument("--among", type=int, default=1, help="the trials that share the price")
     parser.add_argument("--wait", action="store_true", help=argparse.SUPPRESS)
-    parser.add_argument("--turns", choices=("take", "check"), help=argparse.SUPPRESS)
-    parser.add_argument("--no-turns", help=argparse.SUPPRESS)
+    parser.add_argument("--turns", type=json.loads, default={}, help=argparse.SUPPRESS)
     parser.add_argument("--forked", nargs=4, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.wait and not Channel(sys.stdin.fileno()).receive_one():
@@ -27,7 +27,7 @@ if __name__ == "__main__":
     if arguments.cores:
         os.sched_setaffinity(0, arguments.cores)
     forked = ForkedTrial.from_arguments(*arguments.forked) if arguments.forked else None
-    turns = TurnOffer(bool(arguments.turns), arguments.turns == "check", arguments.no_turns)
+    turns = TurnOffer(**arguments.turns)
     options = Options(arguments.lifeline, arguments.until, arguments.among, forked, turns)
     try:
         supervise(TrialFolder(arguments.folder.absolute()), options)

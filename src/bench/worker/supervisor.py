@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
@@ -38,7 +38,7 @@ from bench.core.events import (
 )
 from bench.core.journal import JournalWriter
 from bench.core.sections import cost_metrics
-from bench.core.spec import LONG_LOG_BYTES, TrialFolder, TrialSpec
+from bench.core.spec import LONG_LOG_BYTES, TrialFolder, TrialSpec, TurnOffer
 from bench.host.environment import describe_machine
 from bench.host.folders import Neighbours, check_writable, clear_trial, guard_folder
 from bench.host.memory import MB, oom_kills
@@ -79,22 +79,6 @@ class ForkedTrial:
 
 
 @dataclass(frozen=True)
-class TurnOffer:
-    """Whether the trial may take turns with the other cells of its round."""
-
-    is_made: bool = False
-    # Whether it is then to check its speed against an unbroken stretch.
-    wants_check: bool = False
-    # For the journal, if the offer is not made.
-    why_not: str | None = None
-
-    def arguments(self) -> list[str]:
-        if self.is_made:
-            return ["--turns=check" if self.wants_check else "--turns=take"]
-        return [f"--no-turns={self.why_not}"] if self.why_not else []
-
-
-@dataclass(frozen=True)
 class Options:
     # Whether standard input is a channel from the controller. The trial stops when it closes.
     lifeline: bool = False
@@ -103,7 +87,7 @@ class Options:
     # How many trials share the machine, and so its price.
     among: int = 1
     forked: ForkedTrial | None = None
-    turns: TurnOffer = TurnOffer()
+    turns: TurnOffer = field(default_factory=TurnOffer)
 
 
 def supervise(folder: TrialFolder, options: Options) -> None:
@@ -236,7 +220,7 @@ class _TrialMonitor:
         if options.turns.is_made:
             from bench.worker.turns import TurnTaker
 
-            self._turns = TurnTaker(spec, options.turns.wants_check)
+            self._turns = TurnTaker(spec, options.turns)
         elif options.turns.why_not:
             journal.write(Turns(0, 0.0, options.turns.why_not))
         self._process, self._channel = _start_trial(folder, spec, options.forked)
@@ -302,7 +286,7 @@ class _TrialMonitor:
             return
         # Its window may have closed just before it was stopped.
         self._receive_the_rest()
-        if self._phase != "window":
+        if self._phase not in ("warmup", "window"):
             self._turns.take_turn(TakeTurn(None))
             return
         message.memory_mb = self._sampler.summary().get("peak_rss_mb", 0.0)

@@ -2,7 +2,8 @@
 
 While the trial warms up, its threads are sampled. If it waits for nothing outside itself, it is
 stopped as its window opens, and from then on runs only in the turns that it is given. Once the
-window has closed, it runs to its end. A trial that is not admitted is never stopped.
+window has closed, it runs to its end. A trial that is not admitted is never stopped in its window.
+One that has started together with others is also stopped at its first step, to warm up alone.
 """
 
 import contextlib
@@ -21,7 +22,7 @@ from bench.core.events import (
     Turns,
     TurnsChecked,
 )
-from bench.core.spec import TrialSpec
+from bench.core.spec import TrialSpec, TurnOffer
 from bench.host.activity import threads_of
 from bench.host.folders import guard_folder, turn_clock_file
 from bench.measure.sampler import Sampler
@@ -42,10 +43,13 @@ _MOST_FROM_OTHER_WORK = 2.0
 
 
 class TurnTaker:
-    def __init__(self, spec: TrialSpec, wants_check: bool) -> None:
+    def __init__(self, spec: TrialSpec, offer: TurnOffer) -> None:
         """Make it before the trial starts, which then finds its clock."""
         self._spec = spec
-        self._clock = TurnClock.create(turn_clock_file(spec), wants_check)
+        self._stops_at_first_step = offer.starts_with_others
+        self._clock = TurnClock.create(
+            turn_clock_file(spec), offer.wants_check, offer.most_unsettled
+        )
         self._turns = Turns(0, 0.0)
         self._phase = "setup"
         # When there is next something to do: to sample, or to end the turn.
@@ -104,12 +108,20 @@ class TurnTaker:
         if request.seconds is not None and self._phase == "window":
             self._turns.count += 1
             self.due = time.perf_counter() + request.seconds
+        elif self._phase in _SAMPLED_PHASES:
+            self._clock.begin_warmup()
+            self.due = time.perf_counter()
 
     def act(self) -> TurnEnded | None:
         """Do what is due. Return a message for the controller if the trial has been stopped."""
         now, began = time.perf_counter(), time.process_time()
         if self.due is None or now < self.due:
             return None
+        if self._stops_at_first_step:
+            self._stops_at_first_step = False
+            self._groups = _groups_of(self._waits.find_processes())
+            self._stop()
+            return TurnEnded()
         if self._phase != "window":
             self._waits.sample()
             self._rest(began, _SAMPLE_SECONDS)

@@ -1,8 +1,10 @@
 """Trials on this machine: in turn, or side by side if that was asked for."""
 
 import contextlib
+import dataclasses
 import errno
 import fcntl
+import json
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +15,7 @@ from bench.core.config import TrialConfig
 from bench.core.errors import InputError
 from bench.core.events import Begin, End, TakeTurn, TurnEnded
 from bench.core.journal import JournalWriter, read_end
-from bench.core.spec import TrialFolder
+from bench.core.spec import TrialFolder, TurnOffer
 from bench.data.work import Say
 from bench.executors.base import Executor, Handle, Observer
 from bench.executors.local.environments import python_for, worker_path
@@ -26,7 +28,6 @@ from bench.host.system import is_linux, needs_linux
 from bench.host.temporary import is_locked
 from bench.sweep.store.sweep_folder import SweepFolder
 from bench.worker.fork_server import StartSupervisor
-from bench.worker.supervisor import TurnOffer
 from bench.workload.availability import skip_reason
 
 
@@ -153,7 +154,7 @@ class LocalHandle:
             on_end(trial.index)
             return
         if turns:
-            request.command += turns.arguments()
+            request.command.append(f"--turns={json.dumps(dataclasses.asdict(turns))}")
         if on_ready:
             request.command.append("--wait")
         with contextlib.ExitStack() as stack:
@@ -191,7 +192,8 @@ class LocalHandle:
             self.stop()
         return message
 
-    def take_turn(self, seconds: float) -> TurnEnded | None:
+    def take_turn(self, seconds: float | None) -> TurnEnded | None:
+        """Without `seconds`, a trial that waits at its first step warms up."""
         if self._supervisor:
             self._supervisor.tell(TakeTurn(seconds))
         return self.wait_for_turn_end()

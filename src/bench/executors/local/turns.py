@@ -2,23 +2,24 @@
 
 All then meet the same noise. Each starts and warms up alone, and its supervisor (`worker/turns.py`)
 stops it as its window opens, or lets it run through if it finds that a stop would flatter it.
+Under a gate, scripts that have taken turns before do their imports and set-up at the same time.
 """
 
 import contextlib
 import itertools
 import math
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from bench.core.config import TrialConfig
-from bench.core.spec import TURN_SECONDS, TrialFolder, TrialSpec
+from bench.core.spec import TURN_SECONDS, TrialFolder, TrialSpec, TurnOffer
 from bench.executors.base import Observer
+from bench.host.cores import whole_cores
 from bench.host.memory import available_mb
 from bench.host.system import is_linux
 from bench.sweep.store.sweep_folder import SweepFolder
-from bench.worker.supervisor import TurnOffer
 
 if TYPE_CHECKING:
     from bench.executors.local.executor import LocalHandle
@@ -57,6 +58,11 @@ class TurnScheduler:
     def __init__(self, sweep: SweepFolder, observer: Observer, start: Start) -> None:
         self._sweep, self._observer, self._start = sweep, observer, start
         self._checked: set[int] = set()
+        # A script leaves out first steps that differ from the rest. Noise can make them differ too,
+        # and its window then lies later than the other cells'. So a cell keeps to its fewest yet.
+        self._unsettled: dict[int, float] = defaultdict(lambda: math.inf)
+        # By cell: its memory, if its latest trial took turns to its end.
+        self._memory_mb: dict[int, float] = {}
         self._refusals: Counter[int] = Counter()
         # By cell: why it must run with no other alive.
         self._alone: dict[int, str] = {}
@@ -92,19 +98,24 @@ class TurnScheduler:
         stopped: list[tuple[TrialSpec, LocalHandle]] = []
         again: list[tuple[TrialSpec, str]] = []
         with contextlib.ExitStack() as stack:
-            while waiting and (not stopped or available_mb() > _SPARE_MEMORY * largest_mb):
+            with_others = self._may_start_together(specs)
+            started = [self._start_for_turns(spec, stack, True) for spec in specs if with_others]
+            for handle in started:
+                handle.wait_for_turn_end()
+            while waiting:
+                if stopped and not started and available_mb() <= _SPARE_MEMORY * largest_mb:
+                    break
                 spec = waiting.pop(0)
-                if not (stopped or waiting):
+                if not (started or stopped or waiting):
                     self._run_alone(spec, None)
                     break
-                offer = TurnOffer(is_made=True, wants_check=spec.cell_index not in self._checked)
-                handle = self._start(self._sweep.trial(spec.index), offer)
-                stack.callback(handle.stop)
-                if turn := handle.wait_for_turn_end():
+                handle = started.pop(0) if started else self._start_for_turns(spec, stack, False)
+                turn = handle.take_turn(None) if with_others else handle.wait_for_turn_end()
+                if turn:
                     stopped.append((spec, handle))
                     largest_mb = max(largest_mb, turn.memory_mb)
                 else:
-                    again += self._settle(spec, had_company=bool(stopped))
+                    again += self._settle(spec, had_company=with_others or bool(stopped))
             if len(stopped) == 1:
                 spec, handle = stopped[0]
                 handle.run_to_end("there is no memory for another cell" if waiting else None)
@@ -115,6 +126,28 @@ class TurnScheduler:
         for spec, reason in again:
             self._run_alone(spec, reason)
         return waiting
+
+    def _start_for_turns(
+        self, spec: TrialSpec, stack: contextlib.ExitStack, with_others: bool
+    ) -> "LocalHandle":
+        offer = TurnOffer(
+            is_made=True,
+            wants_check=spec.cell_index not in self._checked,
+            most_unsettled=self._unsettled[spec.cell_index],
+            starts_with_others=with_others,
+        )
+        handle = self._start(self._sweep.trial(spec.index), offer)
+        stack.callback(handle.stop)
+        return handle
+
+    def _may_start_together(self, specs: list[TrialSpec]) -> bool:
+        """That may lengthen their set-up, on which no gate of the throughput depends."""
+        design = specs[0].design
+        if design.threshold is None or design.metric or not 1 < len(specs) <= whole_cores():
+            return False
+        needed_mb = sum(self._memory_mb.get(spec.cell_index, math.inf) for spec in specs)
+        are_scripts = all(spec.config.runs_script for spec in specs)
+        return are_scripts and available_mb() > _SPARE_MEMORY * needed_mb
 
     def _take_turns(self, stopped: "list[tuple[TrialSpec, LocalHandle]]") -> Iterator[TrialSpec]:
         """Yield each trial as it ends. The others are stopped meanwhile."""
@@ -136,6 +169,9 @@ class TurnScheduler:
         may_have_clashed = trial.status == "failed" and (had_company or trial.stopped_sec > 0)
         if may_have_clashed:
             reason = "it failed while other cells were alive"
+        self._memory_mb.pop(cell, None)
+        if trial.took_turns and not reason:
+            self._memory_mb[cell] = trial.metrics.get("peak_rss_mb", math.inf)
         self._refusals[cell] = self._refusals[cell] + 1 if reason else 0
         if reason and (may_have_clashed or self._refusals[cell] >= _MOST_REFUSALS):
             self._alone[cell] = reason
@@ -145,6 +181,8 @@ class TurnScheduler:
             return [(spec, reason)]
         if trial.turns and trial.turns.unbroken_ratio is not None:
             self._checked.add(cell)
+        if trial.took_turns and trial.window and trial.window.unsettled_steps is not None:
+            self._unsettled[cell] = min(self._unsettled[cell], trial.window.unsettled_steps)
         self._observer.ended(spec.index)
         return []
 

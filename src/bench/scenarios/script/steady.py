@@ -8,6 +8,7 @@ from the end of one wait for a batch to the end of a later wait for the same wor
 
 import bisect
 import itertools
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -37,6 +38,8 @@ class Steady:
     draining: list[range] = field(default_factory=list)
     # The usual wait for the loader, where that sets the pace.
     stall: float = 0.0
+    # How many steps after the warm-up were left out since their speed differed from the rest.
+    unsettled: int | None = None
 
 
 def paused_steps(steps: Sequence[Step]) -> list[bool]:
@@ -57,7 +60,9 @@ def steady_steps(
     warmup_steps: int | None,
     has_ended: bool,
     start: float | None = None,
+    most_unsettled: float = math.inf,
 ) -> Steady:
+    """Beyond `most_unsettled` steps after the warm-up, a change of speed is known to be noise."""
     is_paused = paused_steps(steps)
     warm = _first_warm(steps, warmup_steps, has_ended)
     if start is not None:
@@ -79,7 +84,11 @@ def steady_steps(
             if steps[opener].starts_epoch:  # each worker's first batch is part of the start
                 stretch = stretch[max(0, workers - 1) :]
             turns = np.array([steps[number].seconds for number in stretch])
-            if stretch := stretch[_unsettled(turns, may_be_slow=opener == warm - 1) :]:
+            is_first = opener == warm - 1
+            cut = _unsettled(turns, may_be_slow=is_first)
+            if is_first:
+                cut = found.unsettled = int(min(cut, most_unsettled))
+            if stretch := stretch[cut:]:
                 found.stretches.append(stretch)
     found.stall = statistics.median(stalls) if stalls else 0.0
     return found

@@ -5,6 +5,7 @@ a clock that skips all that is left out.
 """
 
 import itertools
+import math
 import statistics
 import time
 from collections.abc import Iterator, Sequence
@@ -48,6 +49,7 @@ class Window:
     is_complete: bool
     # The batches that a queue gave from before a pause, if nothing else could be timed.
     queued_batches: int = 0
+    unsettled_steps: int | None = None
 
     @property
     def timed(self) -> list[Step]:
@@ -57,6 +59,7 @@ class Window:
         if self.kind != "steady":
             return replace(window_evidence(self.meter, MeasureConfig(epochs=1)), cycle_steps=1)
         found = window_evidence(self.meter, length)
+        found.unsettled_steps = self.unsettled_steps
         if self.numbers[-1] - self.numbers[0] >= len(self.numbers):  # it has no one series
             found.marks = []
         return found
@@ -101,10 +104,13 @@ class WindowFinder:
         if self.is_open and is_early and not has_ended:
             return None
         is_over = has_ended or self._is_late(steps)
-        steady = steady_steps(steps, self.workers, length.warmup_steps, has_ended, start)
+        most = self._turns.most_unsettled if self._turns and start else math.inf
+        steady = steady_steps(steps, self.workers, length.warmup_steps, has_ended, start, most)
         numbers = list(itertools.chain(*steady.stretches))
         self.is_open = self.is_open or bool(numbers)
         window = self._play("steady", steps, numbers, length, steady.stall) if numbers else None
+        if window:
+            window.unsettled_steps = steady.unsettled
         if self._with_starts and steps[-1].epoch > 1:
             of_epochs = self._later_epochs(steps, has_ended)
             if of_epochs and (of_epochs.is_complete or is_over):

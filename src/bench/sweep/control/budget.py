@@ -18,6 +18,8 @@ from bench.sweep.store.sweep_folder import SweepFolder
 _SHORTEST_WINDOW_SECONDS = 2.0
 # The batches that workers have half made at a window's edges move it by about 1% then.
 _FEWEST_STEPS = 50
+# Of the time that a trial adds to a round beside its window. A shorter one would mostly add noise.
+_SHARE_OF_START = 0.5
 _MOST_FAILURES = 2
 
 
@@ -27,15 +29,20 @@ class Budget:
         self._design, self._seconds, self._fewest_rounds = design, seconds, fewest_rounds
         self._began = self._round_began = time.monotonic()
         self._trials: list[TrialResult] = []
-        # The last round's time over that of its trials, since imports and uploads come on top.
+        # The last round's time over that of its trials: uploads add to it, and trials may overlap.
         self._overhead = 1.0
+        # Whether a gate's last round is still to come. It runs even if only half of it fits.
+        self._owes_last_round = False
 
     def next_round(self, sweep: SweepFolder, say: Say) -> list[int]:
         """Return the indices of the trials that it has added."""
         added = list(map(sweep.read_trial, sweep.indices[len(self._trials) :]))
         now = time.monotonic()
+        round_sec = now - self._round_began
         if self._trials and (own := sum(trial.own_sec for trial in added)):
-            self._overhead = max(1.0, (now - self._round_began) / own)
+            self._overhead = round_sec / own
+        in_windows = sum(trial.metrics.get("window_sec", 0.0) for trial in added)
+        start_sec = (round_sec - in_windows) / max(1, len(added))
         self._trials += added
         self._round_began, spent = now, now - self._began
         result = reduce_sweep(self._trials)
@@ -51,12 +58,20 @@ class Budget:
             cells = _open_cells(result)
         if not cells or len(self._trials) + len(cells) > MOST_TRIALS:
             return []
-        specs = _next_specs(sweep, cells)
+        specs = _next_specs(sweep, cells, start_sec)
         needed = self._overhead * sum(map(_seconds_for, cells, specs))
-        if spent + needed > self._seconds:
+        design, left = self._design, self._seconds - spent
+        latest = self._trials[-1].spec.design
+        has_ended = latest.ends_budget and latest.budget_sec == design.budget_sec
+        least = needed / 2 if self._owes_last_round else needed
+        if has_ended or left < least:
             say(f"The budget of {duration(self._seconds)} has no room for another round.")
             return []
-        return append_rounds(sweep, specs, range(result.rounds, result.rounds + 1), self._design)
+        if result.gate:
+            # The last round's interval is narrower, so it is chosen before its result is known.
+            design = dataclasses.replace(design, ends_budget=2 * needed > left)
+            self._owes_last_round = not design.ends_budget
+        return append_rounds(sweep, specs, range(result.rounds, result.rounds + 1), design)
 
 
 def _gate_is_over(result: SweepResult, fewest_rounds: int) -> bool:
@@ -83,10 +98,10 @@ def _open_cells(result: SweepResult) -> list[CellResult]:
     return [found[number] for number in sorted(found)]
 
 
-def _next_specs(sweep: SweepFolder, cells: list[CellResult]) -> list[TrialSpec]:
+def _next_specs(sweep: SweepFolder, cells: list[CellResult], start_sec: float) -> list[TrialSpec]:
     specs = [sweep.trial(cell.spec.index).read_spec() for cell in cells]
     is_typed = any("measure.seconds=" in word for word in sweep.manifest.arguments)
-    seconds = max(map(_window_needed, cells))
+    seconds = max(round(_SHARE_OF_START * start_sec, 1), *map(_window_needed, cells))
     if not is_typed and seconds < MeasureConfig.seconds:
         for spec in specs:
             length = spec.config.measure

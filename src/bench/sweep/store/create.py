@@ -148,7 +148,7 @@ def next_design(result: SweepResult) -> Design:
     # intervals of a sweep with a budget allow for that already.
     seen = {trial.spec.round for trial in result.finished}
     is_new_look = len(seen) > 1 and not result.has_budget
-    return dataclasses.replace(design, look=result.looks + is_new_look)
+    return dataclasses.replace(design, look=result.looks + is_new_look, ends_budget=False)
 
 
 def append_rounds(
