@@ -11,7 +11,14 @@ import sys
 import numpy as np
 from scipy.special import stdtrit
 
-from bench.analysis.statistics import ALPHA, MOST_ROUNDS, Estimate, for_every_round, interval
+from bench.analysis.statistics import (
+    ALPHA,
+    MOST_ROUNDS,
+    Estimate,
+    for_every_round,
+    for_gate,
+    interval,
+)
 
 SWEEPS = 20_000
 LIMIT = ALPHA + 3 * math.sqrt(ALPHA * (1 - ALPHA) / SWEEPS)
@@ -21,12 +28,16 @@ RNG = np.random.default_rng(1)
 
 
 @functools.cache
-def own_bounds(rounds):
-    """For each number of rounds from 1, the half-width of bench's interval in standard errors."""
+def own_bounds(rounds, budget_ends=None):
+    """For each number of rounds from 1, the half-width of bench's interval in standard errors.
+    A gate has the numbers of rounds with which its budgets end."""
 
     def bound(count):
+        factor = for_every_round(count)
+        if budget_ends:
+            factor = for_gate(count, budget_ends.index(count) + 1 if count in budget_ends else 0)
         estimate = Estimate("paired", 0.0, count, 0.001, count - 1)
-        return 1000 * math.log(interval(estimate, for_every_round(count))[1])
+        return 1000 * math.log(interval(estimate, factor)[1])
 
     return np.array([math.inf, *map(bound, range(2, rounds + 1))])
 
@@ -95,6 +106,29 @@ def rules():
         print(f"| {name} | {stops(noise, bounds(200))[0].mean():.1%} | {' | '.join(needed)} |")
 
 
+def gates():
+    budgets = {"One of 10 rounds": (10,), "Of 100": (100,), "Five of 10": (10, 20, 30, 40, 50)}
+    print(
+        f"\n| Gates that decide, at the very limit | {' | '.join(budgets)} |\n" + "|---" * 4 + "|"
+    )
+    worst = 0.0
+    for name, noise in NOISES.items():
+        shares = [
+            stops(noise((SWEEPS, ends[-1])), own_bounds(ends[-1], ends))[0].mean()
+            for ends in budgets.values()
+        ]
+        worst = max(worst, *shares)
+        print(f"| {name} | {' | '.join(f'{share:.1%}' for share in shares)} |")
+    sizes, noise = (1, 1.5, 2, 5), RNG.normal(size=(SWEEPS, 10))
+    heads = " | ".join(f"{size} SD" for size in sizes)
+    print(f"\n| Decided in 10 rounds, and the mean rounds | {heads} |\n" + "|---" * 5 + "|")
+    for name, ends in (("The gate's rule", (10,)), ("That of other budgets", None)):
+        found = (stops(noise + size, own_bounds(10, ends)) for size in sizes)
+        cells = (f"{decided.mean():.0%} in {rounds.mean():.1f}" for decided, rounds in found)
+        print(f"| {name} | {' | '.join(cells)} |")
+    return worst
+
+
 def windows():
     lengths, noise = (1, 2, 5, 10), RNG.normal(size=(SWEEPS // 4, 200))
     heads = " | ".join(f"{seconds} s" for seconds in lengths)
@@ -130,6 +164,7 @@ def main():
     rules()
     windows()
     pooling()
+    worst = max(worst, gates())
     print(f"\nWorst share of false verdicts: {worst:.1%}; limit {LIMIT:.1%}.")
     return int(worst > LIMIT)
 

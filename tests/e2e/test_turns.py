@@ -14,13 +14,15 @@ BUSY = Path(__file__).parents[1] / "busy_loader.py"
 ANY = ["dataset=none", "loader=custom", f"loader.factory='{BUSY}:Loader'", "loader.workers=0"]
 LOADING = [*ANY, "task=load", "measure.seconds=1.6"]
 SCRIPT = """
-import sys, torch
+import mmap, sys, torch
 
 if sys.argv[1] == "writes":
     open("progress.txt", "w").close()
 model = torch.nn.Linear(2, 1)
 for batch in torch.utils.data.DataLoader(torch.zeros(10**6, 2), 4):
     sum(range(200_000))
+    if sys.argv[1] == "faults":
+        mmap.mmap(-1, 200 * mmap.PAGESIZE, mmap.MAP_PRIVATE).write(bytes(200 * mmap.PAGESIZE))
     model(batch).sum().backward()
 """
 
@@ -172,3 +174,27 @@ def test_scripts_take_turns_unless_they_write_files(project):
     for events, metrics, phases in found:
         own = phases["pause"] - phases["window"] - events["turns"]["stopped_sec"]
         assert 1.5 <= metrics["window_sec"] < own + 0.1
+
+
+def test_under_a_gate_scripts_start_together_and_warm_up_alone(project):
+    (project.path / "train.py").write_text(SCRIPT)
+    words = ["args.kind=faults,a", "measure.seconds=1", "sweep.rounds=3"]
+    cores = "import bench.executors.local.turns as t; t.whole_cores = lambda: 2"
+    command = ["--json", "--", "python", "train.py", "{kind}"]
+    done = project.run(*words, "sweep.fail_if_slower=99%", *command, prelude=cores)
+    rounds = {}
+    for events, metrics, phases in in_turns(json.loads(done.stdout)):
+        spec = events["header"]["spec"]
+        rounds.setdefault(spec["round"], []).append((phases, events))
+        faults_a_step = metrics["page_fault_rate"] / metrics["steps_per_sec"]
+        assert (faults_a_step > 100) == (spec["axes"]["args.kind"] == "faults")
+    together = []
+    for number, pair in rounds.items():
+        if len(pair) == 2:
+            (first, _), (second, _) = sorted(pair, key=lambda each: each[0]["window"])
+            if second["setup"] < first["warmup"]:
+                together.append(number)
+                assert second["warmup"] < first["window"]
+            for _, events in pair:
+                assert events["steps"]["points"][0]["time"] > second["window"]
+    assert together and 0 not in together

@@ -3,20 +3,23 @@
 import dataclasses
 import math
 import random
+import time
 from unittest.mock import patch
 
 import pytest
 
-from bench.analysis.statistics import for_every_round, interval, paired
+from bench.analysis.statistics import for_every_round, for_gate, interval, paired
 from bench.analysis.sweep import reduce_sweep
 from bench.analysis.trial import Caveat
 from bench.core.errors import InputError
-from bench.core.events import Turns
+from bench.core.events import End, Metrics, Turns
+from bench.core.journal import JournalWriter
 from bench.host.memory import available_mb
 from bench.measure.turn_clock import TurnClock
 from bench.report.settling import advice, minutes_to_settle
 from bench.sweep.control.budget import Budget
 from bench.sweep.plan.studies import diagnosis_plan
+from bench.sweep.store.create import next_design
 from made_up import result_of, sweep_in
 from support import planned
 
@@ -59,6 +62,95 @@ def test_looking_after_every_round_gives_few_false_verdicts():
 
     assert sum(is_ever_called(for_every_round) for _ in range(1000)) <= 50
     assert sum(is_ever_called(lambda rounds: 1) for _ in range(200)) > 30
+    ends = {5: 1, 10: 2, 15: 3}
+    assert sum(is_ever_called(lambda n: for_gate(n, ends.get(n, 0))) for _ in range(1000)) <= 60
+
+
+def gated(rates, ends):
+    trials = result_of({"a": [100] * len(rates), "b": rates}).trials
+    for trial in trials:
+        design = dataclasses.replace(
+            trial.spec.design, threshold=0.05, budget_sec=60, ends_budget=trial.spec.round in ends
+        )
+        trial.spec = dataclasses.replace(trial.spec, design=design)
+    return reduce_sweep(trials)
+
+
+def test_a_gate_is_surest_at_the_end_of_its_first_budget():
+    rates = [85, 95, 87, 93, 90, 88, 92, 90]
+    assert gated(rates, ends=[]).gate == "unsure"
+    assert gated(rates, ends=[7]).gate == "failed"
+    assert gated(rates, ends=[3]).gate == "unsure"
+    first, second, none = (gated(rates, ends).comparisons[0].high for ends in ([7], [3, 7], []))
+    assert first < second < none
+    assert not next_design(gated(rates, ends=[7])).ends_budget
+
+
+def run_gate(folder, seconds, round_sec):
+    """Of a change that stays at the limit. Return for each round whether it was to be the last."""
+    sweep, now = sweep_in(folder, ["a", "b"], rounds=1), 0.0
+    design = dataclasses.replace(
+        sweep.trial(0).read_spec().design, budget_sec=seconds, threshold=0.05
+    )
+    lengths, added, ends = iter(round_sec), sweep.indices, []
+    with patch("bench.sweep.control.budget.time.monotonic", lambda: now):
+        budget = Budget(design, seconds, 3)
+        while added:
+            length = next(lengths)
+            for trial in map(sweep.trial, added):
+                spec = trial.read_spec()
+                if not spec.round:
+                    spec = dataclasses.replace(spec, design=design)
+                    trial.write_spec(spec)
+                    trial.journal.unlink()
+                rate = 95 + 9 * (-1) ** spec.round if spec.cell_index else 100
+                with JournalWriter(trial.journal, spec) as journal:
+                    journal.write(Metrics({"samples_per_sec": rate, "window_sec": 1, "steps": 99}))
+                    journal.write(End("finished", time=time.time() + length / 2))
+            ends.append(spec.design.ends_budget)
+            now += length
+            added = budget.next_round(sweep, print)
+        assert not Budget(design, seconds, 3).next_round(sweep, print) or not ends[-1]
+    return ends
+
+
+@pytest.mark.parametrize(
+    ("round_sec", "ends"),
+    [
+        ([20] * 9, [False] * 4 + [True]),
+        # The fourth is slow, and the last then no longer quite fits.
+        ([20, 20, 20, 28, 28], [False] * 4 + [True]),
+        ([20, 20, 20, 60], [False] * 4),
+        # The last is quick, and leaves room for one that would not count as the last.
+        ([20, 20, 20, 20, 2], [False] * 4 + [True]),
+    ],
+)
+def test_a_gate_plans_its_last_round_beforehand(tmp_path, round_sec, ends):
+    assert run_gate(tmp_path, 105, round_sec) == ends
+
+
+def test_page_faults_that_differ_between_rounds_are_named_while_the_result_is_open():
+    def codes(speeds, faults):
+        trials = result_of({"a": [100] * 3, "b": speeds}).trials
+        for trial, rate in zip(trials, [0, 0, 0, *faults], strict=True):
+            trial.metrics["page_fault_rate"] = rate
+        return [caveat.code for caveat in reduce_sweep(trials).warnings]
+
+    assert codes([99, 80, 101], [20, 50_000, 0]) == ["uneven_page_faults"]
+    assert codes([99, 80, 101], [20, 900, 0]) == []
+    assert codes([99, 80, 101], [50_000, 70_000, 60_000]) == []
+    assert codes([10, 9, 10], [20, 50_000, 0]) == []
+
+
+@pytest.mark.parametrize(("ratios", "is_named"), [((0.86, 0.8), True), ((0.8, 1.02), False)])
+def test_a_cost_of_turns_that_the_cells_share_is_named(ratios, is_named):
+    result = result_of({"a": [100] * 3, "b": [90] * 3})
+    for cell, ratio in zip(result.cells, ratios, strict=True):
+        for trial in cell.trials:
+            trial.turns = Turns(25, 5.0, unbroken_ratio=None if trial.spec.round else ratio)
+    messages = [caveat.message for caveat in reduce_sweep(result.trials).warnings]
+    assert any("about 0.83× their speed" in message for message in messages) == is_named
+    assert len(messages) == is_named
 
 
 def test_an_open_result_names_a_budget_or_blames_the_noise():
@@ -81,6 +173,8 @@ def test_the_interval_allows_for_turns_that_only_one_cell_took():
     (mixed,) = reduce_sweep(result.trials).comparisons
     assert [doubt.code for doubt in mixed.doubts] == ["turns_differ"]
     assert mixed.high == pytest.approx(high * math.exp(0.03))
+    result.cells[1].trials[0].turns.unbroken_ratio = 0.98 * 0.98
+    assert reduce_sweep(result.trials).comparisons[0].high == pytest.approx(high / 0.98 / 0.98)
     for trial in result.cells[0].trials:
         trial.turns = Turns(25, 5.0)
     assert reduce_sweep(result.trials).comparisons[0].high == high

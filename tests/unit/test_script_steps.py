@@ -1,10 +1,13 @@
 """From a script's records to its steps and its window, on a modelled DataLoader."""
 
+import math
 from dataclasses import replace
 
 import pytest
 
 from bench.core.config import MeasureConfig, ScriptConfig, TrialConfig
+from bench.measure.turn_clock import TurnClock
+from bench.scenarios.script.window import WindowFinder
 from modelled_script import SIZE, Script, random_script, rate_of, steps_of, window_of
 
 
@@ -123,3 +126,22 @@ def test_whole_epochs_hold_their_starts_and_no_validation():
     assert window.meter.totals.seconds == pytest.approx(9 + 2 * epoch_sec)
     steady = window_of(script.records(), 1).pause_metrics()
     assert steady["epoch_start_sec"] == pytest.approx(0.505)
+
+
+@pytest.mark.parametrize(("most", "left_out"), [(math.inf, 96), (8, 8), (0, 0)])
+def test_noise_moves_a_window_no_further_than_in_an_earlier_round(tmp_path, most, left_out):
+    # The turns begin with step 104. Other work slows the steps up to 200.
+    found, now = [["iter", 0.0, 0.0, 0, -1]], 0.0
+    for step in range(2000):
+        found.append(["batch", now, now, 0, SIZE, 0, None, True, True])
+        now += 0.015 if step < 200 else 0.01
+        found += [["backward", now, now, 1], ["optimizer", now, now]]
+    steps = steps_of(found)
+    clock = TurnClock.create(tmp_path / "clock", False, most)
+    clock.add_stop(0.1, 0.1)
+    clock.begin_warmup()
+    assert clock.first_stop() is None
+    clock.add_stop(steps[104].start - 0.001, steps[104].start - 0.001)
+    window = WindowFinder(TrialConfig(), 0, clock).find(steps, has_ended=False)
+    assert window.numbers[0] == 104 + left_out
+    assert window.evidence(MeasureConfig()).unsettled_steps == left_out

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from bench.analysis import provenance
 from bench.analysis.steadiness import drift_of, luck_of_order
 from bench.analysis.trial import Caveat, TrialResult
-from bench.analysis.warnings import drift_warning, workers_of_own_loader
+from bench.analysis.warnings import drift_warning, ratios_to_unbroken, workers_of_own_loader
 from bench.core.spec import is_storage_key
 
 # What training has learnt, which depends on the seed.
@@ -272,7 +272,7 @@ def _epoch_starts(baseline: Trials, cell: Trials) -> Iterator[Doubt]:
 
 def _turns_differ(baseline: Trials, cell: Trials) -> Iterator[Doubt]:
     """What turns cost cancels in a ratio only if both cells took them."""
-    costs = [statistics.fmean(map(_cost_of_turns, trials)) for trials in (baseline, cell)]
+    costs = [_cost_of_turns(trials) for trials in (baseline, cell)]
     took = [statistics.fmean(trial.took_turns for trial in trials) for trials in (baseline, cell)]
     if abs(took[1] - took[0]) < 0.5 or abs(shift := costs[1] - costs[0]) < _ACCURACY:
         return
@@ -283,8 +283,12 @@ def _turns_differ(baseline: Trials, cell: Trials) -> Iterator[Doubt]:
     yield Doubt(Caveat("turns_differ", message), max(0, -shift), max(0, shift))
 
 
-def _cost_of_turns(trial: TrialResult) -> float:
-    return _COST_OF_TURNS * min(1.0, trial.metrics.get("trial_cores", 1.0)) * trial.took_turns
+def _cost_of_turns(trials: Trials) -> float:
+    """The usual cost, or what the cell's own check found if that is more."""
+    cores = statistics.fmean(trial.metrics.get("trial_cores", 1.0) for trial in trials)
+    found = -math.log(statistics.fmean(ratios_to_unbroken(trials) or [1.0]))
+    cost = max(_COST_OF_TURNS * min(1.0, cores), found)
+    return cost * statistics.fmean(trial.took_turns for trial in trials)
 
 
 def _hidden_seconds(trial: TrialResult) -> float:

@@ -1,6 +1,7 @@
 """Reasons to doubt a result, each with its evidence and a remedy."""
 
 import itertools
+import statistics
 from collections.abc import Iterator, Sequence
 
 from bench.analysis import provenance
@@ -21,6 +22,8 @@ BUSY_GPU_PERCENT = 20
 LARGEST_UNEXPLAINED_IDLE = 0.5
 # Of the samples in the window.
 LARGEST_SHARE_FROM_RAM = 0.2
+# Of the speed in an unbroken stretch. The noise of such a check alone seldom gives less twice.
+LEAST_SPEED_IN_TURNS = 0.92
 # A difference in page faults a second. Each takes a microsecond or more, so this is 1%.
 UNEVEN_PAGE_FAULTS = 10_000
 # With these, glibc keeps the memory that is freed.
@@ -44,7 +47,7 @@ def sweep_warnings(trials: Sequence[TrialResult], has_verdicts: bool) -> list[Ca
             "Use sweep.order=random."
         )
         caveats.append(Caveat("fixed_order", message))
-    checks = (_changed_between_rounds, _shared_machine, _different_disks, _drifting)
+    checks = (_changed_between_rounds, _shared_machine, _different_disks, _drifting, _slow_turns)
     return [*caveats, *(caveat for check in checks for caveat in check(trials))]
 
 
@@ -56,6 +59,24 @@ def drift_warning(cell: str, drift: Drift) -> Caveat:
         f"{drift.at_end:.0f} {drift.unit}, so a longer job would run at another speed. Raise "
         "measure.seconds, or use measure.epochs.",
     )
+
+
+def ratios_to_unbroken(trials: Sequence[TrialResult]) -> list[float]:
+    """Of those that checked it: the speed in turns over that in an unbroken stretch."""
+    found = (trial.turns.unbroken_ratio for trial in trials if trial.finished and trial.turns)
+    return list(filter(None, found))
+
+
+def _slow_turns(trials: Sequence[TrialResult]) -> Iterator[Caveat]:
+    """On a noisy machine the check lets a large cost pass, but several cells together show it."""
+    ratios = ratios_to_unbroken(trials)
+    if len(ratios) > 1 and statistics.median_high(ratios) < LEAST_SPEED_IN_TURNS:
+        yield Caveat(
+            "slow_turns",
+            f"In turns, the cells ran at about {statistics.median(ratios):.2f}× their speed in an "
+            "unbroken stretch. That mostly cancels in a ratio. For the throughput itself, measure "
+            "with sweep.turns=false.",
+        )
 
 
 def uneven_page_faults(cells: Sequence[Sequence[TrialResult]]) -> Iterator[Caveat]:
