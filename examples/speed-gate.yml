@@ -27,6 +27,10 @@ jobs:
       - name: Install
         run: pip install -r requirements.txt # Change: it must install bench and your packages.
       - name: Measure
+        # Without these, the speed of a model on the CPU differs much from one process to the next.
+        env:
+          MALLOC_TRIM_THRESHOLD_: "1000000000"
+          MALLOC_MMAP_THRESHOLD_: "32000000"
         run: |
           code=0
           python -m bench 'code.rev=HEAD^1,HEAD' sweep.fail_if_slower=5% sweep.budget=5m \

@@ -140,6 +140,12 @@ def test_page_faults_that_differ_between_rounds_are_named_while_the_result_is_op
     assert codes([99, 80, 101], [20, 900, 0]) == []
     assert codes([99, 80, 101], [50_000, 70_000, 60_000]) == []
     assert codes([10, 9, 10], [20, 50_000, 0]) == []
+    failed = gated([50, 51, 50, 49], ends=[])
+    for trial in failed.trials:
+        trial.metrics["page_fault_rate"] = 20_000 * trial.spec.round
+    assert [caveat.code for caveat in reduce_sweep(failed.trials).warnings] == [
+        "uneven_page_faults"
+    ]
 
 
 @pytest.mark.parametrize(("ratios", "is_named"), [((0.86, 0.8), True), ((0.8, 1.02), False)])

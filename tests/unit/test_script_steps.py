@@ -134,7 +134,7 @@ def test_noise_moves_a_window_no_further_than_in_an_earlier_round(tmp_path, most
     found, now = [["iter", 0.0, 0.0, 0, -1]], 0.0
     for step in range(2000):
         found.append(["batch", now, now, 0, SIZE, 0, None, True, True])
-        now += 0.015 if step < 200 else 0.01
+        now += (0.015 if step < 200 else 0.01) + 0.0001 * (step % 3)
         found += [["backward", now, now, 1], ["optimizer", now, now]]
     steps = steps_of(found)
     clock = TurnClock.create(tmp_path / "clock", False, most)

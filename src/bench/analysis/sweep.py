@@ -281,7 +281,8 @@ def _compare(cells: list[CellResult], question: Question) -> list[Caveat]:
             found.rounds_with_budget,
             found.gate,
         )
-        if not cell.comparison.is_settled and cell.metric.endswith("_per_sec"):
+        noise_matters = found.gate == "failed" or not cell.comparison.is_settled
+        if noise_matters and cell.metric.endswith("_per_sec"):
             caveats += uneven_page_faults([baseline.finished, cell.finished])
     return caveats
 

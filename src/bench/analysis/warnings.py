@@ -80,8 +80,8 @@ def _slow_turns(trials: Sequence[TrialResult]) -> Iterator[Caveat]:
 
 
 def uneven_page_faults(cells: Sequence[Sequence[TrialResult]]) -> Iterator[Caveat]:
-    """For a comparison that is open. Whether glibc can give the end of its heap back after each
-    step is a matter of chance, which is decided once for each process."""
+    """Whether glibc can give the end of its heap back after each step is a matter of chance, which
+    is decided once for each process."""
     for trials in cells:
         rates = [t.metrics["page_fault_rate"] for t in trials if "page_fault_rate" in t.metrics]
         if len(rates) > 2 and max(rates) > max(2 * min(rates), min(rates) + UNEVEN_PAGE_FAULTS):

@@ -10,6 +10,7 @@ from bench.analysis.sweep import SLIGHT_WAIT, CellResult, SweepResult, step_is_l
 from bench.report.change import change_sentences, is_about_change
 from bench.report.numbers import (
     counted,
+    from_to,
     listed,
     mean_and_spread,
     qualified,
@@ -200,8 +201,7 @@ def _lead(won: list[Ranking]) -> str:
 def _span(cells: list[CellResult]) -> str:
     if len(cells) == 1:
         return _ratio(cells[0])
-    ratios = sorted(map(ratio_of, cells))
-    return " to ".join(dict.fromkeys(map(rough_ratio, (ratios[0], ratios[-1]))))
+    return from_to(list(map(ratio_of, cells)), rough_ratio)
 
 
 def _what_to_do(result: SweepResult, ranked: list[Ranking], top: CellResult) -> Iterator[str]:
