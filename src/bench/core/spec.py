@@ -17,7 +17,7 @@ SPEC_FORMAT = 2
 # Printing this much takes time, and MLflow gets no more of a log.
 LONG_LOG_BYTES = 10**7
 # How long a trial runs before another cell of its round has a turn. Each turn starts with cold
-# caches, and with turns of 0.1 s that made a JPEG loader 4% slower.
+# caches, and turns of 0.05 s made a model on two CPU threads a further 15% slower.
 TURN_SECONDS = 0.2
 _STORAGE_KEYS = [f"dataset.{name}" for name in ("format", "shard_size", "gzip", "copies", "path")]
 
