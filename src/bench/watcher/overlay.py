@@ -16,33 +16,13 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from .caches import CACHE_MARKERS, CACHE_VARIABLES, find_caches
 from .write_log import WriteLog
 
 MAX_COPY_BYTES = 10**9
 # A larger old file is not copied just to be renamed, linked, or given new permissions or times.
 _SMALL_BYTES = 64 * 10**6
 _SYSTEM_FOLDERS = ("/dev", "/proc", "/sys")
-_CACHE_MARKERS = ("/__pycache__/", "/torchinductor_")
-# The variable that moves a cache, its default, and the folders within it that hold only cache.
-_CACHES = (
-    ("HF_HOME", "{cache}/huggingface", "hub datasets modules xet assets metrics evaluate"),
-    ("HF_HUB_CACHE", "", "."),
-    ("HF_DATASETS_CACHE", "", "."),
-    ("TORCH_HOME", "{cache}/torch", "hub kernels"),
-    ("TORCH_EXTENSIONS_DIR", "{cache}/torch_extensions", "."),
-    ("TORCHINDUCTOR_CACHE_DIR", "", "."),
-    ("TRITON_HOME", "~", ".triton"),
-    ("TRITON_CACHE_DIR", "", "."),
-    ("CUDA_CACHE_PATH", "~/.nv", "."),
-    ("KERAS_HOME", "~/.keras", "datasets models keras.json"),
-    ("MPLCONFIGDIR", "{cache}/matplotlib", "."),
-    ("NUMBA_CACHE_DIR", "{cache}/numba", "."),
-    ("JAX_COMPILATION_CACHE_DIR", "", "."),
-    ("PYTHONPYCACHEPREFIX", "", "."),
-    ("PIP_CACHE_DIR", "{cache}/pip", "."),
-    ("UV_CACHE_DIR", "{cache}/uv", "."),
-)
-_CACHE_VARIABLES = ("HOME", "XDG_CACHE_HOME", *(cache[0] for cache in _CACHES))
 
 
 class Entry:
@@ -165,7 +145,7 @@ class Overlay:
     # What may really be changed
 
     def _cache_folders(self) -> tuple[str, ...]:
-        settings = tuple(map(os.environ.get, _CACHE_VARIABLES))  # the script may set them itself
+        settings = tuple(map(os.environ.get, CACHE_VARIABLES))  # the script may set them itself
         if settings not in self._caches:
             self._caches[settings] = find_caches(self._working_folder)
         return self._caches[settings]
@@ -174,7 +154,7 @@ class Overlay:
         if any(is_within(path, folder) for folder in (self.folder, *_SYSTEM_FOLDERS)):
             return True
         path += "/"
-        return path.startswith(self._cache_folders()) or any(m in path for m in _CACHE_MARKERS)
+        return path.startswith(self._cache_folders()) or any(m in path for m in CACHE_MARKERS)
 
     def may_change(self, path: str) -> bool:
         return self.log.is_created(path) or self._is_unguarded(path)
@@ -527,19 +507,3 @@ def _parts_reversed(path: str) -> list[str]:
 
 def _like(given: Any, path: str) -> Any:
     return os.fsencode(path) if isinstance(given, bytes) else path
-
-
-def find_caches(working_folder: str) -> tuple[str, ...]:
-    """The libraries' download and compile caches, each with a slash at its end."""
-    default_root = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    folders = []
-    for variable, default, names in _CACHES:
-        root = os.environ.get(variable) or default.format(cache=default_root)
-        if root:
-            for name in names.split():
-                folders.append(os.path.realpath(os.path.expanduser(f"{root}/{name}")))
-    # A variable that names the working or the home folder must not turn the guard off.
-    kept = [os.path.realpath(os.path.expanduser("~")), working_folder]
-    return tuple(
-        f"{folder}/" for folder in folders if not any(is_within(path, folder) for path in kept)
-    )

@@ -18,7 +18,7 @@ from typing import Any
 
 from bench.core.events import Event, FilesWritten, Warned
 from bench.watcher import commands, trackers
-from bench.watcher.overlay import find_caches
+from bench.watcher.caches import find_caches
 from bench.watcher.write_log import WriteLog
 
 MAX_LISTED = 200
