@@ -9,8 +9,9 @@ import contextlib
 import itertools
 import math
 import random
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from bench.core.config import TrialConfig
@@ -52,20 +53,26 @@ def why_no_turns(config: TrialConfig) -> str | None:
     return next((reason for reason, applies in reasons.items() if applies), None)
 
 
+@dataclass
+class _CellHistory:
+    """What a cell's earlier trials have shown."""
+
+    was_checked: bool = False
+    # A script leaves out first steps that differ from the rest. Noise can make them differ too,
+    # and its window then lies later than the other cells'. So a cell keeps to its fewest yet.
+    unsettled_steps: float = math.inf
+    # Known only if its latest trial took turns to its end.
+    memory_mb: float = math.inf
+    refusals_in_a_row: int = 0
+    why_alone: str | None = None
+
+
 class TurnScheduler:
     """Lasts for all the rounds of a sweep, and remembers which cells can take turns."""
 
     def __init__(self, sweep: SweepFolder, observer: Observer, start: Start) -> None:
         self._sweep, self._observer, self._start = sweep, observer, start
-        self._checked: set[int] = set()
-        # A script leaves out first steps that differ from the rest. Noise can make them differ too,
-        # and its window then lies later than the other cells'. So a cell keeps to its fewest yet.
-        self._unsettled: dict[int, float] = defaultdict(lambda: math.inf)
-        # By cell: its memory, if its latest trial took turns to its end.
-        self._memory_mb: dict[int, float] = {}
-        self._refusals: Counter[int] = Counter()
-        # By cell: why it must run with no other alive.
-        self._alone: dict[int, str] = {}
+        self._cells: dict[int, _CellHistory] = defaultdict(_CellHistory)
         self._random = random.Random()
 
     def run(self, trials: Sequence[TrialFolder]) -> None:
@@ -86,7 +93,7 @@ class TurnScheduler:
                         group = self._run_together(group)
 
     def _why_alone(self, spec: TrialSpec) -> str | None:
-        return self._alone.get(spec.cell_index) or why_no_turns(spec.config)
+        return self._cells[spec.cell_index].why_alone or why_no_turns(spec.config)
 
     def _run_alone(self, spec: TrialSpec, reason: str | None) -> None:
         self._start(self._sweep.trial(spec.index), TurnOffer(why_not=reason)).wait()
@@ -130,10 +137,11 @@ class TurnScheduler:
     def _start_for_turns(
         self, spec: TrialSpec, stack: contextlib.ExitStack, with_others: bool
     ) -> "LocalHandle":
+        cell = self._cells[spec.cell_index]
         offer = TurnOffer(
             is_made=True,
-            wants_check=spec.cell_index not in self._checked,
-            most_unsettled=self._unsettled[spec.cell_index],
+            wants_check=not cell.was_checked,
+            most_unsettled=cell.unsettled_steps,
             starts_with_others=with_others,
         )
         handle = self._start(self._sweep.trial(spec.index), offer)
@@ -145,7 +153,7 @@ class TurnScheduler:
         design = specs[0].design
         if design.threshold is None or design.metric or not 1 < len(specs) <= whole_cores():
             return False
-        needed_mb = sum(self._memory_mb.get(spec.cell_index, math.inf) for spec in specs)
+        needed_mb = sum(self._cells[spec.cell_index].memory_mb for spec in specs)
         are_scripts = all(spec.config.runs_script for spec in specs)
         return are_scripts and available_mb() > _SPARE_MEMORY * needed_mb
 
@@ -162,27 +170,27 @@ class TurnScheduler:
 
     def _settle(self, spec: TrialSpec, had_company: bool) -> list[tuple[TrialSpec, str]]:
         """For a trial that has ended. Return it with a reason if it must run again, alone."""
-        trial, cell = self._sweep.read_trial(spec.index), spec.cell_index
+        trial, cell = self._sweep.read_trial(spec.index), self._cells[spec.cell_index]
         reason = trial.turns.reason if trial.turns else None
         is_rejected = trial.turns and trial.turns.rejected
         # It may have needed the others' memory, or a port or a lock that they held.
         may_have_clashed = trial.status == "failed" and (had_company or trial.stopped_sec > 0)
         if may_have_clashed:
             reason = "it failed while other cells were alive"
-        self._memory_mb.pop(cell, None)
+        cell.memory_mb = math.inf
         if trial.took_turns and not reason:
-            self._memory_mb[cell] = trial.metrics.get("peak_rss_mb", math.inf)
-        self._refusals[cell] = self._refusals[cell] + 1 if reason else 0
-        if reason and (may_have_clashed or self._refusals[cell] >= _MOST_REFUSALS):
-            self._alone[cell] = reason
+            cell.memory_mb = trial.metrics.get("peak_rss_mb", math.inf)
+        cell.refusals_in_a_row = cell.refusals_in_a_row + 1 if reason else 0
+        if reason and (may_have_clashed or cell.refusals_in_a_row >= _MOST_REFUSALS):
+            cell.why_alone = reason
         if reason and (may_have_clashed or is_rejected):
             name = self._sweep.cell_name(spec)
             self._observer.say(f"{name} will run again alone, since {reason}.")
             return [(spec, reason)]
         if trial.turns and trial.turns.unbroken_ratio is not None:
-            self._checked.add(cell)
+            cell.was_checked = True
         if trial.took_turns and trial.window and trial.window.unsettled_steps is not None:
-            self._unsettled[cell] = min(self._unsettled[cell], trial.window.unsettled_steps)
+            cell.unsettled_steps = min(cell.unsettled_steps, trial.window.unsettled_steps)
         self._observer.ended(spec.index)
         return []
 
