@@ -10,6 +10,7 @@ from bench.sweep.control.uploader import upload_sweep
 from bench.sweep.store.runs import Runs
 from bench.sweep.store.sweep_folder import SweepFolder
 from bench.tracking import records
+from bench.tracking.client import log_datasets
 from bench.tracking.export import Exporter
 from support import QUICK, Project
 
@@ -64,6 +65,24 @@ def test_an_export_broken_off_at_any_request_ends_the_same(project):
         upload_sweep(folder, runs)
         assert len(client.search_runs([runs.experiment_id])) == 3
         assert [everything(client, runs.trial_runs[key]) for key in "01"] == expected
+
+
+def test_a_dataset_that_another_sweep_adds_at_the_same_moment_is_still_logged(project):
+    from sqlalchemy import event
+    from sqlalchemy.orm import Session
+
+    client = project.mlflow()
+    ours, theirs = (client.create_run("0").info.run_id for _ in range(2))
+    dataset = {"name": "photos", "digest": "1", "source_type": "local", "source": "{}"}
+
+    def get_there_first(*_):
+        log_datasets(lambda: client, theirs, [dataset])
+
+    event.listen(Session, "before_flush", get_there_first, once=True)
+    log_datasets(lambda: client, ours, [dataset])
+    for run_id in (ours, theirs):
+        (logged,) = client.get_run(run_id).inputs.dataset_inputs
+        assert logged.dataset.name == "photos"
 
 
 @pytest.mark.parametrize(("setting", "expected"), [(None, "True"), ("false", "False")])

@@ -218,10 +218,18 @@ def log_datasets(
 ) -> None:
     """Logging one again changes nothing."""
     from mlflow.entities import Dataset, DatasetInput
+    from mlflow.exceptions import MlflowException
 
     distinct = {(fields["name"], fields["digest"]): fields for fields in datasets if fields}
-    if inputs := [DatasetInput(Dataset(**fields), []) for fields in distinct.values()]:
-        client().log_inputs(run_id, inputs)
+    for fields in distinct.values():
+        inputs = [DatasetInput(Dataset(**fields), [])]
+        try:
+            client().log_inputs(run_id, inputs)
+        except MlflowException as error:
+            if error.error_code != "BAD_REQUEST":
+                raise
+            # MLflow looks for a dataset and then adds it, so another sweep may have added it first.
+            client().log_inputs(run_id, inputs)
 
 
 def set_tags(client: "MlflowClient", run_id: str, tags: dict[str, str]) -> None:
