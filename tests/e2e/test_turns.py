@@ -34,15 +34,23 @@ def journals(sweep):
 
 
 def in_turns(sweep):
-    """Of each attempt that took some: its events by kind, its metrics and its phases' times."""
+    """Of each attempt that took some: its events by kind, its metrics and its phases by name."""
     for events in journals(sweep):
         by_kind = {event["event"]: event for event in events}
         if by_kind.get("turns", {}).get("count", 0) >= 3:
             metrics = {}
             for event in events:
                 metrics |= event["values"] if event["event"] == "metrics" else {}
-            phases = {e["name"]: e["time"] for e in events if e["event"] == "phase"}
+            phases = {e["name"]: e for e in events if e["event"] == "phase"}
             yield by_kind, metrics, phases
+
+
+def stopped_in_window(phases):
+    return phases["pause"]["stopped_sec"] - phases["window"].get("stopped_sec", 0)
+
+
+def own_seconds_in_window(phases):
+    return phases["pause"]["time"] - phases["window"]["time"] - stopped_in_window(phases)
 
 
 def reasons(sweep):
@@ -50,7 +58,8 @@ def reasons(sweep):
 
 
 def test_cells_take_turns_and_the_stops_are_left_out(project):
-    sweep = project.json(*LOADING, "label=a,b", "sweep.rounds=2", "cost.usd_per_hour=3600")
+    kinds = "+loader.options.kind=busy,reports_late"
+    sweep = project.json(*LOADING, kinds, "sweep.rounds=2", "cost.usd_per_hour=3600")
     assert set(statuses(sweep)) == {"finished"}
     assert "shared_machine" not in codes(sweep)
     assert not any("paused" in codes(trial) for trial in sweep["trials"])
@@ -61,18 +70,13 @@ def test_cells_take_turns_and_the_stops_are_left_out(project):
     found = list(in_turns(sweep))
     assert len(found) >= 2 and any("unbroken_ratio" in events["turns"] for events, _, _ in found)
     for events, metrics, phases in found:
-        stopped, lasted = events["turns"]["stopped_sec"], phases["pause"] - phases["window"]
-        assert metrics["window_sec"] == pytest.approx(lasted - stopped, abs=0.15)
+        assert metrics["window_sec"] == pytest.approx(own_seconds_in_window(phases), abs=0.15)
         assert metrics["trial_cores"] < 1.2
-        assert (
-            phases["window"] + stopped
-            < events["steps"]["points"][-1]["time"]
-            < phases["pause"] + 0.1
-        )
-        assert (
-            metrics["cost_usd"]
-            < events["end"]["time"] - phases["setup"] - stopped + metrics["setup_sec"] + 1
-        )
+        opened, closed = phases["window"]["time"], phases["pause"]["time"]
+        last_point = events["steps"]["points"][-1]["time"]
+        assert opened + stopped_in_window(phases) < last_point < closed + 0.1
+        lasted = events["end"]["time"] - phases["setup"]["time"] - events["turns"]["stopped_sec"]
+        assert metrics["cost_usd"] < lasted + metrics["setup_sec"] + 1
     assert len(project.runs()) == 5
 
 
@@ -171,9 +175,8 @@ def test_scripts_take_turns_unless_they_write_files(project):
     assert "writes files" in reasons(sweep)["writes"]
     found = list(in_turns(sweep))
     assert len(found) == 2
-    for events, metrics, phases in found:
-        own = phases["pause"] - phases["window"] - events["turns"]["stopped_sec"]
-        assert 1.5 <= metrics["window_sec"] < own + 0.1
+    for _, metrics, phases in found:
+        assert 1.5 <= metrics["window_sec"] < own_seconds_in_window(phases) + 0.1
 
 
 def test_under_a_gate_scripts_start_together_and_warm_up_alone(project):
@@ -185,7 +188,8 @@ def test_under_a_gate_scripts_start_together_and_warm_up_alone(project):
     rounds = {}
     for events, metrics, phases in in_turns(json.loads(done.stdout)):
         spec = events["header"]["spec"]
-        rounds.setdefault(spec["round"], []).append((phases, events))
+        times = {name: phase["time"] for name, phase in phases.items()}
+        rounds.setdefault(spec["round"], []).append((times, events))
         faults_a_step = metrics["page_fault_rate"] / metrics["steps_per_sec"]
         assert (faults_a_step > 100) == (spec["axes"]["args.kind"] == "faults")
     together = []

@@ -73,7 +73,7 @@ class TurnTaker:
 
     @property
     def stopped_sec(self) -> float | None:
-        """For an event that happens while the trial runs. None before its first stop."""
+        """For a sample taken while the trial runs. None before its first stop."""
         return round(self._clock.stopped_sec, 3) or None
 
     def now(self) -> float:
@@ -87,9 +87,9 @@ class TurnTaker:
 
     def note(self, event: Event) -> None:
         """Of the trial's events, before they are written."""
+        epoch = time.time() - time.perf_counter()
         if isinstance(event, Steps):
             # The trial gives a point's time of day as if it had never been stopped.
-            epoch = time.time() - time.perf_counter()
             for point in event.points:
                 stopped = self._clock.stopped_before(point["time"] - epoch)
                 point["time"] = round(point["time"] + stopped, 4)
@@ -98,7 +98,9 @@ class TurnTaker:
         elif isinstance(event, TurnsChecked):
             self._on_check(event)
         elif isinstance(event, Phase):
-            event.stopped_sec = self.stopped_sec
+            # The trial may have been stopped after it made the event, and before it sent it.
+            moment = event.time - epoch
+            event.stopped_sec = round(moment - self._clock.at(moment), 3) or None
             if event.name != self._phase:
                 self._on_phase(event.name)
 
