@@ -49,6 +49,7 @@ exit 127
 """
 # For a script's `finally` blocks and exit handlers, and for all ranks to reach the same step.
 _GRACE_SECONDS = 10.0
+_SECOND_LOOK_SECONDS = 0.005
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 
@@ -130,14 +131,10 @@ class Command:
         """A script of the user's that a Python is running without the watcher, and its guard."""
         for process in self._family():
             with contextlib.suppress(psutil.Error):
-                if Path(process.exe()).name.startswith("python") and (
-                    script := _script_of(process)
-                ):
-                    flags = itertools.takewhile(lambda w: w[:1] == "-", process.cmdline()[1:])
-                    is_isolated = any(re.fullmatch(r"-[a-zA-Z]*[IES][a-zA-Z]*", f) for f in flags)
-                    paths = process.environ().get("PYTHONPATH", "").split(os.pathsep)
-                    # One that has just ended shows no variables.
-                    if (is_isolated or _SITE not in paths) and process.cmdline():
+                if self._unwatched_script(process):
+                    # It may have ended, or become another program, while it was being read.
+                    time.sleep(_SECOND_LOOK_SECONDS)
+                    if script := self._unwatched_script(psutil.Process(process.pid)):
                         return script
         return None
 
@@ -199,6 +196,19 @@ class Command:
                     print(f"Process {pid}:", *stack.splitlines()[1:9], sep="\n", file=sys.stderr)
                 frames += [(file, int(line)) for file, line in _FRAME.findall(stack)]
         return frames
+
+    def _unwatched_script(self, process: psutil.Process) -> str | None:
+        if not (Path(process.exe()).name.startswith("python") and (script := _script_of(process))):
+            return None
+        flags = itertools.takewhile(lambda word: word[:1] == "-", process.cmdline()[1:])
+        is_isolated = any(re.fullmatch(r"-[a-zA-Z]*[IES][a-zA-Z]*", flag) for flag in flags)
+        if not is_isolated and _SITE in process.environ().get("PYTHONPATH", "").split(os.pathsep):
+            return None
+        # setproctitle erases the variables that others can see. The watcher keeps this file open.
+        stacks = str((self._folder / STACKS).resolve())
+        if any(file.path == stacks for file in process.open_files()):
+            return None
+        return script if process.cmdline() else None
 
     def _family(self) -> list[psutil.Process]:
         """Parents first. The supervisor kills any that have left it."""
