@@ -75,7 +75,9 @@ def test_cells_take_turns_and_the_stops_are_left_out(project):
         opened, closed = phases["window"]["time"], phases["pause"]["time"]
         last_point = events["steps"]["points"][-1]["time"]
         assert opened + stopped_in_window(phases) < last_point < closed + 0.1
-        lasted = events["end"]["time"] - phases["setup"]["time"] - events["turns"]["stopped_sec"]
+        stopped = events["turns"]["stopped_sec"]
+        assert stopped == pytest.approx(phases["finish"]["stopped_sec"], abs=0.15)
+        lasted = events["end"]["time"] - phases["setup"]["time"] - stopped
         assert metrics["cost_usd"] < lasted + metrics["setup_sec"] + 1
     assert len(project.runs()) == 5
 

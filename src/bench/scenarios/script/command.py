@@ -49,6 +49,7 @@ exit 127
 """
 # For a script's `finally` blocks and exit handlers, and for all ranks to reach the same step.
 _GRACE_SECONDS = 10.0
+# For a process to finish starting another program.
 _SECOND_LOOK_SECONDS = 0.005
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 
@@ -132,7 +133,7 @@ class Command:
         for process in self._family():
             with contextlib.suppress(psutil.Error):
                 if self._unwatched_script(process):
-                    # It may have ended, or become another program, while it was being read.
+                    # It may have become another program while it was being read.
                     time.sleep(_SECOND_LOOK_SECONDS)
                     if script := self._unwatched_script(psutil.Process(process.pid)):
                         return script
@@ -208,6 +209,7 @@ class Command:
         stacks = str((self._folder / STACKS).resolve())
         if any(file.path == stacks for file in process.open_files()):
             return None
+        # One that has just ended shows no variables.
         return script if process.cmdline() else None
 
     def _family(self) -> list[psutil.Process]:
